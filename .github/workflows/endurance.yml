@@ -21,4 +21,5 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # The version comes from the tags.
+      - run: ./dev system
       - run: ./dev ${{ matrix.command }}
