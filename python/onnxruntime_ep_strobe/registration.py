@@ -29,7 +29,7 @@ def import_onnxruntime() -> ModuleType:
     except ImportError as error:
         raise StrobeError(
             f"ONNX Runtime cannot be imported ({error}); "
-            "run: pip install 'onnxruntime-ep-strobe[cpu]'"
+            'run: pip install "onnxruntime-ep-strobe[cpu]"'
         ) from error
     module: ModuleType = onnxruntime
     return module
@@ -41,7 +41,7 @@ def register() -> None:
     if not hasattr(ort, "register_execution_provider_library"):
         raise StrobeError(
             f"ONNX Runtime {ort.__version__} cannot load plugins; "
-            "run: pip install --upgrade 'onnxruntime-ep-strobe[cpu]'"
+            'run: pip install --upgrade "onnxruntime-ep-strobe[cpu]"'
         )
     with _registering:
         if any(device.ep_name == CPU_PROVIDER for device in ort.get_ep_devices()):

@@ -73,7 +73,7 @@ def test_each_hidden_library_is_named_with_the_command_that_installs_it(tmp_path
     found = faults(doctor(tmp_path, **hiding(tmp_path, file)))
     assert list(found) == [name]
     assert file in found[name]["detail"]
-    assert found[name]["remedy"] == f"{PIP} install 'onnxruntime-ep-strobe[cuda13]'"
+    assert found[name]["remedy"] == f'{PIP} install "onnxruntime-ep-strobe[cuda13]"'
 
 
 @needs_simulator
@@ -103,7 +103,7 @@ def test_two_builds_of_ort_clash(tmp_path):
     (info / "METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.26.0\n")
     (info / "RECORD").write_text("onnxruntime/capi/__init__.py,,\n")
     assert faults(doctor(tmp_path, **in_front(tmp_path)))["ONNX Runtime"]["remedy"] == (
-        f"{PIP} uninstall -y onnxruntime onnxruntime-gpu && {PIP} install 'onnxruntime-gpu>=1.26'"
+        f'{PIP} uninstall -y onnxruntime onnxruntime-gpu && {PIP} install "onnxruntime-gpu>=1.26"'
     )
 
 
@@ -119,4 +119,4 @@ def test_an_ort_that_cannot_load_strobe(tmp_path, module, detail, flag):
     (tmp_path / "onnxruntime.py").write_text(module)
     (found,) = faults(doctor(tmp_path, **in_front(tmp_path))).values()
     assert found["detail"].startswith(detail)
-    assert found["remedy"] == f"{PIP} install {flag} 'onnxruntime>=1.26'"
+    assert found["remedy"] == f'{PIP} install {flag} "onnxruntime>=1.26"'

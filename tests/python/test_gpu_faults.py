@@ -174,7 +174,7 @@ def test_a_cuda_12_driver_gets_no_cuda_13_library():
     """NVRTC 12 is installed and runs the first model. The only cuBLASLt is for CUDA 13."""
     error = in_new_process(PRODUCT, STROBE_SIM_DRIVER="12090")
     assert "cannot find libcublasLt.so.12" in error
-    assert "pip install 'onnxruntime-ep-strobe[cuda12]'" in error
+    assert 'pip install "onnxruntime-ep-strobe[cuda12]"' in error
 
 
 @pytest.mark.parametrize("architecture", ["75", "120", "130"])

@@ -63,7 +63,7 @@ def test_without_onnxruntime_the_error_says_what_to_install():
         "import onnxruntime_ep_strobe as strobe; print(strobe.get_ep_name()); strobe.register()"
     )
     assert result.stdout == "StrobeExecutionProvider\n"
-    assert "pip install 'onnxruntime-ep-strobe[cpu]'" in result.stderr
+    assert 'pip install "onnxruntime-ep-strobe[cpu]"' in result.stderr
 
 
 def test_an_older_runtime_is_refused_through_the_oldest_api():

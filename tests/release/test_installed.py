@@ -96,7 +96,7 @@ def test_the_convention_on_the_simulated_gpu_and_then_a_profile(clean, model, ru
 def test_with_no_runtime_or_too_old_a_one_it_says_what_to_install(clean):
     environment = clean(wheel_for(LINUX))
     assert (
-        "pip install 'onnxruntime-ep-strobe[cpu]'"
+        'pip install "onnxruntime-ep-strobe[cpu]"'
         in environment.run("strobe", "profile", status=2).stderr
     )
     older = f"1.{int(OLDEST.partition('.')[2]) - 1}"

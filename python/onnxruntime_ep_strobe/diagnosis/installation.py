@@ -83,9 +83,8 @@ def doctor(self_test: bool = False) -> Health:
 
 def _pip(arguments: str) -> str:
     """The command for this interpreter, since a bare `pip` may belong to another."""
-    if sys.platform == "win32":
-        return f"{subprocess.list2cmdline([sys.executable])} -m pip " + arguments.replace("'", '"')
-    return f"{shlex.quote(sys.executable)} -m pip {arguments}"
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return f"{join([sys.executable])} -m pip {arguments}"
 
 
 def _with_problem(item: Item, problem: str, status: Status = "fault") -> Item:
@@ -110,7 +109,7 @@ def _onnxruntime() -> Item:
     item, installed = Item("ONNX Runtime", "ok"), _ort_distributions()
     # Any other build has the CPU provider too, and was installed for a reason.
     wanted = max(installed, key=lambda name: name != "onnxruntime", default="onnxruntime")
-    requirement = f"'{wanted}>={_OLDEST_ORT[0]}.{_OLDEST_ORT[1]}'"
+    requirement = f'"{wanted}>={_OLDEST_ORT[0]}.{_OLDEST_ORT[1]}"'
     try:
         ort = import_onnxruntime()
         item.version, item.path = ort.__version__, str(Path(ort.__file__ or "").parent)

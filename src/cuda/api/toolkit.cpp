@@ -112,7 +112,7 @@ std::optional<SharedLibrary> open_nvidia_library(Library library, int major) {
 }
 
 std::string install_hint(int major) {
-  return fmt::format("run: pip install 'onnxruntime-ep-strobe[cuda{}]'", major);
+  return fmt::format(R"(run: pip install "onnxruntime-ep-strobe[cuda{}]")", major);
 }
 
 }  // namespace strobe::cuda
