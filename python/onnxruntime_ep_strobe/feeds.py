@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import StrobeError
+from .wording import for_the_shell
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, NodeArg
@@ -140,12 +140,12 @@ def _size(declared: NodeArg, axis: int, dims: dict[str, int], notes: list[str]) 
     if dim in dims:
         return dims[dim]
     if dim:
-        which, flag = f"dimension '{dim}'", "--dim " + shlex.quote(f"{dim}=N")
+        which, flag = f"dimension '{dim}'", "--dim " + for_the_shell(f"{dim}=N")
     else:
         example = "x".join(str(size) if isinstance(size, int) else "N" for size in declared.shape)
         which, flag = (
             f"axis {axis}",
-            "--shape " + shlex.quote(f"{declared.name}={example}"),
+            "--shape " + for_the_shell(f"{declared.name}={example}"),
         )
     if not _is_batch_axis(declared, axis):
         raise StrobeError(f"{which} of input '{declared.name}' has no size; set it with {flag}")

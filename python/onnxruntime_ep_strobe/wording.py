@@ -1,5 +1,8 @@
 """Figures and lists as they appear in sentences."""
 
+import shlex
+import subprocess
+import sys
 from collections.abc import Sequence
 
 _MOST_LISTED = 3
@@ -20,6 +23,12 @@ def plural(count: int, noun: str) -> str:
 def listed(items: Sequence[str], separator: str = ", ") -> str:
     more = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
     return separator.join(items[:_MOST_LISTED]) + more
+
+
+def for_the_shell(argument: str) -> str:
+    """Quoted if it has to be. cmd.exe knows only double quotes."""
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join([argument])
 
 
 def printable(text: str) -> str:

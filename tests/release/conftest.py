@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-pytest.register_assert_rewrite("released")
+pytest.register_assert_rewrite("released", "scenarios")
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,6 @@ from released import (
     LINUX,
     ROOT,
     Environment,
-    instruction_sets,
     only,
     ort_headers,
     plain_variables,
@@ -20,30 +19,11 @@ from released import (
     version,
     wheel_for,
 )
+from scenarios import CONVENTION, check_profile
 
 from release.versions import oldest_onnxruntime
 
 OLDEST = oldest_onnxruntime()
-
-# What every plugin wheel's users write, with nothing of Strobe's own.
-CONVENTION = """
-import json, sys
-import numpy as np
-import onnxruntime as ort
-import onnxruntime_ep_strobe as plugin
-
-ort.register_execution_provider_library("plugin", plugin.get_library_path())
-devices = [device for device in ort.get_ep_devices() if device.ep_name == plugin.get_ep_name()]
-options = ort.SessionOptions()
-options.add_provider_for_devices(devices, {"use_tf32": "0"})
-options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-session = ort.InferenceSession(sys.argv[1], sess_options=options)
-
-feeds = {"x": np.random.default_rng(0).standard_normal((5, 64), np.float32)}
-reference = ort.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
-np.testing.assert_allclose(session.run(None, feeds), reference.run(None, feeds), atol=1e-5)
-print(json.dumps([session.get_providers()[0], devices[0].ep_metadata["version"], ort.__version__]))
-"""
 
 LIBRARIES = """
 import json, sys
@@ -57,22 +37,6 @@ def clean(tmp_path):
     """They are large, and pytest would keep them."""
     yield lambda *requirements: Environment(tmp_path / "environment", *requirements)
     shutil.rmtree(tmp_path / "environment", ignore_errors=True)
-
-
-def check_profile(environment, device, variables=None):
-    report = environment.json(
-        "strobe", "profile", "--json", "--runs=3", f"--device={device}", variables=variables
-    )
-    assert report["device"].startswith(
-        f"cpu ({instruction_sets()[0]})" if device == "cpu" else device
-    )
-    assert len(report["steps"]) > 10
-    assert report["unattributed_share"] < 0.01
-    header = json.loads((environment.folder / report["trace"]).read_text())["metadata"]["strobe"]
-    assert (header["version"], header["timing"]) == (
-        version(),
-        "cupti" if device == "cuda" else "host",
-    )
 
 
 @pytest.mark.parametrize("runtime", [f"onnxruntime=={OLDEST}.0", "onnxruntime", "onnxruntime-gpu"])

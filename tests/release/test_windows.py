@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
@@ -16,52 +14,26 @@ from released import (
     TARGETS,
     WINDOWS,
     instruction_sets,
-    needs,
     only,
     ort_headers,
-    plain_variables,
     run,
     version,
     wheel_for,
 )
+from under_wine import NEEDS_WINE, booted, install, on_windows
 
 from release.versions import oldest_onnxruntime
 
-pytestmark = needs("/usr/bin/wine", "/usr/lib/wine/wine64")
+pytestmark = NEEDS_WINE
 
 # ORT itself cannot use a plugin or a model whose path is outside the ANSI code page.
 PACKAGES, AWKWARD = "Prögram Files", "Prögram 文件"
 
 
-def on_windows(path):
-    return "Z:" + str(path).replace("/", "\\")
-
-
-def install(folder, *requirements):
-    """As pip would there. Only what is named is installed."""
-    platform = [f"--platform={WINDOWS}", "--only-binary=:all:", "--no-deps", "--no-compile"]
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        *platform,
-        f"--target={folder}",
-        *requirements,
-    )
-
-
 @pytest.fixture(scope="module")
 def wine(tmp_path_factory):
-    variables = plain_variables() | {"WINEDEBUG": "-all", "LC_ALL": "C.UTF-8"}
-    variables["WINEPREFIX"] = str(tmp_path_factory.mktemp("wine"))
-    # Its servers would keep a pipe open until they end.
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    subprocess.run(["wineboot", "--init"], env=variables, check=True, **quiet)
-    yield variables
-    run("wineserver", "--wait", env=variables)
-    shutil.rmtree(variables["WINEPREFIX"])
+    with booted(tmp_path_factory.mktemp("wine")) as variables:
+        yield variables
 
 
 @pytest.fixture(scope="module")
@@ -94,9 +66,8 @@ def use(wine, host, model, tmp_path):
         return json.loads(result.stdout) if status == 0 else result.stderr
 
     def prepare(*requirements):
-        install(
-            packages, wheel_for(WINDOWS), f"onnxruntime=={oldest_onnxruntime()}.0", *requirements
-        )
+        runtime = f"onnxruntime=={oldest_onnxruntime()}.0"
+        install(packages, "--no-deps", wheel_for(WINDOWS), runtime, *requirements)
         shutil.copy(model, packages / "modèle.onnx")
         return start, out
 

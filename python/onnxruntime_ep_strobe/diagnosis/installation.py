@@ -4,8 +4,6 @@ import contextlib
 import os
 import platform
 import re
-import shlex
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -18,10 +16,10 @@ from .. import library
 from ..errors import StrobeError
 from ..providers import plugin_wheels
 from ..registration import import_onnxruntime, register
+from ..wording import for_the_shell
 
 Status = Literal["ok", "note", "fault"]
 
-_OLDEST_ORT = (1, 26)
 # Each one's name, and what its absence costs, where its own message does not say.
 _LIBRARIES = {
     "nvrtc": ("NVRTC", ", so no kernel can be compiled"),
@@ -83,8 +81,7 @@ def doctor(self_test: bool = False) -> Health:
 
 def _pip(arguments: str) -> str:
     """The command for this interpreter, since a bare `pip` may belong to another."""
-    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    return f"{join([sys.executable])} -m pip {arguments}"
+    return f"{for_the_shell(sys.executable)} -m pip {arguments}"
 
 
 def _with_problem(item: Item, problem: str, status: Status = "fault") -> Item:
@@ -105,11 +102,25 @@ def _ort_distributions() -> dict[str, str]:
     }
 
 
+def _oldest_onnxruntime() -> str:
+    """What the extras ask for."""
+    required = "\n".join(metadata.requires("onnxruntime-ep-strobe") or ())
+    return str(re.findall(r"^onnxruntime>=([\d.]+)", required, re.M)[0])
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
+
+
 def _onnxruntime() -> Item:
-    item, installed = Item("ONNX Runtime", "ok"), _ort_distributions()
+    item, installed, oldest = (
+        Item("ONNX Runtime", "ok"),
+        _ort_distributions(),
+        _oldest_onnxruntime(),
+    )
     # Any other build has the CPU provider too, and was installed for a reason.
     wanted = max(installed, key=lambda name: name != "onnxruntime", default="onnxruntime")
-    requirement = f'"{wanted}>={_OLDEST_ORT[0]}.{_OLDEST_ORT[1]}"'
+    requirement = f'"{wanted}>={oldest}"'
     try:
         ort = import_onnxruntime()
         item.version, item.path = ort.__version__, str(Path(ort.__file__ or "").parent)
@@ -124,7 +135,7 @@ def _onnxruntime() -> Item:
         item.status, item.detail = "fault", f"{names} overwrite each other's files"
         removal = _pip(f"uninstall -y {' '.join(sorted(installed))}")
         item.remedy = f"{removal} && {_pip(f'install {requirement}')}"
-    elif item.version and tuple(map(int, re.findall(r"\d+", item.version)[:2])) < _OLDEST_ORT:
+    elif item.version and _release(item.version) < _release(oldest):
         item.status, item.detail = "fault", "is too old to load Strobe"
         item.remedy = _pip(f"install --upgrade {requirement}")
     return item
@@ -202,7 +213,7 @@ def _cache(is_used: bool) -> Item:
         item.remedy = (
             f'set "XDG_CACHE_HOME={elsewhere}"'
             if on_windows
-            else f"export XDG_CACHE_HOME={shlex.quote(elsewhere)}"
+            else f"export XDG_CACHE_HOME={for_the_shell(elsewhere)}"
         )
     return item
 
