@@ -22,7 +22,7 @@ session = ort.InferenceSession(sys.argv[1], sess_options=options)
 feeds = {"x": np.random.default_rng(0).standard_normal((5, 64), np.float32)}
 reference = ort.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
 np.testing.assert_allclose(session.run(None, feeds), reference.run(None, feeds), atol=1e-5)
-print(json.dumps([session.get_providers()[0], devices[0].ep_metadata["version"], ort.__version__]))
+provider = session.get_providers()[0]
 """
 
 
@@ -35,7 +35,7 @@ def check_profile(environment, device, variables=None):
     )
     assert len(report["steps"]) > 10
     assert report["unattributed_share"] < 0.01
-    trace = environment.folder / PureWindowsPath(report["trace"]).as_posix()
+    trace = environment.folder / "strobe-out" / PureWindowsPath(report["trace"]).name
     header = json.loads(trace.read_text())["metadata"]["strobe"]
     assert (header["version"], header["timing"]) == (
         version(),

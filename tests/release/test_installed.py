@@ -25,6 +25,8 @@ from release.versions import oldest_onnxruntime
 
 OLDEST = oldest_onnxruntime()
 
+VERSIONS = 'print(json.dumps([provider, devices[0].ep_metadata["version"], ort.__version__]))'
+
 LIBRARIES = """
 import json, sys
 from onnxruntime_ep_strobe.library import describe_libraries
@@ -49,7 +51,7 @@ def test_the_convention_on_the_simulated_gpu_and_then_a_profile(clean, model, ru
         [runtime.partition("=")[0].replace("-", "_"), "onnxruntime_ep_strobe"]
     )
     provider, ours, theirs = environment.json(
-        "python", "-c", CONVENTION, model, variables=simulated_variables()
+        "python", "-c", CONVENTION + VERSIONS, model, variables=simulated_variables()
     )
     assert (provider, str(Version(ours))) == ("StrobeExecutionProvider", version())
     assert theirs.startswith(f"{OLDEST}.") == ("==" in runtime)
