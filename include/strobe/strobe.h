@@ -81,6 +81,11 @@ STROBE_API char* strobe_describe_recording(const StrobeRecording* recording);
 /* Stops it first, if need be. Takes NULL too. */
 STROBE_API void strobe_release_recording(StrobeRecording* recording);
 
+/* Says whether another profiler of the process, such as PyTorch's, is tracing with CUPTI: 1 if so,
+ * 0 if not, and -1, the default, if that is unknown. CUPTI before 13.2 cannot tell. It holds for
+ * the recordings that this thread starts and stops, until it is called again. */
+STROBE_API void strobe_set_other_tracing(int is_tracing);
+
 /* The cause and remedy of this thread's latest failure. Valid until its next. */
 STROBE_API const char* strobe_last_error(void);
 

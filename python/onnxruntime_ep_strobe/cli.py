@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from . import interrupts
 from .command_sessions import claim_process
 from .commands.on_models import check, plan, profile
 from .commands.on_traces import diff, report
@@ -13,7 +14,6 @@ from .errors import StrobeError
 from .wording import printable
 
 _BAD_INPUT = 2
-_INTERRUPTED = 130
 
 
 @click.command()
@@ -39,6 +39,7 @@ def strobe() -> None:
 
 def main() -> None:
     claim_process()
+    interrupts.watch()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names need not fit the encoding.
     try:
@@ -53,8 +54,8 @@ def main() -> None:
         _refuse(str(error))
     except OSError as error:  # Of temporary files and standard output; the rest are named above.
         _refuse(f"{error}; check that the disk has room and that TMPDIR can be written")
-    except click.Abort:
-        sys.exit(_INTERRUPTED)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(interrupts.INTERRUPTED)
 
 
 def _refuse(message: str) -> None:

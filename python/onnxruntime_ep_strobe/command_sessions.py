@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
 _FATAL_ONLY = 4
+_STALE_SHAPE = re.compile(
+    r"^(?!.*--optimise).*(Shape mismatch attempting|shape verification failed)"
+)
 
 _owns_process = threading.Event()
 
@@ -22,13 +26,15 @@ def claim_process() -> None:
     _owns_process.set()
 
 
-def quiet_options() -> SessionOptions:
+def quiet_options(optimise: bool = False) -> SessionOptions:
     """Errors reach the user as exceptions, so ONNX Runtime need not log them too."""
     ort = import_onnxruntime()
     if _owns_process.is_set():
         ort.set_default_logger_severity(_FATAL_ONLY)
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
+    if optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     return options
 
 
@@ -37,6 +43,11 @@ def run_once(session: InferenceSession, feeds: Feeds, outputs: list[str] | None 
         return session.run(outputs, feeds)
     except Exception as error:  # ONNX Runtime's errors have no common base.
         reason = reason_of(error).rstrip(".")
+        if _STALE_SHAPE.search(reason):
+            raise StrobeError(
+                f"the model declares a shape that does not hold: {reason}; if a plain session runs "
+                "it, ONNX Runtime's optimiser removes that shape, so give --optimise"
+            ) from error
         # Strobe's errors that blame no node, such as a missing library, end in their own remedy.
         if "; " in reason and not reason.startswith("node "):
             raise StrobeError(reason) from error

@@ -18,11 +18,12 @@ class Device:
 
 def choose_device(name: str, device_id: object = None) -> Device:
     """`device_id` is the provider option, which is another way to number a GPU."""
-    if name == "cpu":
-        return Device(CPU_PROVIDER)
-    parts = re.fullmatch(r"auto|cuda(?::(\d+))?", name)
+    parts = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name.strip().lower())
     if parts is None:
         raise StrobeError(f"unknown device '{name}'; choose auto, cpu, cuda or cuda:N")
+    name = parts[0]
+    if name == "cpu":
+        return Device(CPU_PROVIDER)
     found = describe_gpus()
     if found["problem"] and name == "auto":
         return Device(CPU_PROVIDER, note=f"running on the CPU, because {found['problem']}")

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +20,12 @@ if TYPE_CHECKING:
 Feeds = dict[str, NDArray[Any]]
 
 NUMPY_TENSOR = re.compile(r"tensor\((bool|u?int(8|16|32|64)|float(16)?|double)\)")
+
+# The key of a shape that was given without a name.
+ONLY_INPUT = ""
+
+# What exporters call an axis that they have no name for. Two such axes need not be equal.
+_PLACEHOLDER = re.compile(r"\W*|-1|none|unk|unknown", re.IGNORECASE)
 
 
 @dataclass
@@ -40,15 +45,20 @@ def read_arrays(path: Path) -> Feeds:
             return {name: np.asarray(archive[name]) for name in archive.files}
     except OSError as error:
         raise StrobeError(f"cannot read {path}: {error.strerror or error}; {remedy}") from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise StrobeError(f"{path} is not an .npz file of plain arrays; {remedy}") from error
+    except MemoryError as error:
+        raise StrobeError(f"the arrays in {path} do not fit in memory; use smaller ones") from error
+    except Exception as error:  # Each decompressor has errors of its own, and so has the header.
+        raise StrobeError(
+            f"{path} is not an .npz file of plain arrays, or is damaged; {remedy}"
+        ) from error
 
 
 def make_feeds(session: InferenceSession, request: InputRequest) -> tuple[Feeds, list[str]]:
     """Every input of the session, and notes on the sizes that had to be assumed."""
     required = {each.name: each for each in session.get_inputs()}
     known = required | {each.name: each for each in session.get_overridable_initializers()}
-    for name in [*request.shapes, *request.arrays]:
+    shapes = _by_name(request.shapes, list(required))
+    for name in [*shapes, *request.arrays]:
         if name not in known:
             raise StrobeError(
                 f"the model has no input '{name}'; its inputs are {_listed(required)}"
@@ -60,7 +70,6 @@ def make_feeds(session: InferenceSession, request: InputRequest) -> tuple[Feeds,
                 f"the model has no dimension '{name}'; its named dimensions are {_listed(named)}"
             )
 
-    shapes = dict(request.shapes)
     for name, array in request.arrays.items():
         _check_array(known[name], array, shapes.get(name))
         shapes[name] = array.shape
@@ -69,15 +78,31 @@ def make_feeds(session: InferenceSession, request: InputRequest) -> tuple[Feeds,
         dims |= _sizes_given_by(known[name], shape, request.dims)
     dims |= request.dims
 
-    notes: list[str] = []
-    for name, each in required.items():
-        if name not in shapes:
-            shapes[name] = tuple(_size(each, axis, dims, notes) for axis in range(len(each.shape)))
+    unshaped = [each for name, each in required.items() if name not in shapes]
+    notes = _assume_batches(unshaped, dims)
+    _require_sizes(unshaped, dims)
+    for each in unshaped:
+        sizes = [dims.get(dim, dim) for dim in each.shape]
+        shapes[each.name] = tuple(size if isinstance(size, int) else 1 for size in sizes)
     random = np.random.default_rng(0)
     return {
         name: request.arrays[name] if name in request.arrays else _fill(known[name], shape, random)
         for name, shape in shapes.items()
     }, notes
+
+
+def _by_name(given: Mapping[str, tuple[int, ...]], inputs: list[str]) -> dict[str, tuple[int, ...]]:
+    shapes = dict(given)
+    if (shape := shapes.pop(ONLY_INPUT, None)) is None:
+        return shapes
+    if len(inputs) != 1:
+        raise StrobeError(
+            f"--shape names no input, and the model's inputs are {_listed(inputs)}; "
+            "write it like --shape input=1x3x224x224"
+        )
+    if shapes.setdefault(inputs[0], shape) != shape:
+        raise StrobeError(f"--shape gives '{inputs[0]}' two values; leave one out")
+    return shapes
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -124,7 +149,7 @@ def _sizes_given_by(
         raise StrobeError(
             f"input '{declared.name}' must have the shape {_spelled(wanted)}, not {_spelled(shape)}"
         )
-    return {dim: size for dim, size in zip(wanted, shape, strict=True) if isinstance(dim, str)}
+    return {dim: size for dim, size in zip(wanted, shape, strict=True) if _is_name(dim)}
 
 
 def _is_batch_axis(declared: NodeArg, axis: int) -> bool:
@@ -133,33 +158,59 @@ def _is_batch_axis(declared: NodeArg, axis: int) -> bool:
     return "batch" in name or (leads and not re.search("seq|len|time|frame|token", name))
 
 
-def _size(declared: NodeArg, axis: int, dims: dict[str, int], notes: list[str]) -> int:
-    dim: int | str | None = declared.shape[axis]
-    if isinstance(dim, int):
-        return dim
-    if dim in dims:
-        return dims[dim]
-    if dim:
-        which, flag = f"dimension '{dim}'", "--dim " + for_the_shell(f"{dim}=N")
+def _is_name(dim: object) -> TypeGuard[str]:
+    return isinstance(dim, str) and not _PLACEHOLDER.fullmatch(dim)
+
+
+def _unsized(inputs: list[NodeArg], dims: Mapping[str, int]) -> Iterator[tuple[NodeArg, int]]:
+    for each in inputs:
+        for axis, dim in enumerate(each.shape):
+            if not isinstance(dim, int) and dim not in dims:
+                yield each, axis
+
+
+def _described(declared: NodeArg, axis: int) -> tuple[str, str]:
+    """An axis in words, and the flag that sets it."""
+    if _is_name(dim := declared.shape[axis]):
+        which, flag, value = f"dimension '{dim}'", "--dim", f"{dim}=N"
     else:
         example = "x".join(str(size) if isinstance(size, int) else "N" for size in declared.shape)
-        which, flag = (
-            f"axis {axis}",
-            "--shape " + for_the_shell(f"{declared.name}={example}"),
-        )
-    if not _is_batch_axis(declared, axis):
-        raise StrobeError(f"{which} of input '{declared.name}' has no size; set it with {flag}")
-    notes.append(f"batch {which} of input '{declared.name}' is taken as 1; set it with {flag}")
-    if dim:
-        dims[dim] = 1
-    return 1
+        which, flag, value = f"axis {axis}", "--shape", f"{declared.name}={example}"
+    return f"{which} of input '{declared.name}'", f"{flag} {for_the_shell(value)}"
+
+
+def _assume_batches(inputs: list[NodeArg], dims: dict[str, int]) -> list[str]:
+    notes = []
+    for each, axis in _unsized(inputs, dims):
+        if _is_batch_axis(each, axis):
+            which, flag = _described(each, axis)
+            notes.append(f"batch {which} is taken as 1; set it with {flag}")
+            if _is_name(each.shape[axis]):
+                dims[each.shape[axis]] = 1
+    return notes
+
+
+def _require_sizes(inputs: list[NodeArg], dims: Mapping[str, int]) -> None:
+    missing: dict[object, tuple[str, str]] = {}
+    for each, axis in _unsized(inputs, dims):
+        if not _is_batch_axis(each, axis):
+            key = each.shape[axis] if _is_name(each.shape[axis]) else (each.name, axis)
+            missing.setdefault(key, _described(each, axis))
+    if missing:
+        *others, last = (which for which, _ in missing.values())
+        flags = " ".join(dict.fromkeys(flag for _, flag in missing.values()))
+        said = f"{', '.join(others)} and {last} have" if others else f"{last} has"
+        raise StrobeError(f"{said} no size; set {'them' if others else 'it'} with {flags}")
 
 
 def _fill(declared: NodeArg, shape: tuple[int, ...], random: np.random.Generator) -> NDArray[Any]:
-    """Normal floats; otherwise ones, which are valid as indices, masks, sizes and divisors."""
+    """Normal floats; otherwise ones, which are valid as indices, masks, sizes and divisors.
+
+    A float that stands alone is one too, since it is a setting such as a speed or a scale.
+    """
     dtype = _dtype(declared)
     try:
-        if dtype.kind == "f":
+        if dtype.kind == "f" and shape not in ((), (1,)):
             return random.standard_normal(shape, np.float32).astype(dtype, copy=False)
         return np.ones(shape, dtype)
     except (MemoryError, ValueError) as error:

@@ -30,14 +30,19 @@ class GpuPlan:
 
 
 def plan_for_gpu(
-    model: Path | bytes, name: str, arch: str, inputs: InputRequest, options: Mapping[str, str]
+    model: Path | bytes,
+    name: str,
+    arch: str,
+    inputs: InputRequest,
+    options: Mapping[str, str],
+    optimise: bool,
 ) -> GpuPlan:
     """One run on the CPU device settles the shapes that depend on data, and the branches taken."""
-    number = re.fullmatch(r"(?:sm_?)?([1-9]\d{1,2})", arch)
+    number = re.fullmatch(r"(?:sm_?)?([1-9]\d{1,2})", arch.lower())
     if number is None:
         raise StrobeError(f"cannot understand --arch {arch}; write it like --arch sm_90")
     options = {**options, "plan_for_arch": number[1]}
-    session = sessions.create(model, choose_device("cpu"), quiet_options(), False, options)
+    session = sessions.create(model, choose_device("cpu"), quiet_options(optimise), False, options)
     feeds, warnings = make_feeds(session, inputs)
     run_once(session, feeds)
 

@@ -4,6 +4,8 @@ import ctypes
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ SESSION_NAME_KEY = "ep.dynamic.strobe.session_name"
 
 REINSTALL = "run: pip install --force-reinstall onnxruntime-ep-strobe"
 
+_UNKNOWN = -1
 _FILE = "onnxruntime_ep_strobe.dll" if sys.platform == "win32" else "libonnxruntime_ep_strobe.so"
 
 
@@ -45,6 +48,7 @@ def _library() -> ctypes.CDLL:
         "save_recording": (ctypes.c_int, pointer, text),
         "describe_recording": (pointer, pointer),
         "release_recording": (None, pointer),
+        "set_other_tracing": (None, ctypes.c_int),
         "last_error": (text,),
     }
     for name, (result, *parameters) in signatures.items():
@@ -112,15 +116,30 @@ def _encoded(path: str | os.PathLike[str]) -> bytes:
     return encoded
 
 
+@contextmanager
+def _telling_of_pytorch() -> Iterator[None]:
+    """Whether torch.profiler is tracing, if the process has it: an older CUPTI cannot tell."""
+    profiler = sys.modules.get("torch.autograd.profiler")
+    _library().strobe_set_other_tracing(int(getattr(profiler, "_is_profiler_enabled", _UNKNOWN)))
+    try:
+        yield
+    finally:
+        _library().strobe_set_other_tracing(_UNKNOWN)
+
+
 def start_recording(
     name: str, path: str | os.PathLike[str] | None, last_runs: int, max_bytes: int
 ) -> int:
     file = None if path is None else _encoded(path)
-    return _checked(_library().strobe_start_recording(name.encode(), file, last_runs, max_bytes))
+    with _telling_of_pytorch():
+        return _checked(
+            _library().strobe_start_recording(name.encode(), file, last_runs, max_bytes)
+        )
 
 
 def stop_recording(handle: int) -> None:
-    _checked(_library().strobe_stop_recording(handle))
+    with _telling_of_pytorch():
+        _checked(_library().strobe_stop_recording(handle))
 
 
 def save_recording(handle: int, path: str | os.PathLike[str]) -> None:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +21,8 @@ from .command_sessions import quiet_options, run_once
 from .devices import Device, choose_device
 from .errors import StrobeError
 from .feeds import Feeds, InputRequest, make_feeds
+from .interrupts import finally_call, scratch_folder
+from .model_source import is_ort_format
 from .progress import Progress
 from .providers import ORT_CPU, session_on
 from .recording import profile
@@ -48,6 +49,7 @@ class Job:
     warmup: int
     threads: int
     strict: bool
+    optimise: bool
     provider_options: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -83,8 +85,7 @@ def measure(job: Job, progress: Progress) -> Report:
     progress.stage("Reading the trace")
     trace = read_trace(passes.trace)
     trace.notes.append(Untrusted({"name": "strobe_profile", "args": note}))
-    is_onnx = isinstance(job.model, bytes) or job.model.suffix != ".ort"
-    result = analyse([trace], job.model if is_onnx else None, None, None)
+    result = analyse([trace], None if is_ort_format(job.model) else job.model, None, None)
     note["attribution"] = asdict(result.evidence.attribution)
     with _writing_to(job.out):
         append_note(passes.trace, "strobe_profile", note)
@@ -97,12 +98,12 @@ def measure(job: Job, progress: Progress) -> Report:
     return result
 
 
-def _options(job: Job, profile_in: str | None = None) -> SessionOptions:
-    options = quiet_options()
+def _options(job: Job, profile_in: Path | None = None) -> SessionOptions:
+    options = quiet_options(job.optimise and not job.provider)
     options.intra_op_num_threads = job.threads
     if profile_in:
         options.enable_profiling = True
-        options.profile_file_prefix = str(Path(profile_in, "profile"))
+        options.profile_file_prefix = str(profile_in / "profile")
     return options
 
 
@@ -110,8 +111,16 @@ def _record(job: Job, progress: Progress) -> _Passes:
     device = choose_device(job.device, job.provider_options.get("device_id"))
     session = sessions.create(job.model, device, _options(job), job.strict, job.provider_options)
     feeds, warnings = make_feeds(session, job.inputs)
-    with _new_trace(job) as path, profile(session, path):
-        profiled, yardstick = _profiled_pass(session, feeds, job, progress)
+    with _new_trace(job) as path:
+        recording = profile(session, path)
+
+        def finish() -> None:
+            recording.stop()
+            if not recording.statistics()["runs"]:
+                path.unlink(missing_ok=True)
+
+        with finally_call(finish):
+            profiled, yardstick = _profiled_pass(session, feeds, job, progress)
     unprofiled = _time_runs(session, feeds, job.runs, "Timing", progress)
     made = sessions.inspect(session)
     del session
@@ -128,7 +137,7 @@ def _time_declined(
     job: Job, device: Device, feeds: Feeds, progress: Progress
 ) -> list[dict[str, object]]:
     """Only ONNX Runtime's profiler sees the nodes that it runs itself."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         session = sessions.create(
             job.model, device, _options(job, scratch), False, job.provider_options
         )
@@ -144,7 +153,7 @@ def _time_declined(
 
 
 def _observe(job: Job, provider: str, progress: Progress) -> _Passes:
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         options = _options(job, scratch)
         if job.strict and provider != ORT_CPU:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
@@ -201,8 +210,15 @@ def _new_trace(job: Job) -> Iterator[Path]:
             except FileExistsError:
                 continue
             break
+
+    def remove_if_empty() -> None:
+        with suppress(FileNotFoundError):
+            if not path.stat().st_size:
+                path.unlink()
+
     try:
-        yield path
+        with finally_call(remove_if_empty):
+            yield path
     except StrobeError:
-        path.unlink()
+        path.unlink(missing_ok=True)
         raise

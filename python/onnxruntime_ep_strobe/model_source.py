@@ -1,44 +1,95 @@
-"""Where a command's model comes from."""
+"""Where a model comes from, and which files it is made of."""
 
+import os
+import posixpath
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from .errors import StrobeError
 
+_SCHEME = "hf://"
+# As the hub writes a revision, after the repository; or as people do, after the file.
+_ADDRESS = re.compile(
+    r"(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?"
+    r"/(?P<file>.+?)(?:(?<=\.onnx)@(?P<last>.+))?"
+)
 
-def locate(model: str) -> Path:
-    """The local file for a path or an `hf://owner/repo/file.onnx` address."""
-    if not model.startswith("hf://"):
+
+def is_address(model: object) -> bool:
+    return isinstance(model, str) and model.lower().startswith(_SCHEME)
+
+
+def locate(model: str | os.PathLike[str]) -> Path:
+    """The local file for a path or an `hf://owner/repo[@revision]/file.onnx` address."""
+    if not is_address(model):
         return Path(model)
-    parts = re.fullmatch(r"hf://([^/]+/[^/]+)/(.+)", model)
+    parts = _ADDRESS.fullmatch(str(model)[len(_SCHEME) :])
     if parts is None:
         raise StrobeError(f"'{model}' names no file; write hf://owner/repo/path/to/file.onnx")
-    repo, file = parts.groups()
-    from huggingface_hub import hf_hub_download  # Slow to import, and rarely needed.
-
-    try:
-        path = Path(hf_hub_download(repo, file))
-        for location in _external_files(path):
-            hf_hub_download(repo, (Path(file).parent / location).as_posix())
-    except Exception as error:  # The hub's client raises errors of several libraries.
-        cause = str(error).strip().partition("\n")[0]
-        raise StrobeError(
-            f"cannot download {model} ({cause}); check the address and the network"
-        ) from error
+    if parts["revision"] and parts["last"]:
+        raise StrobeError(f"'{model}' names two revisions; leave one out")
+    repo, file = parts["repo"], posixpath.normpath(parts["file"])
+    path = _download(repo, file, unquote(parts["revision"] or parts["last"] or "main"))
+    # The cache names the folder after the commit, and the branch may have moved on since.
+    commit = path.parents[file.count("/")].name
+    for location in _external_locations(path):
+        _download(repo, posixpath.normpath(posixpath.join(file, "..", location)), commit)
     return path
 
 
-def _external_files(model: Path) -> set[str]:
-    from .graphs.model import graphs_in, load_structure
+def files_of(model: Path) -> list[Path]:
+    """The model's own file and those of its external data."""
+    return [model, *(model.parent / location for location in _external_locations(model))]
+
+
+def is_ort_format(model: str | os.PathLike[str] | bytes) -> bool:
+    """Whether it is in ONNX Runtime's own format, whatever it is called."""
+    if not isinstance(model, bytes):
+        with Path(model).open("rb") as file:
+            model = file.read(8)
+    return model[4:8] == b"ORTM"
+
+
+def _external_locations(model: Path) -> list[str]:
+    from .graphs.model import external_locations, load_structure
 
     try:
-        graphs = list(graphs_in(load_structure(model).graph))
+        return sorted({entry.value for entry in external_locations(load_structure(model))})
     except StrobeError:  # It may be in ORT's own format. Loading a session says what is wrong.
-        return set()
-    return {
-        entry.value
-        for graph in graphs
-        for tensor in graph.initializer
-        for entry in tensor.external_data
-        if entry.key == "location"
+        return []
+
+
+def _download(repo: str, file: str, revision: str) -> Path:
+    from huggingface_hub import hf_hub_download  # Slow to import, and rarely needed.
+
+    try:
+        return Path(hf_hub_download(repo, file, revision=revision))
+    except Exception as error:  # The hub's client raises errors of several libraries.
+        raise StrobeError(
+            f"cannot download {file} from {_SCHEME}{repo}: {_why_not_downloaded(error, revision)}"
+        ) from error
+
+
+def _why_not_downloaded(error: BaseException, revision: str) -> str:
+    from huggingface_hub import errors
+
+    # This says only that the cache lacks it too.
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        error = error.__cause__ or error
+    known: dict[type[Exception], str] = {
+        errors.GatedRepoError: "it is gated; accept its terms on the hub, and run: hf auth login",
+        errors.RepositoryNotFoundError: (
+            "there is no such repository, or it is private; check its name, or run: hf auth login"
+        ),
+        errors.RevisionNotFoundError: f"it has no revision '{revision}'; check the name after @",
+        errors.EntryNotFoundError: f"it has no such file at '{revision}'; check the file's path",
+        errors.OfflineModeIsEnabled: "it is not in the cache; unset HF_HUB_OFFLINE",
     }
+    for kind, said in known.items():
+        if isinstance(error, kind):
+            return said
+    cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+        return f"{cause}; make room in the hub's cache, or move it with HF_HOME"
+    return f"{cause}; check the address and the network"

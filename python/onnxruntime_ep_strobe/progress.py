@@ -26,6 +26,7 @@ class Progress:
     def __enter__(self) -> Self:
         if self._bar:
             self._bar.start()
+            self._bar.console.show_cursor()  # Ctrl-C may leave no time to bring it back.
         return self
 
     def __exit__(self, *error: object) -> None:

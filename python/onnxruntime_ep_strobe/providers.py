@@ -9,13 +9,20 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from .errors import StrobeError, reason_of
-from .registration import OBSERVER_PROVIDER, get_ep_names, import_onnxruntime, register
+from .registration import (
+    OBSERVER_PROVIDER,
+    get_ep_names,
+    import_onnxruntime,
+    load_session,
+    register,
+)
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
 
 ORT_CPU = "CPUExecutionProvider"
+_ENDING = "ExecutionProvider"
 _PLUGIN_PREFIX = "onnxruntime_ep_"
 
 
@@ -23,6 +30,13 @@ def plugin_wheels() -> list[str]:
     """The modules of the other plugins that are installed. None of them is imported."""
     names = {each.name for each in pkgutil.iter_modules() if each.name.startswith(_PLUGIN_PREFIX)}
     return sorted(names - {__package__ or ""})
+
+
+def provider_named(typed: str) -> str:
+    """The name as ONNX Runtime spells it, for one in any letter case or without its ending."""
+    wanted = typed.strip().lower().removesuffix(_ENDING.lower())
+    known = [*import_onnxruntime().get_all_providers(), *get_ep_names()]
+    return next((name for name in known if name.removesuffix(_ENDING).lower() == wanted), typed)
 
 
 def _make_available(provider: str) -> None:
@@ -68,9 +82,7 @@ def session_on(
         register()
         providers[OBSERVER_PROVIDER] = {}
     try:
-        session = import_onnxruntime().InferenceSession(
-            model, options, list(providers), list(providers.values()), enable_fallback=0
-        )
+        session = load_session(model, options, list(providers), list(providers.values()))
     except Exception as error:  # ONNX Runtime's errors have no common base.
         raise StrobeError(f"{provider} cannot load the model: {reason_of(error)}") from error
     if provider not in session.get_providers():

@@ -1,14 +1,24 @@
 """Finding ONNX Runtime, and registering the plugin with it."""
 
+from __future__ import annotations
+
 import threading
+from contextlib import nullcontext
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from .errors import StrobeError, reason_of
+from .interrupts import left_to_the_system
 from .library import check_library, get_library_path
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 GPU_PROVIDER = "StrobeExecutionProvider"
 CPU_PROVIDER = "StrobeCpuExecutionProvider"
 OBSERVER_PROVIDER = "StrobeObserverExecutionProvider"
+
+_LOADS_WITHOUT_THE_GIL = (1, 32)
 
 _registering = threading.Lock()
 
@@ -52,3 +62,11 @@ def register() -> None:
             ort.register_execution_provider_library("strobe", path)
         except Exception as error:  # ONNX Runtime's errors have no common base.
             raise StrobeError(reason_of(error)) from error
+
+
+def load_session(*arguments: object, **keywords: object) -> InferenceSession:
+    """An `InferenceSession` that never falls back to other providers than those it is given."""
+    ort = import_onnxruntime()
+    lets_threads_run = tuple(map(int, ort.__version__.split(".")[:2])) >= _LOADS_WITHOUT_THE_GIL
+    with nullcontext() if lets_threads_run else left_to_the_system():
+        return ort.InferenceSession(*arguments, **keywords, enable_fallback=0)

@@ -8,14 +8,15 @@ import re
 import threading
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .devices import Device, choose_device
 from .errors import StrobeError, reason_of
 from .library import SESSION_NAME_KEY, describe_session, has_session, trim_session
-from .registration import GPU_PROVIDER, import_onnxruntime, register
+from .model_source import is_address, is_ort_format, locate
+from .registration import GPU_PROVIDER, import_onnxruntime, load_session, register
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
@@ -35,7 +36,7 @@ def session(
     strict: bool = False,
     **provider_options: str | int | bool,
 ) -> InferenceSession:
-    """A plain `InferenceSession` that runs `model`, a path or bytes, on Strobe.
+    """A plain `InferenceSession` that runs `model` on Strobe: a path, bytes or an hf:// address.
 
     `device` is "auto", "cpu", "cuda" or "cuda:N". With `strict`, a node that Strobe declines is an
     error; otherwise ONNX Runtime's CPU provider runs it. Other keywords are provider options.
@@ -43,7 +44,8 @@ def session(
     chosen = choose_device(device, provider_options.get("device_id"))
     if chosen.note:
         _log.warning("Strobe: %s", chosen.note)
-    return create(model, chosen, sess_options, strict, provider_options)
+    source = locate(str(model)) if is_address(model) else model
+    return create(source, chosen, sess_options, strict, provider_options)
 
 
 def create(
@@ -56,23 +58,17 @@ def create(
     """`session`, once the device is settled."""
     register()
     label = "the model" if isinstance(model, bytes) else _readable_file(model)
-    ort = import_onnxruntime()
     texts = {key: str(value) for key, value in provider_options.items()}
     if strict:
         texts.setdefault("decline_islands", "0")
     if device.provider == GPU_PROVIDER:
         texts["device_id"] = str(device.ordinal)
+    elif texts.get("device_id", "").isdecimal():
+        del texts["device_id"]  # ONNX Runtime would look for a CPU of that number.
     try:
-        with _keeping_node_names(sess_options) as options:
-            created = ort.InferenceSession(
-                model,
-                options,
-                providers=[device.provider],
-                provider_options=[texts],
-                enable_fallback=0,
-            )
+        created = _load(model, device.provider, texts, sess_options)
     except Exception as error:  # ONNX Runtime's errors have no common base.
-        raise StrobeError(_why_not_loaded(label, error)) from error
+        raise StrobeError(_why_not_loaded(model, label, error)) from error
 
     with named(created):  # Raises what ONNX Runtime only logged.
         declined = inspect(created)["declined"] if strict else []
@@ -130,32 +126,48 @@ def _readable_file(model: str | os.PathLike[str]) -> str:
     return os.fspath(model)
 
 
-def _why_not_loaded(label: str, error: Exception) -> str:
+def _why_not_loaded(model: str | os.PathLike[str] | bytes, label: str, error: Exception) -> str:
     reason = reason_of(error)
     if re.search("protobuf parsing failed|does not have a graph|No graph was found", reason, re.I):
+        if is_ort_format(model):
+            return f"{label} is in ONNX Runtime's .ort format; give it a name that ends in .ort"
         return f"{label} is not an ONNX model, or is truncated; export or download it again"
     return f"cannot load {label}: {reason}"
 
 
-@contextmanager
-def _keeping_node_names(given: SessionOptions | None) -> Iterator[SessionOptions]:
-    """Options with ONNX Runtime's optimiser off, unless the caller chose a level below the default.
+def _load(
+    model: str | os.PathLike[str] | bytes,
+    provider: str,
+    provider_options: dict[str, str],
+    given: SessionOptions | None,
+) -> InferenceSession:
+    """With ONNX Runtime's optimiser off, unless the caller chose a level or the model needs it.
 
     It would fold and rename nodes before Strobe sees them, and Strobe does the same work itself.
     SessionOptions cannot be copied, so the caller's are changed and then put back.
     """
     ort = import_onnxruntime()
-    levels = ort.GraphOptimizationLevel
-    if given is None:
-        options = ort.SessionOptions()
-        options.graph_optimization_level = levels.ORT_DISABLE_ALL
-        yield options
-        return
-    with _borrowing_options:
-        level = given.graph_optimization_level
-        if level == levels.ORT_ENABLE_ALL:
-            given.graph_optimization_level = levels.ORT_DISABLE_ALL
+    levels, options = ort.GraphOptimizationLevel, given or ort.SessionOptions()
+
+    def load_at(level: object) -> InferenceSession:
+        options.graph_optimization_level = level
+        return load_session(model, options, [provider], [provider_options])
+
+    with _borrowing_options if given else nullcontext():
+        chosen = options.graph_optimization_level
+        if chosen != levels.ORT_ENABLE_ALL:
+            return load_at(chosen)
         try:
-            yield given
+            return load_at(levels.ORT_DISABLE_ALL)
+        except Exception as error:
+            reason = reason_of(error)
+            optimised = load_at(levels.ORT_ENABLE_BASIC)
         finally:
-            given.graph_optimization_level = level
+            if given:
+                given.graph_optimization_level = chosen
+    _log.warning(
+        "Strobe: ONNX Runtime's optimiser is on and may rename nodes, since the model does not "
+        "load without it: %s",
+        reason,
+    )
+    return optimised

@@ -27,9 +27,11 @@ class SharedLibrary {
             text_of(path()), name);
   }
 
+  // Null if it has none of that name.
+  void* symbol(const char* name) const;
+
  private:
   explicit SharedLibrary(void* handle) : handle_(handle) {}
-  void* symbol(const char* name) const;
 
   void* handle_;
 };

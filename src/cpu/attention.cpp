@@ -55,6 +55,7 @@ class FusedAttention {
         value_depth_(size(call.value_depth)),
         scale_(call.scale),
         hidden_(call.hidden),
+        least_total_(call.zeroes_empty_rows ? 1 : 0),
         run_keys_(round_up(even_piece(keys_, kScoreKeys), routines_.panel_width)) {
     const int64_t matrices = std::ssize(out_.starts);
     tasks_ = task_count(matrices * (rows_ + 16) * (keys_ + 32) * (depth_ + value_depth_ + 24) /
@@ -140,7 +141,7 @@ class FusedAttention {
                     .resumes = key > 0});
         }
         if (key + keys < keys_) continue;
-        for (int64_t i = 0; i < rows; ++i) fading[i] = 1 / totals[row + i];
+        for (int64_t i = 0; i < rows; ++i) fading[i] = 1 / std::max(totals[row + i], least_total_);
         rescale(out, rows, fading.data());
       }
     }
@@ -175,6 +176,7 @@ class FusedAttention {
   int64_t rows_, keys_, depth_, value_depth_;
   float scale_;
   std::optional<float> hidden_;
+  float least_total_;  // Only an empty row's is under 1.
   int64_t run_keys_;
   int64_t tasks_ = 0, blocks_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "cpu/evaluator.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/rounding.h"
@@ -16,6 +17,10 @@ using Kind = Operation::Kind;
 using Reduced = TiledKernel::Reduced;
 
 constexpr std::array<std::byte, kBlock * sizeof(int64_t)> kZeros{};
+
+// A sum of like floats drifts in proportion to its length: by a hundredth over a million pixels.
+// So after this many additions it moves into a double, and starts again from zero.
+constexpr int64_t kMostAdditions = 16;
 
 // Where an operation's tile lies: in its own scratch, or still in a buffer.
 struct Result {
@@ -65,6 +70,7 @@ class Evaluator {
       for (const plan::Pass& pass : kernel_.passes) {
         begin_pass(pass);
         for (bool more = !pass.during.empty(); more;) more = run_reduced_tile(pass);
+        end_pass(pass);
       }
       advance(0, kernel_.parallel_rank);
     }
@@ -91,6 +97,7 @@ class Evaluator {
     const int64_t end = part_start(kernel_.reduced_tiles, share + 1, kernel_.shares);
     int64_t tile = part_start(kernel_.reduced_tiles, share, kernel_.shares);
     for (seek(tile, rank()); tile < end; ++tile) run_reduced_tile(pass);
+    end_pass(pass);
     for (const int index : pass.folds) {
       std::copy_n(own(operations_[index]), totals * operations_[index].element_bytes,
                   partial(index, share));
@@ -138,12 +145,42 @@ class Evaluator {
       const Operation& fold = operations_[index];
       results_[index] = write_out(fold, {fold.block.data(), {0, 0}}, own(fold));
     }
+    totals_ = window_.points();
+    additions_ = 0;
+    has_carried_ = false;
+  }
+
+  template <typename Function>
+  void for_each_long_sum(const plan::Pass& pass, Function function) const {
+    for (const int index : pass.folds) {
+      const Operation& fold = operations_[index];
+      if (fold.carry_at == ir::kAbsent) continue;
+      auto* recent = reinterpret_cast<float*>(own(fold));
+      auto* earlier = reinterpret_cast<double*>(scratch_ + fold.carry_at);
+      for (int64_t i = 0; i < totals_; ++i) function(recent[i], earlier[i]);
+    }
+  }
+
+  void carry(const plan::Pass& pass) {
+    for_each_long_sum(pass, [adds = has_carried_](float& recent, double& earlier) {
+      earlier = (adds ? earlier : 0) + std::exchange(recent, 0.0F);
+    });
+    additions_ = 0;
+    has_carried_ = true;
+  }
+
+  void end_pass(const plan::Pass& pass) const {
+    if (!has_carried_) return;
+    for_each_long_sum(
+        pass, [](float& recent, double earlier) { recent = static_cast<float>(earlier + recent); });
   }
 
   // Returns whether another follows.
   bool run_reduced_tile(const plan::Pass& pass) {
+    if (additions_ >= kMostAdditions) carry(pass);
     measure_window(false);
     for (const int index : pass.during) execute(index);
+    additions_ += kernel_.reduced == Reduced::Rows ? ceil_div(window_.rows, kRowsInPart) : 1;
     return advance(kernel_.parallel_rank, rank());
   }
 
@@ -360,6 +397,9 @@ class Evaluator {
   TileWindow window_;
   bool narrow_ = false;
   Strides dense_{};
+  // Of the pass that is running now: the totals of each fold, and the additions since a carry.
+  int64_t totals_ = 0, additions_ = 0;
+  bool has_carried_ = false;
 };
 
 }  // namespace

@@ -24,6 +24,9 @@ struct Lanes {
 // `out` may be one of the operands.
 using MapRoutine = void (*)(const Lanes* operands, std::byte* out, int64_t blocks);
 
+// Columns are combined this many rows at a time, so that a sum's rounding errors do not pile up.
+inline constexpr int64_t kRowsInPart = 16;
+
 // Combines each row, or each column, of a matrix into its total. The columns are adjacent.
 using FoldRoutine = void (*)(const std::byte* matrix, int64_t row_stride, int64_t rows,
                              int64_t columns, std::byte* totals);

@@ -127,6 +127,10 @@ void lay_out_operations(TiledKernel& tiled) {
       operation.partial_at = tiled.share_bytes;
       tiled.share_bytes += round_up(tiled.steps[side], kHostAlignment) * operation.element_bytes;
     }
+    if (operation.kind == Kind::Fold && operation.op == ir::ScalarOp::Add &&
+        operation.type == DType::F32 && tiled.reduced_tiles > 1) {
+      operation.carry_at = take(2 * points);
+    }
     operation.result_at = take(points);
     operation.spare_at = take(tiled.reduced != TiledKernel::Reduced::Neither ? points : kBlock);
   }

@@ -46,6 +46,8 @@ struct Operation {
   // Where in a thread's scratch its result goes, and where a broadcast one is written out.
   int64_t result_at = 0, spare_at = 0;
   int64_t partial_at = 0;  // Of a fold, in the totals of a share.
+  // Of a sum of floats over several tiles: where in the scratch its earlier terms are, as doubles.
+  int64_t carry_at = ir::kAbsent;
 
   int buffer = ir::kAbsent;
   int64_t buffer_elements = 0;

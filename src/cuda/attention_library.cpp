@@ -62,8 +62,9 @@ bool cudnn_has_attention() {
   }
 }
 
-std::optional<LibraryCall> find_attention(const Attention& attention, const Gpu& gpu,
-                                          CudnnPlans& plans, Compiler& compiler) {
+std::optional<LibraryCall> find_attention(const Attention& attention, CudnnPlans& plans,
+                                          CUstream stream, Compiler& compiler) {
+  const Gpu& gpu = plans.gpu();
   std::string key = fmt::format("attention {}", attention.type);
   for (const auto* operand : {&attention.q, &attention.k, &attention.v, &attention.out}) {
     key += fmt::format(" [{}] by [{}]", join(operand->dims), join(operand->strides));
@@ -79,15 +80,15 @@ std::optional<LibraryCall> find_attention(const Attention& attention, const Gpu&
     if (plan) compiler.keep_other(entry, saved(*plan), start_ns);
     return plan;
   };
-  const std::shared_ptr<Descriptor> plan = plans.find(key, make);
-  if (!plan) return std::nullopt;
-  const auto enqueue = [&plans, plan, a = attention](const Launch& launch) {
+  const std::optional<CudnnCall> call = plans.find(key, make, stream);
+  if (!call) return std::nullopt;
+  const auto enqueue = [call = *call, a = attention](const Launch& launch) {
     const std::array<const void*, 5> pointers{a.q.start.in(launch), a.k.start.in(launch),
                                               a.v.start.in(launch), a.out.start.in(launch),
                                               &a.scale};
-    plans.execute(*plan, pointers, launch);
+    call.execute(pointers, launch);
   };
-  return LibraryCall{enqueue, workspace_bytes(*plan)};
+  return LibraryCall{enqueue, workspace_bytes(*call->plan)};
 }
 
 }  // namespace strobe::cuda

@@ -9,8 +9,8 @@ namespace strobe::cuda {
 bool cudnn_has_attention();
 
 // By cuDNN's fused operation. cuDNN compiles a kernel for each shape, so the plan is kept in the
-// compiler's disk cache. Throws if cuDNN fails. `plans` must outlive the call.
-std::optional<LibraryCall> find_attention(const Attention& attention, const Gpu& gpu,
-                                          CudnnPlans& plans, Compiler& compiler);
+// compiler's disk cache. Throws if cuDNN fails. The call is for a frame of `stream`.
+std::optional<LibraryCall> find_attention(const Attention& attention, CudnnPlans& plans,
+                                          CUstream stream, Compiler& compiler);
 
 }  // namespace strobe::cuda

@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "base/text.h"
+#include "cuda/api/cublaslt.h"
 #include "cuda/api/cudnn.h"
+#include "cuda/cudnn_errata.h"
 #include "plan/layout.h"
 
 namespace strobe::cuda {
@@ -116,20 +118,23 @@ std::string key_of(const Convolution& c) {
 }  // namespace
 
 std::optional<LibraryCall> find_convolution(const Convolution& convolution, CudnnPlans& plans,
-                                            bool use_tf32) {
-  const std::shared_ptr<Descriptor> plan =
-      plans.find(key_of(convolution), [&](cudnnHandle_t handle) {
-        return plan_operations(GraphBuilder(convolution).build(), handle,
-                               {.tensor_cores = use_tf32 || convolution.type != DType::F32,
-                                .transforms = !convolution.exact});
-      });
-  if (!plan) return std::nullopt;
-  const auto enqueue = [&plans, plan, places = places_of(convolution)](const Launch& launch) {
+                                            CUstream stream, bool use_tf32) {
+  const auto make = [&](cudnnHandle_t handle) {
+    return plan_operations(
+        GraphBuilder(convolution).build(), handle,
+        {.tensor_cores = use_tf32 || convolution.type != DType::F32,
+         .transforms = !convolution.exact,
+         .denied = faulty_convolution_engines(plans.gpu().architecture, cudnn().GetVersion(),
+                                              cublaslt().GetVersion())});
+  };
+  const std::optional<CudnnCall> call = plans.find(key_of(convolution), make, stream);
+  if (!call) return std::nullopt;
+  const auto enqueue = [call = *call, places = places_of(convolution)](const Launch& launch) {
     std::array<const void*, std::tuple_size_v<decltype(places)>> pointers{};
     for (size_t i = 0; i < places.size(); ++i) pointers[i] = places[i].in(launch);
-    plans.execute(*plan, pointers, launch);
+    call.execute(pointers, launch);
   };
-  return LibraryCall{enqueue, workspace_bytes(*plan)};
+  return LibraryCall{enqueue, workspace_bytes(*call->plan)};
 }
 
 }  // namespace strobe::cuda

@@ -5,8 +5,8 @@
 namespace strobe::cuda {
 
 // By cuDNN's backend graph API. Throws if cuDNN is missing, fails or refuses the description.
-// `plans` must outlive the call.
+// The call is for a frame of `stream`.
 std::optional<LibraryCall> find_convolution(const Convolution& convolution, CudnnPlans& plans,
-                                            bool use_tf32);
+                                            CUstream stream, bool use_tf32);
 
 }  // namespace strobe::cuda

@@ -11,11 +11,16 @@ namespace {
 constexpr int64_t kMostEngines = 64;
 constexpr int64_t kMostWorkspaceBytes = 256 << 20;
 constexpr size_t kMostPlans = 4096;
+// Beyond this, those that no frame uses are destroyed: their streams may be gone.
+constexpr size_t kMostHandles = 32;
 
-bool is_acceptable(const Descriptor& configuration, EngineLeave leave) {
+bool is_acceptable(const Descriptor& configuration, const EngineLeave& leave) {
   const Descriptor engine =
       configuration.descriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)
           .at(0);
+  const int64_t index =
+      engine.values<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1).at(0);
+  if (std::ranges::count(leave.denied, index) != 0) return false;
   for (const auto note : engine.values<cudnnBackendNumericalNote_t>(
            CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
            CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
@@ -40,24 +45,36 @@ bool is_acceptable(const Descriptor& configuration, EngineLeave leave) {
 
 }  // namespace
 
-std::shared_ptr<Descriptor> CudnnPlans::find(const std::string& key, const Make& make) {
-  const std::scoped_lock lock(mutex_);
-  if (!handle_) {
-    cudnnHandle_t raw = nullptr;
-    check(cudnn().Create(&raw), "start");
-    handle_ = own(gpu_, raw, cudnn().Destroy);
+std::shared_ptr<CudnnHandle> CudnnPlans::handle_for(CUstream stream) {
+  if (const auto found = handles_.find(stream); found != handles_.end()) return found->second;
+  if (handles_.size() >= kMostHandles) {
+    std::erase_if(handles_, [](const auto& entry) { return entry.second.use_count() == 1; });
   }
-  if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-  if (plans_.size() >= kMostPlans) plans_.clear();
-  // The last stream may be gone, or capturing.
-  check(cudnn().SetStream(handle_.get(), nullptr), "take a stream");
-  const std::optional<Descriptor> plan = make(handle_.get());
-  return plans_[key] =
-             plan ? own(gpu_, new Descriptor(*plan), std::default_delete<Descriptor>()) : nullptr;
+  auto handle = std::make_shared<CudnnHandle>();
+  cudnnHandle_t raw = nullptr;
+  check(cudnn().Create(&raw), "start");
+  handle->raw = own(gpu_, raw, cudnn().Destroy);
+  return handles_[stream] = handle;
 }
 
-void CudnnPlans::execute(const Descriptor& plan, std::span<const void* const> pointers,
-                         const Launch& launch) {
+std::optional<CudnnCall> CudnnPlans::find(const std::string& key, const Make& make,
+                                          CUstream stream) {
+  const std::scoped_lock lock(mutex_);
+  const std::shared_ptr<CudnnHandle> handle = handle_for(stream);
+  if (!plans_.contains(key)) {
+    if (plans_.size() >= kMostPlans) plans_.clear();
+    const std::scoped_lock planning(handle->mutex);
+    // The last stream may be gone, or capturing.
+    check(cudnn().SetStream(handle->raw.get(), nullptr), "take a stream");
+    const std::optional<Descriptor> plan = make(handle->raw.get());
+    // A plan refers to the handle that it was made with, though any may run it.
+    const auto destroy = [maker = handle->raw](const Descriptor* made) { delete made; };
+    plans_[key] = plan ? own(gpu_, new Descriptor(*plan), destroy) : nullptr;
+  }
+  return plans_[key] ? std::optional(CudnnCall{plans_[key], handle}) : std::nullopt;
+}
+
+void CudnnCall::execute(std::span<const void* const> pointers, const Launch& launch) const {
   std::vector<int64_t> uids;
   std::vector<const void*> given;
   for (int64_t place = 0; place < std::ssize(pointers); ++place) {
@@ -72,13 +89,13 @@ void CudnnPlans::execute(const Descriptor& plan, std::span<const void* const> po
                static_cast<const void*>(given.data()))
           .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, launch.workspace)
           .finalize();
-  const std::scoped_lock lock(mutex_);
-  check(cudnn().SetStream(handle_.get(), launch.stream), "take a stream");
-  check(cudnn().BackendExecute(handle_.get(), plan.get(), pack.get()), "run an operation");
+  const std::scoped_lock lock(handle->mutex);
+  check(cudnn().SetStream(handle->raw.get(), launch.stream), "take a stream");
+  check(cudnn().BackendExecute(handle->raw.get(), plan->get(), pack.get()), "run an operation");
 }
 
 std::optional<Descriptor> plan_operations(const std::vector<Descriptor>& operations,
-                                          cudnnHandle_t handle, EngineLeave leave) {
+                                          cudnnHandle_t handle, const EngineLeave& leave) {
   const Descriptor graph = Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
                                .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
                                .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)

@@ -15,24 +15,42 @@ namespace strobe::cuda {
 
 class Descriptor;
 
-// A session's cuDNN handle and the plans made with it. cuDNN is loaded for the first. Safe to use
-// from any thread, with the GPU's context current.
+// One of cuDNN's handles. It has memory and streams of its own, which its work uses until that has
+// run, so it serves the frames of one stream only.
+struct CudnnHandle {
+  std::mutex mutex;  // It is also for one thread at a time.
+  std::shared_ptr<cudnnContext> raw;
+};
+
+// A plan with the handle that runs it. Safe to use from any thread, with the GPU's context current.
+struct CudnnCall {
+  // The tensor with the id n is at pointers[n - 1]. Null stands for one that the plan lacks.
+  void execute(std::span<const void* const> pointers, const Launch& launch) const;
+
+  std::shared_ptr<Descriptor> plan;
+  std::shared_ptr<CudnnHandle> handle;
+};
+
+// A session's cuDNN plans and handles. cuDNN is loaded for the first. Safe to use from any thread,
+// with the GPU's context current.
 class CudnnPlans {
  public:
   using Make = std::function<std::optional<Descriptor>(cudnnContext* handle)>;
 
   explicit CudnnPlans(const Gpu& gpu) : gpu_(gpu) {}
 
-  // The plan with this key, or null if `make` gave none. Throws if cuDNN is missing or fails.
-  std::shared_ptr<Descriptor> find(const std::string& key, const Make& make);
+  const Gpu& gpu() const { return gpu_; }
 
-  // The tensor with the id n is at pointers[n - 1]. Null stands for one that the plan lacks.
-  void execute(const Descriptor& plan, std::span<const void* const> pointers, const Launch& launch);
+  // The plan with this key for a frame of `stream`, or nothing if `make` gave none. Throws if cuDNN
+  // is missing or fails.
+  std::optional<CudnnCall> find(const std::string& key, const Make& make, CUstream stream);
 
  private:
+  std::shared_ptr<CudnnHandle> handle_for(CUstream stream);
+
   const Gpu& gpu_;
-  std::mutex mutex_;  // A cuDNN handle is for one thread at a time.
-  std::shared_ptr<cudnnContext> handle_;
+  std::mutex mutex_;
+  std::map<CUstream, std::shared_ptr<CudnnHandle>> handles_;
   // Null where cuDNN has no engine, which takes it long to find out.
   std::map<std::string, std::shared_ptr<Descriptor>> plans_;
 };
@@ -42,11 +60,12 @@ struct EngineLeave {
   bool tensor_cores = true;
   bool transforms = true;  // Winograd's or Fourier's.
   bool compiles = false;
+  std::vector<int64_t> denied;  // By their global indices.
 };
 
 // For the first engine that cuDNN's heuristics offer for the operations, and never by search.
 std::optional<Descriptor> plan_operations(const std::vector<Descriptor>& operations,
-                                          cudnnContext* handle, EngineLeave leave);
+                                          cudnnContext* handle, const EngineLeave& leave);
 
 int64_t workspace_bytes(const Descriptor& plan);
 

@@ -68,7 +68,7 @@ std::pair<std::unique_lock<std::mutex>, CUstream> Device::lease_capture_stream()
   return {std::move(lock), capture_stream_.get()};
 }
 
-Libraries Device::libraries() {
+Libraries Device::libraries(CUstream stream) {
   const auto find_gemm = [this](const Gemm& gemm) {
     std::optional<LibraryCall> call = gemms_.find(gemm);
     if (!call && !gemm.bias && !gemm.c && !gemm.relu) {
@@ -78,16 +78,19 @@ Libraries Device::libraries() {
     }
     return call;
   };
-  return {find_gemm,
-          [this](const Convolution& convolution) { return convolution_call(convolution); },
-          [this](const Attention& attention) { return attention_call(attention); }};
+  return {
+      find_gemm,
+      [=, this](const Convolution& convolution) { return convolution_call(convolution, stream); },
+      [=, this](const Attention& attention) { return attention_call(attention, stream); }};
 }
 
-std::optional<LibraryCall> Device::convolution_call(const Convolution& convolution) {
+std::optional<LibraryCall> Device::convolution_call(const Convolution& convolution,
+                                                    CUstream stream) {
   if (!options_.enable_cudnn) return std::nullopt;
   std::string reason = fmt::format("cuDNN has no engine for some of type {}", convolution.type);
   try {
-    if (auto call = find_convolution(convolution, cudnn_plans_, options_.use_tf32)) return call;
+    if (auto call = find_convolution(convolution, cudnn_plans_, stream, options_.use_tf32))
+      return call;
   } catch (const Error& error) {
     reason = error.what();
   }
@@ -96,10 +99,10 @@ std::optional<LibraryCall> Device::convolution_call(const Convolution& convoluti
   return std::nullopt;
 }
 
-std::optional<LibraryCall> Device::attention_call(const Attention& attention) {
+std::optional<LibraryCall> Device::attention_call(const Attention& attention, CUstream stream) {
   std::string reason = "cuDNN has no engine for some of its shapes";
   try {
-    if (auto call = find_attention(attention, gpu_, cudnn_plans_, compiler_)) return call;
+    if (auto call = find_attention(attention, cudnn_plans_, stream, compiler_)) return call;
   } catch (const Error& error) {
     reason = error.what();
   }

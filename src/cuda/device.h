@@ -32,7 +32,8 @@ class Device {
   // These need the context to be current.
   std::vector<CUfunction> load(const std::vector<const KernelLaunch*>& kernels,
                                const runtime::Queue& queue);
-  Libraries libraries();
+  // For a frame of `stream`.
+  Libraries libraries(CUstream stream);
   // It lives as long as the libraries' handles, which remember it.
   std::pair<std::unique_lock<std::mutex>, CUstream> lease_capture_stream();
 
@@ -42,8 +43,8 @@ class Device {
     CUfunction function = nullptr;
   };
 
-  std::optional<LibraryCall> convolution_call(const Convolution& convolution);
-  std::optional<LibraryCall> attention_call(const Attention& attention);
+  std::optional<LibraryCall> convolution_call(const Convolution& convolution, CUstream stream);
+  std::optional<LibraryCall> attention_call(const Attention& attention, CUstream stream);
 
   const Gpu& gpu_;
   runtime::Options options_;

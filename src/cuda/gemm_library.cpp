@@ -53,7 +53,7 @@ Owned<cublasLtMatmulDesc_t> operation_of(const Gemm& gemm, bool use_tf32) {
     epilogue = gemm.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
     // The heuristic reads the bias's alignment from this pointer, and does not follow it.
     set(api.MatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-        from_device(alignment_of({gemm.bias.bytes})));
+        from_device(kBufferAlignment));
   }
   set(api.MatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
   return operation;

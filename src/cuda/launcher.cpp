@@ -61,7 +61,7 @@ class GpuLauncher final : public runtime::Launcher {
 
   void resize(ir::TapeValues values, const runtime::Queue& queue) override {
     const CurrentContext context(device_.gpu());
-    const Libraries libraries = device_.libraries();
+    const Libraries libraries = device_.libraries(static_cast<CUstream>(queue.stream));
     is_resized_ = !steps_.empty();
     steps_.resize(touches_given_.size());
     std::vector<bool> changed(steps_.size());
@@ -97,7 +97,7 @@ class GpuLauncher final : public runtime::Launcher {
     stream->submit([&](CUstream handle) { enqueue_all(handle, watch); });
     is_resized_ = false;
     faults_.watch(*stream);
-    if (queue.stream == nullptr) stream->finish();  // Nobody else will.
+    if (!stream->is_managed()) stream->finish();
   }
 
  private:

@@ -62,6 +62,8 @@ std::optional<Gemm> gemm_of(const plan::MatMulCall& call, const plan::Finish& fu
             .c = place_of(fused.addend, size),
             .bias = place_of(fused.bias, size),
             .relu = fused.low == 0};
+  // No preference states the bias's alignment, so a kernel may be chosen that needs it whole.
+  if (alignment_of({gemm.bias.bytes}) < kBufferAlignment) return std::nullopt;
   if (!by_rows && depth > 1 && !call.b.row_stride.is(1)) return std::nullopt;
   return expressible ? std::optional(std::move(gemm)) : std::nullopt;
 }

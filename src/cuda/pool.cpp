@@ -28,6 +28,18 @@ std::byte* Pool::take(int64_t bytes, const Stream* stream) {
   return take_rounded(size_class(bytes), stream);
 }
 
+std::byte* Pool::take_for_foreign(int64_t bytes, CUstream stream) {
+  // Nobody says when such a stream is gone, which would strand its blocks.
+  constexpr size_t kMostForeignStreams = 32;
+  std::unique_lock lock(mutex_);
+  foreign_streams_.insert(stream);
+  const bool are_many = foreign_streams_.size() > kMostForeignStreams;
+  if (are_many) foreign_streams_.clear();
+  lock.unlock();
+  if (are_many) trim();
+  return take_rounded(size_class(bytes), nullptr, stream);
+}
+
 Block Pool::allocate(int64_t bytes, const Stream* stream) { return share(take(bytes, stream)); }
 
 Block Pool::allocate_exactly(int64_t bytes) {
@@ -38,11 +50,11 @@ Block Pool::share(std::byte* address) {
   return {address, [pool = shared_from_this()](std::byte* block) { pool->give_back(block); }};
 }
 
-std::byte* Pool::take_rounded(int64_t bytes, const Stream* stream) {
-  if (std::byte* address = reuse(bytes, stream)) return address;
-  if (std::byte* address = try_to_grow(bytes)) return address;
+std::byte* Pool::take_rounded(int64_t bytes, const Stream* stream, CUstream foreign) {
+  if (std::byte* address = reuse(bytes, stream, foreign)) return address;
+  if (std::byte* address = try_to_grow(bytes, foreign)) return address;
   trim();
-  if (std::byte* address = try_to_grow(bytes)) return address;
+  if (std::byte* address = try_to_grow(bytes, foreign)) return address;
   const int64_t used = use().used;
   require(limit_ == 0 || used + bytes <= limit_,
           "out of GPU memory: {} bytes more than the {} in use would pass gpu_mem_limit, which is "
@@ -54,7 +66,7 @@ std::byte* Pool::take_rounded(int64_t bytes, const Stream* stream) {
       kind_ == Kind::Device ? "GPU" : "pinned host", bytes, used);
 }
 
-std::byte* Pool::reuse(int64_t bytes, const Stream* stream) {
+std::byte* Pool::reuse(int64_t bytes, const Stream* stream, CUstream foreign) {
   std::vector<std::shared_ptr<Stream>>
       seen;  // If the last owners, they must not die under the lock.
   const auto is_passed = [&](const Mark& mark) {
@@ -63,9 +75,10 @@ std::byte* Pool::reuse(int64_t bytes, const Stream* stream) {
   };
   const std::scoped_lock lock(mutex_);
   for (auto [idle, end] = idle_.equal_range(bytes); idle != end; ++idle) {
+    if (idle->second.foreign != nullptr && idle->second.foreign != foreign) continue;
     if (!std::ranges::all_of(idle->second.marks, is_passed)) continue;
     std::byte* address = idle->second.address;
-    used_.emplace(address, Used{bytes, stream});
+    used_.emplace(address, Used{bytes, stream, foreign});
     use_.used += bytes;
     idle_.erase(idle);
     return address;
@@ -73,7 +86,7 @@ std::byte* Pool::reuse(int64_t bytes, const Stream* stream) {
   return nullptr;
 }
 
-std::byte* Pool::try_to_grow(int64_t bytes) {
+std::byte* Pool::try_to_grow(int64_t bytes, CUstream foreign) {
   const CurrentContext context(gpu_);
   const std::scoped_lock lock(mutex_);
   if (limit_ > 0 && use_.held + bytes > limit_) return nullptr;
@@ -87,7 +100,7 @@ std::byte* Pool::try_to_grow(int64_t bytes) {
   if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
   check(result, "allocate memory");
   std::byte* address = kind_ == Kind::Device ? from_device(device) : static_cast<std::byte*>(host);
-  used_.emplace(address, Used{bytes, nullptr});
+  used_.emplace(address, Used{bytes, nullptr, foreign});
   use_.used += bytes;
   use_.held += bytes;
   use_.peak = std::max(use_.peak, use_.held);
@@ -101,7 +114,7 @@ void Pool::give_back(std::byte* address) noexcept try {
   if (block.empty()) return;
   const Used& used = block.mapped();
   use_.used -= used.bytes;
-  Idle idle{address};
+  Idle idle{address, used.foreign};
   for (const std::shared_ptr<Stream>& stream : busy) {
     if (stream.get() != used.taker && !stream->has_submitted_since(used.since)) continue;
     idle.marks.push_back({stream, stream->submitted()});

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "base/block.h"
@@ -30,6 +31,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   // `stream` is where the block will be used, or null if anywhere, the host included.
   std::byte* take(int64_t bytes, const Stream* stream);
+  // For another provider's stream, whose progress is unknown. Only that stream gets it again.
+  std::byte* take_for_foreign(int64_t bytes, CUstream stream);
   void give_back(std::byte* address) noexcept;
   Block allocate(int64_t bytes, const Stream* stream);
   // For memory that will hardly be reused, which is therefore not rounded up.
@@ -48,16 +51,18 @@ class Pool : public std::enable_shared_from_this<Pool> {
     int64_t bytes;
     // Only compared. It may still have work on the block from an earlier owner.
     const Stream* taker;
+    CUstream foreign = nullptr;
     uint64_t since = Stream::now();
   };
   struct Idle {
     std::byte* address;
+    CUstream foreign;
     std::vector<Mark> marks;
   };
 
-  std::byte* take_rounded(int64_t bytes, const Stream* stream);
-  std::byte* reuse(int64_t bytes, const Stream* stream);
-  std::byte* try_to_grow(int64_t bytes);
+  std::byte* take_rounded(int64_t bytes, const Stream* stream, CUstream foreign = nullptr);
+  std::byte* reuse(int64_t bytes, const Stream* stream, CUstream foreign);
+  std::byte* try_to_grow(int64_t bytes, CUstream foreign);
   Block share(std::byte* address);
 
   const Gpu& gpu_;
@@ -66,6 +71,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   mutable std::mutex mutex_;
   std::map<std::byte*, Used> used_;
   std::multimap<int64_t, Idle> idle_;
+  std::set<CUstream> foreign_streams_;
   runtime::MemoryUse use_;
 };
 

@@ -5,6 +5,7 @@
 #include "cuda/cupti/call_marker.h"
 #include "cuda/cupti/frontier.h"
 #include "cuda/cupti/hub.h"
+#include "cuda/device_wait.h"
 
 namespace strobe::cuda {
 namespace {
@@ -49,6 +50,7 @@ bool Replay::try_launch(const std::vector<std::byte*>& addresses, CUstream strea
 void Replay::capture(const Steps& steps, uint64_t epoch, Entry& entry) const {
   const Driver& api = driver();
   const auto [lock, stream] = device_.lease_capture_stream();
+  const auto undisturbed = hold_off_device_waits();
   Frontier frontier(stream);
   check(api.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "capture a graph");
   std::exception_ptr failure;

@@ -5,6 +5,8 @@
 #include <map>
 #include <utility>
 
+#include "cuda/device_wait.h"
+
 namespace strobe::cuda {
 namespace {
 
@@ -68,6 +70,14 @@ void Stream::wait_for_all(const Gpu& gpu) {
   for (const std::shared_ptr<Stream>& stream : busy(gpu)) stream->wait();
 }
 
+void Stream::wait_for_device(const Gpu& gpu) {
+  std::vector<std::pair<std::shared_ptr<Stream>, uint64_t>> covered;
+  for (const std::shared_ptr<Stream>& stream : busy(gpu))
+    covered.emplace_back(stream, stream->submitted());
+  wait_for_all_work(gpu);
+  for (const auto& [stream, submitted] : covered) stream->complete_up_to(submitted);
+}
+
 void Stream::wait_for_this_thread(const Gpu& gpu) { of(gpu, last_used)->wait(); }
 
 // Memory that was freed under this stream's work counts as idle once the stream is gone.
@@ -112,8 +122,12 @@ void Stream::wait() {
     try_to(synchronise);
     throw;
   }
+  complete_up_to(target);
+}
+
+void Stream::complete_up_to(uint64_t submission) {
   const std::scoped_lock lock(mutex_);
-  completed_ = std::max<uint64_t>(completed_, target);
+  completed_ = std::max<uint64_t>(completed_, submission);
 }
 
 void Stream::finish() {

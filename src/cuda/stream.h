@@ -20,6 +20,8 @@ class Stream {
   // The GPU's streams that may have unfinished work of ours.
   static std::vector<std::shared_ptr<Stream>> busy(const Gpu& gpu);
   static void wait_for_all(const Gpu& gpu);
+  // For the work of PyTorch and all others too. It breaks no other thread's capture.
+  static void wait_for_device(const Gpu& gpu);
   // For the stream to which this thread last submitted work.
   static void wait_for_this_thread(const Gpu& gpu);
 
@@ -29,6 +31,12 @@ class Stream {
 
   const Gpu& gpu() const { return gpu_; }
   CUstream handle() const { return handle_; }
+
+  // Whether ORT has it from us, and so calls `finish` as a Run ends. Nobody does so for another
+  // provider's stream, or for CUDA's default.
+  bool is_managed() const { return managers_ > 0; }
+  void add_manager() { ++managers_; }
+  void remove_manager() { --managers_; }
 
   // Runs `enqueue` in the GPU's context. All our work on the stream must be queued through this.
   void submit(const std::function<void(CUstream)>& enqueue);
@@ -49,6 +57,7 @@ class Stream {
 
  private:
   void count_submission();
+  void complete_up_to(uint64_t submission);
 
   const Gpu& gpu_;
   CUstream handle_;
@@ -56,6 +65,7 @@ class Stream {
   std::atomic<uint64_t> submitted_ = 0;
   std::atomic<uint64_t> completed_ = 0;
   std::atomic<uint64_t> latest_ = 0;
+  std::atomic<int> managers_ = 0;
   std::mutex mutex_;
   std::vector<Check> checks_;
 };

@@ -119,6 +119,8 @@ struct Attention {
   float scale;  // Positive and finite.
   // If given, this is the score wherever the bias is minus infinity, even if q k is NaN there.
   std::optional<float> hidden;
+  // Whether a row whose scores are all minus infinity gives zeros, and not NaN.
+  bool zeroes_empty_rows = false;
 };
 
 struct Graph;

@@ -80,7 +80,8 @@ std::string print(const Check& check) {
 
 std::string print(const Attention& attention) {
   return fmt::format("scale {}", attention.scale) +
-         (attention.hidden ? fmt::format(" hidden {}", *attention.hidden) : "");
+         (attention.hidden ? fmt::format(" hidden {}", *attention.hidden) : "") +
+         (attention.zeroes_empty_rows ? " zeroing empty rows" : "");
 }
 
 std::string print(const Routine& routine) {

@@ -9,8 +9,9 @@ namespace strobe::ir {
 
 // The scalar functions: X(name, operands, costly). A costly one is never computed twice for the
 // sake of fusion. Div and Rem truncate, and give 0 for an integer divisor of 0. Min and Max
-// propagate NaN. Round takes halves to the even neighbour. A shift by the width of the arithmetic
-// type or more moves every bit out. Reinterpret keeps the bits of a 32- or 64-bit value.
+// propagate NaN. Pow of integers wraps, and truncates a fraction. Round takes halves to the even
+// neighbour. A shift by the width of the arithmetic type or more moves every bit out. Reinterpret
+// keeps the bits of a 32- or 64-bit value.
 #define STROBE_SCALAR_OPS(X) \
   X(Cast, 1, false)          \
   X(Reinterpret, 1, false)   \

@@ -26,7 +26,11 @@ Size operator+(Size a, Size b) {
   if (a.is_static()) std::swap(a, b);
   if (b.is(0)) return a;
   const auto* sum = Tape::definition(a, Tape::Op::Add);
-  if (sum != nullptr && sum->b.is_static() && b.is_static()) return sum->a + (sum->b + b);
+  int64_t constants = 0;  // They may overflow where the whole sum does not.
+  if (sum != nullptr && sum->b.is_static() && b.is_static() &&
+      Tape::compute(Tape::Op::Add, sum->b.sample_, b.sample_, constants)) {
+    return sum->a + constants;
+  }
   return Tape::apply(Tape::Op::Add, a, b);
 }
 

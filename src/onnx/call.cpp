@@ -73,13 +73,18 @@ int normal_axis(int64_t axis, int rank) {
 }
 
 std::vector<int> normal_axes(const std::vector<Size>& axes, int rank) {
+  std::vector<int> result = distinct_axes(axes, rank);
+  require(result.size() == axes.size(), "an axis is listed twice in {}", describe(axes));
+  return result;
+}
+
+std::vector<int> distinct_axes(const std::vector<Size>& axes, int rank) {
   require(std::ssize(axes) <= ir::kMostAxes, "{} axes are listed, and the limit is {}", axes.size(),
           ir::kMostAxes);
   std::vector<int> result;
   for (const Size given : axes) {
     const int axis = normal_axis(given.pin(), rank);
-    require(std::ranges::count(result, axis) == 0, "axis {} is listed twice", axis);
-    result.push_back(axis);
+    if (std::ranges::count(result, axis) == 0) result.push_back(axis);
   }
   return result;
 }

@@ -69,6 +69,8 @@ class Call {
 int normal_axis(int64_t axis, int rank);
 // The same for a list, which must not repeat an axis.
 std::vector<int> normal_axes(const std::vector<Size>& axes, int rank);
+// The same for a set, in which ORT lets an axis repeat.
+std::vector<int> distinct_axes(const std::vector<Size>& axes, int rank);
 
 // A vector of bytes as the 4-bit integers that it holds. `type` is I8 or U8.
 Tensor unpack_halves(Tensor bytes, const Shape& shape, DType type);

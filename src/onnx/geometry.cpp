@@ -32,9 +32,12 @@ Geometry geometry_of(Call& x, Shape taps) {
     if (node.flag("ceil_mode")) {
       // A window that would start in the trailing padding is left out.
       positions = smaller(ceil_div(slack, stride) + 1, ceil_div(extent + before, stride));
-      // Some exporters make a global pool of a window that is far larger than the input.
-      if (slack < 0 && positions > 0) geometry.taps[i] = ceil_div(extent + padding, dilations[i]);
+    } else if (slack < 0 && slack > -stride && node.op.ends_with("Pool")) {
+      positions = 1;  // ORT's pools round towards zero, on which Paddle's exports rely.
+      if (node.flag("count_include_pad") && node.version < 19) padding = span - extent;
     }
+    // Some exporters make a global pool of a window that is far larger than the input.
+    if (slack < 0 && positions > 0) geometry.taps[i] = ceil_div(extent + padding, dilations[i]);
     require(positions > 0, "the input of shape {} is smaller than the window {}",
             describe(x[0].shape()), describe(geometry.taps));
     geometry.windows.push_back({stride, dilations[i], before});

@@ -45,6 +45,8 @@ struct Node {
   std::map<std::string, Attribute, std::less<>> attributes;
   // The node stands for its operator's `measure`.
   bool measures = false;
+  // The provider that ORT asked earlier and that has taken the node, if there is one.
+  std::string owner;
 
   int input(size_t position) const { return position < inputs.size() ? inputs[position] : kAbsent; }
   int output(size_t position) const {

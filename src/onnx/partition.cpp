@@ -32,12 +32,15 @@ std::vector<std::string> decline(const Model& model, bool weighs_copies,
                                  std::vector<Declined>& listed) {
   std::vector<std::string> reasons;
   reasons.reserve(model.nodes.size());
-  for (const Node& node : model.nodes) reasons.push_back(refusal(model, node));
+  for (const Node& node : model.nodes) {
+    reasons.push_back(node.owner.empty() ? refusal(model, node) : node.owner + " has it");
+  }
   const std::vector<std::string> causes = reasons;
   if (weighs_copies) decline_islands(model, reasons);
   // Islands come last, since they are only a consequence of the others.
   for (const bool is_cause : {true, false}) {
     for (size_t index = 0; index < reasons.size(); ++index) {
+      if (!model.nodes[index].owner.empty()) continue;
       if (reasons[index].empty() || causes[index].empty() == is_cause) continue;
       listed.push_back({model.nodes[index].name, model.nodes[index].op, reasons[index]});
     }

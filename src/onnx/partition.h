@@ -23,6 +23,7 @@ struct Partitioning {
 
 // Groups the nodes that Strobe can run. A group also ends where a shape depends on data that the
 // group itself computes: the next group gets that data as an input, which the planner may read.
+// A node that another provider has is left alone, and is not listed as declined.
 // With `weighs_copies`, nodes that are not worth the copies around them are declined.
 Partitioning partition(const Model& model, bool weighs_copies = false);
 

@@ -6,6 +6,7 @@
 #include "cuda/api/gpu.h"
 #include "cuda/api/inventory.h"
 #include "cuda/api/nvrtc.h"
+#include "cuda/cupti/other_clients.h"
 #include "ort/session_state.h"
 #include "strobe/strobe.h"
 
@@ -66,6 +67,10 @@ char* strobe_describe_libraries() try {
   return strdup(result.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace).c_str());
 } catch (...) {
   return nullptr;
+}
+
+void strobe_set_other_tracing(int is_tracing) {
+  strobe::cuda::set_host_tracing(is_tracing < 0 ? std::nullopt : std::optional(is_tracing != 0));
 }
 
 const char* strobe_version() { return strobe::kVersion; }

@@ -1,9 +1,11 @@
 #include "ort/compute.h"
 
 #include <atomic>
+#include <bit>
 #include <exception>
 
 #include "base/sanitizers.h"
+#include "base/text.h"
 #include "ort/tensor_data.h"
 
 namespace strobe::ort {
@@ -39,10 +41,35 @@ void parallel_for(const OrtKernelContext* context, int64_t count,
   if (job.error) std::rethrow_exception(job.error);
 }
 
+// ORT allocates some outputs by the shapes that the model declares, and fails if they do not hold.
+std::byte* allocate_output(const Ort::KernelContext& kernel, size_t index,
+                           const std::vector<int64_t>& shape) {
+  try {
+    return data_of(kernel.GetOutput(index, shape));
+  } catch (const Ort::Exception& error) {
+    if (lower_case(error.what()).find("shape") == std::string::npos) throw;
+    fail(
+        "an output has the shape [{}], but is bound or declared with another; if the model "
+        "declares a stale one, ORT's optimiser may remove it: give strobe.session sess_options "
+        "with the level ORT_ENABLE_BASIC, or a command --optimise. ORT says: {}",
+        join(shape), error.what());
+  }
+}
+
+// There is none in a session that leaves its streams to other providers and has no such provider.
+void* stream_of(const Ort::KernelContext& kernel, const runtime::Options& options) {
+  void* given = kernel.GetGPUComputeStream();
+  return given != nullptr ? given : std::bit_cast<void*>(options.user_compute_stream);
+}
+
 }  // namespace
 
-NodeCompute::NodeCompute(std::shared_ptr<runtime::Stage> stage, std::shared_ptr<SessionState> state)
-    : OrtNodeComputeInfo{}, stage_(std::move(stage)), state_(std::move(state)) {
+NodeCompute::NodeCompute(std::shared_ptr<runtime::Stage> stage, FusedInputs inputs,
+                         std::shared_ptr<SessionState> state)
+    : OrtNodeComputeInfo{},
+      stage_(std::move(stage)),
+      inputs_(std::move(inputs)),
+      state_(std::move(state)) {
   ort_version_supported = ORT_API_VERSION;
   CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*,
                    void** state) noexcept -> OrtStatus* {
@@ -59,12 +86,12 @@ NodeCompute::NodeCompute(std::shared_ptr<runtime::Stage> stage, std::shared_ptr<
 
 void NodeCompute::compute(OrtKernelContext* context) const {
   const Ort::KernelContext kernel(context);
-  const size_t count = stage_->model().inputs.size();
+  const size_t count = inputs_.of_model.size();
   runtime::Arguments arguments;
   arguments.input_shapes.reserve(count);
   arguments.inputs.reserve(count);
-  for (size_t index = 0; index < count; ++index) {
-    const Ort::ConstValue input = kernel.GetInput(index);
+  for (const size_t position : inputs_.of_model) {
+    const Ort::ConstValue input = kernel.GetInput(position);
     ONNXTensorElementDataType type{};
     const int64_t* dims = nullptr;
     size_t rank = 0;
@@ -74,13 +101,16 @@ void NodeCompute::compute(OrtKernelContext* context) const {
     arguments.inputs.push_back(data_of(input));
   }
   arguments.allocate_output = [&](size_t index, const std::vector<int64_t>& shape) {
-    return data_of(kernel.GetOutput(index, shape));
+    return allocate_output(kernel, index, shape);
   };
-  const runtime::Queue queue{kernel.GetGPUComputeStream(),
+  const runtime::Queue queue{stream_of(kernel, stage_->session().options()),
                              [context](int64_t tasks, const std::function<void(int64_t)>& task) {
                                parallel_for(context, tasks, task);
                              }};
   const RunScopes::Stray stray(state_->runs());
+  for (const auto& [position, initializer] : inputs_.kept) {
+    initializer->fill_once(kernel.GetInput(position), stage_->session().backend(), queue);
+  }
   stage_->run(arguments, queue);
 }
 

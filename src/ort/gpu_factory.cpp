@@ -1,24 +1,29 @@
 #include <algorithm>
-#include <cctype>
 #include <span>
 
+#include "base/text.h"
 #include "cuda/api/nvrtc.h"
 #include "ort/factories.h"
 #include "ort/gpu_memory.h"
 #include "ort/gpu_provider.h"
 #include "ort/gpu_stream.h"
+#include "ort/stream_sharing.h"
 
 namespace strobe::ort {
 namespace {
 
-// Python's providers=[...] picks among a provider's devices by this key.
 constexpr const char* kOrdinalKey = "device_id";
+// Python's providers=[...] compares the option device_id with this key, or else with the hardware's
+// own id, which for a card that ORT discovered is its PCI product's.
+constexpr const char* kOrdinalKeyOfOrt = "cuda_device_id";
+
+// Null where ORT's discovery gives none, as on Windows.
+const char* bus_of(const OrtHardwareDevice* device) {
+  return Ort::ConstHardwareDevice(device).Metadata().GetValue("pci_bus_id");
+}
 
 bool is_on_bus(const OrtHardwareDevice* device, const std::string& pci_bus_id) {
-  const char* found = Ort::ConstHardwareDevice(device).Metadata().GetValue("pci_bus_id");
-  return found != nullptr &&
-         std::ranges::equal(std::string_view(found), pci_bus_id,
-                            [](char a, char b) { return std::tolower(a) == std::tolower(b); });
+  return bus_of(device) != nullptr && lower_case(bus_of(device)) == lower_case(pci_bus_id);
 }
 
 // The driver says which GPUs there are. ORT's own discovery knows nothing of CUDA_VISIBLE_DEVICES
@@ -31,7 +36,9 @@ const OrtHardwareDevice* hardware_of(const cuda::Gpu& gpu,
   static auto& made = *new std::map<int, OrtHardwareDevice*>;  // Sessions may outlive the factory.
   OrtHardwareDevice*& device = made[gpu.ordinal];
   if (device == nullptr) {
-    const Ort::KeyValuePairs metadata({{"pci_bus_id", gpu.pci_bus_id}, {"Description", gpu.name}});
+    // PREFER_GPU takes a discrete one first, and ORT's discovery calls all of NVIDIA's so.
+    const Ort::KeyValuePairs metadata(
+        {{"pci_bus_id", gpu.pci_bus_id}, {"Description", gpu.name}, {"Discrete", "1"}});
     Ort::ThrowOnError(Ort::GetEpApi().CreateHardwareDevice(
         OrtHardwareDeviceType_GPU, kNvidia, gpu.ordinal, "NVIDIA", metadata, &device));
   }
@@ -45,6 +52,7 @@ void offer_gpus(OrtEpFactory* factory, std::span<const OrtHardwareDevice* const>
     if (offered == offers.size()) break;
     const std::string ordinal = std::to_string(gpu.ordinal);
     const Ort::KeyValuePairs metadata({{kOrdinalKey, ordinal},
+                                       {kOrdinalKeyOfOrt, ordinal},
                                        {"name", gpu.name},
                                        {"architecture", fmt::format("sm_{}", gpu.architecture)}});
 
@@ -70,8 +78,9 @@ void explain_incompatibility(const OrtHardwareDevice* device,
                   "it is not an NVIDIA GPU" + (problem.empty() ? "" : ", and " + problem));
   }
   if (gpus.empty()) return answer(OrtDeviceEpIncompatibility_DRIVER_INCOMPATIBLE, problem);
-  const auto gpu = std::ranges::find_if(
-      gpus, [&](const cuda::Gpu& each) { return is_on_bus(device, each.pci_bus_id); });
+  const auto gpu = std::ranges::find_if(gpus, [&](const cuda::Gpu& each) {
+    return bus_of(device) == nullptr || is_on_bus(device, each.pci_bus_id);
+  });
   if (gpu == gpus.end()) {
     return answer(OrtDeviceEpIncompatibility_DEVICE_INCOMPATIBLE,
                   "the NVIDIA driver does not offer this GPU; check CUDA_VISIBLE_DEVICES");
@@ -109,7 +118,8 @@ OrtEpFactory make_gpu_factory() noexcept {
                                OrtAllocator** allocator) noexcept {
     return guarded([&] {
       const cuda::Gpu& gpu = gpu_number(Ort::ConstMemoryInfo(memory).GetDeviceId());
-      *allocator = make_allocator(std::make_shared<cuda::Pool>(gpu, cuda::Pool::Kind::Device, 0));
+      const auto pool = std::make_shared<cuda::Pool>(gpu, cuda::Pool::Kind::Device, 0);
+      *allocator = make_allocator(pool, [pool] { pool->trim(); });
     });
   };
   factory.ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* allocator) noexcept {
@@ -118,7 +128,9 @@ OrtEpFactory make_gpu_factory() noexcept {
   factory.CreateDataTransfer = [](OrtEpFactory*, OrtDataTransferImpl** transfer) noexcept {
     return guarded([&] { *transfer = make_data_transfer(); });
   };
-  factory.IsStreamAware = [](const OrtEpFactory*) noexcept { return true; };
+  factory.IsStreamAware = [](const OrtEpFactory*) noexcept {
+    return !YieldedStreams::on_this_thread();
+  };
   factory.CreateSyncStreamForDevice = [](OrtEpFactory*, const OrtMemoryDevice* memory,
                                          const OrtKeyValuePairs*,
                                          OrtSyncStreamImpl** stream) noexcept {

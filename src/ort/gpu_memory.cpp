@@ -9,8 +9,11 @@ namespace {
 
 class Allocator : public OrtAllocator {
  public:
-  explicit Allocator(std::shared_ptr<cuda::Pool> pool)
-      : OrtAllocator{}, pool_(std::move(pool)), info_(memory_info_of(pool_->gpu())) {
+  Allocator(std::shared_ptr<cuda::Pool> pool, std::function<void()> shrink)
+      : OrtAllocator{},
+        pool_(std::move(pool)),
+        shrink_(std::move(shrink)),
+        info_(memory_info_of(pool_->gpu())) {
     version = ORT_API_VERSION;
     Alloc = [](OrtAllocator* self, size_t bytes) noexcept { return of(self).take(bytes, nullptr); };
     Reserve = Alloc;
@@ -20,6 +23,7 @@ class Allocator : public OrtAllocator {
     Free = [](OrtAllocator* self, void* address) noexcept {
       of(self).pool_->give_back(static_cast<std::byte*>(address));
     };
+    Shrink = [](OrtAllocator* self) noexcept { return guarded(of(self).shrink_); };
     Info = [](const OrtAllocator* self) noexcept {
       return static_cast<const Allocator*>(self)->info_;
     };
@@ -30,17 +34,23 @@ class Allocator : public OrtAllocator {
 
   void* take(size_t bytes, OrtSyncStream* stream) noexcept {
     void* address = nullptr;
+    bool is_foreign = false;  // Another provider's kernels would follow a marked address.
     OrtStatus* failure = guarded([&] {
       const auto user =
           stream != nullptr
               ? cuda::Stream::of(pool_->gpu(), Ort::GetApi().SyncStream_GetHandle(stream))
               : nullptr;
-      if (bytes > 0) address = pool_->take(static_cast<int64_t>(bytes), user.get());
+      is_foreign = user && !user->is_managed();
+      if (bytes == 0) return;
+      address = is_foreign ? pool_->take_for_foreign(static_cast<int64_t>(bytes), user->handle())
+                           : pool_->take(static_cast<int64_t>(bytes), user.get());
     });
-    return failure != nullptr ? failed_allocation(failure, stream != nullptr) : address;
+    return failure != nullptr ? failed_allocation(failure, stream != nullptr && !is_foreign)
+                              : address;
   }
 
   std::shared_ptr<cuda::Pool> pool_;
+  std::function<void()> shrink_;
   const OrtMemoryInfo* info_;
 };
 
@@ -80,8 +90,8 @@ const OrtMemoryInfo* memory_info_of(const cuda::Gpu& gpu) {
   return infos[gpu.ordinal];
 }
 
-OrtAllocator* make_allocator(std::shared_ptr<cuda::Pool> pool) {
-  return new Allocator(std::move(pool));
+OrtAllocator* make_allocator(std::shared_ptr<cuda::Pool> pool, std::function<void()> shrink) {
+  return new Allocator(std::move(pool), std::move(shrink));
 }
 
 void release_allocator(OrtAllocator* allocator) { delete static_cast<Allocator*>(allocator); }
@@ -103,7 +113,7 @@ void copy_tensor(const OrtValue* from, OrtValue* to, void* stream_handle) {
                     : target == nullptr ? cuda::copy_to_host
                                         : cuda::copy_on_device;
   copy(*stream, data_of(to), data_of(from), bytes);
-  if (stream_handle == nullptr || target == nullptr) stream->finish();
+  if (!stream->is_managed() || target == nullptr) stream->finish();
 }
 
 OrtDataTransferImpl* make_data_transfer() {

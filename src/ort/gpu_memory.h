@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "cuda/pool.h"
@@ -14,7 +15,8 @@ inline constexpr uint32_t kNvidia = 0x10DE;
 // The same object for the life of the process.
 const OrtMemoryInfo* memory_info_of(const cuda::Gpu& gpu);
 
-OrtAllocator* make_allocator(std::shared_ptr<cuda::Pool> pool);
+// `shrink` is for the run option memory.enable_memory_arena_shrinkage.
+OrtAllocator* make_allocator(std::shared_ptr<cuda::Pool> pool, std::function<void()> shrink);
 void release_allocator(OrtAllocator* allocator);
 
 // ORT releases it.

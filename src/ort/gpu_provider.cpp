@@ -7,6 +7,7 @@
 #include "cuda/stream_pool.h"
 #include "ort/gpu_memory.h"
 #include "ort/gpu_stream.h"
+#include "ort/stream_sharing.h"
 
 namespace strobe::ort {
 namespace {
@@ -70,28 +71,46 @@ class GpuProvider final : public Provider {
     });
 
     CreateAllocator = [](OrtEp* self, const OrtMemoryInfo*, OrtAllocator** allocator) noexcept {
-      return guarded([&] { *allocator = make_allocator(of(self).device_->pool()); });
+      return guarded([&] {
+        *allocator =
+            make_allocator(of(self).device_->pool(), [weak = std::weak_ptr(of(self).state())] {
+              if (const std::shared_ptr<SessionState> state = weak.lock()) state->trim();
+            });
+      });
     };
     CreateSyncStreamForDevice = [](OrtEp* self, const OrtMemoryDevice*,
                                    OrtSyncStreamImpl** stream) noexcept {
       return guarded([&] { *stream = make_sync_stream(of(self).next_stream()); });
     };
     Sync = [](OrtEp* self) noexcept {
-      return guarded([&] { cuda::Stream::wait_for_all(of(self).device_->gpu()); });
+      return guarded([&] { cuda::Stream::wait_for_device(of(self).device_->gpu()); });
     };
   }
 
  private:
   static GpuProvider& of(OrtEp* self) { return *static_cast<GpuProvider*>(self); }
 
+  void on_declining() override {
+    if (has_other_gpu_provider()) yielded_.begin();
+  }
+  void on_run_start() override { yielded_.end(); }
+
   std::shared_ptr<cuda::Stream> next_stream() {
-    const int64_t given = device_->options().user_compute_stream;
-    return given != 0 ? cuda::Stream::of(device_->gpu(), cuda::from_device(given))
-                      : streams_.lease(device_->gpu());
+    const runtime::Options& options = device_->options();
+    if (options.user_compute_stream != 0) {
+      return cuda::Stream::of(device_->gpu(), cuda::from_device(options.user_compute_stream));
+    }
+    if (!options.use_ep_level_unified_stream) return streams_.lease(device_->gpu());
+    const std::scoped_lock lock(unifying_);
+    if (!unified_) unified_ = streams_.lease(device_->gpu());
+    return unified_;
   }
 
   std::shared_ptr<cuda::Device> device_;
   cuda::StreamPool streams_;
+  std::mutex unifying_;
+  std::shared_ptr<cuda::Stream> unified_;
+  YieldedStreams yielded_;
 };
 
 }  // namespace

@@ -83,7 +83,11 @@ class SyncStream : public OrtSyncStreamImpl {
     Flush = [](Self self) noexcept { return guarded([&] { of(self).stream_->finish(); }); };
     // ORT calls this first, and only if the Run is to be synchronised. It ignores Flush's status.
     OnSessionRunEnd = Flush;
+    stream_->add_manager();
   }
+  ~SyncStream() { stream_->remove_manager(); }
+  SyncStream(const SyncStream&) = delete;
+  SyncStream& operator=(const SyncStream&) = delete;
 
  private:
   static SyncStream& of(OrtSyncStreamImpl* self) { return *static_cast<SyncStream*>(self); }

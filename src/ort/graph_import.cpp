@@ -16,6 +16,15 @@ bool has_four_bits(ONNXTensorElementDataType type) {
   return type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4 || type == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT4;
 }
 
+ir::WeightPtr weight_like(const std::string& name, Ort::ConstValue tensor, DType type,
+                          Block bytes) {
+  const Ort::TensorTypeAndShapeInfo info = tensor.GetTensorTypeAndShapeInfo();
+  const bool is_packed = has_four_bits(info.GetElementType());
+  const Dims dims =
+      is_packed ? Dims{static_cast<int64_t>(info.GetElementCount() + 1) / 2} : info.GetShape();
+  return std::make_shared<ir::Weight>(name, is_packed ? DType::U8 : type, dims, std::move(bytes));
+}
+
 // Shares ORT's memory, since a copy would double the peak while both are alive. The tensor itself
 // dies with its graph, but a sequence made from it holds a counted reference to its contents.
 ir::WeightPtr hold_tensor(const std::string& name, Ort::ConstValue tensor, DType type) {
@@ -25,12 +34,16 @@ ir::WeightPtr hold_tensor(const std::string& name, Ort::ConstValue tensor, DType
   const std::shared_ptr<OrtValue> owner(sequence, Ort::GetApi().ReleaseValue);
   static std::byte nothing{};  // An empty tensor may have no address.
   auto* data = static_cast<std::byte*>(const_cast<void*>(tensor.GetTensorRawData()));
-  const Ort::TensorTypeAndShapeInfo info = tensor.GetTensorTypeAndShapeInfo();
-  const bool is_packed = has_four_bits(info.GetElementType());
-  const Dims dims =
-      is_packed ? Dims{static_cast<int64_t>(info.GetElementCount() + 1) / 2} : info.GetShape();
-  return std::make_shared<ir::Weight>(name, is_packed ? DType::U8 : type, dims,
-                                      Block(owner, data != nullptr ? data : &nothing));
+  return weight_like(name, tensor, type, Block(owner, data != nullptr ? data : &nothing));
+}
+
+HeldWeight take_weight(const std::string& name, Ort::ConstValue tensor, DType type,
+                       runtime::Session& session) {
+  const std::string unique = session.unique_weight_name(name);
+  if (!session.options().keep_initializers) return {hold_tensor(unique, tensor, type)};
+  const Block bytes = allocate_host(static_cast<int64_t>(tensor.GetTensorSizeInBytes()));
+  return {weight_like(unique, tensor, type, bytes),
+          std::make_shared<KeptInitializer>(name, tensor, bytes)};
 }
 
 // All but the contents.
@@ -150,24 +163,43 @@ class Importer {
 
 }  // namespace
 
-onnx::Model import_for_claiming(Ort::ConstGraph graph) {
+onnx::Model import_for_claiming(Ort::ConstGraph graph, std::string_view provider) {
   Importer importer(graph, [](const std::string& name, Ort::ConstValue tensor, DType type) {
     const bool is_scalar = tensor.GetTensorTypeAndShapeInfo().GetElementCount() == 1;
     return is_scalar ? hold_tensor(name, tensor, type) : nullptr;
   });
+  auto node = importer.model().nodes.begin();
+  for (const Ort::ConstNode& source : graph.GetNodes()) {
+    const char* owner = nullptr;
+    Ort::ThrowOnError(Ort::GetApi().Node_GetEpName(source, &owner));
+    // ORT may ask again after giving this provider some nodes.
+    if (owner != nullptr && owner != provider) node->owner = owner;
+    ++node;
+  }
   return std::move(importer.model());
 }
 
-onnx::Model import_partition(Ort::ConstGraph graph, Ort::ConstNode fused, runtime::Session& session,
-                             HeldWeights& held) {
+ImportedPartition import_partition(Ort::ConstGraph graph, Ort::ConstNode fused,
+                                   runtime::Session& session, HeldWeights& held) {
   Importer importer(graph, [&](const std::string& name, Ort::ConstValue tensor, DType type) {
-    ir::WeightPtr& weight = held[name];
-    if (!weight) weight = hold_tensor(session.unique_weight_name(name), tensor, type);
-    return weight;
+    HeldWeight& taken = held[name];
+    if (!taken.weight) taken = take_weight(name, tensor, type, session);
+    return taken.weight;
   });
-  importer.model().inputs = importer.ids_of(fused.GetInputs());
-  importer.model().outputs = importer.ids_of(fused.GetOutputs());
-  return std::move(importer.model());
+  const std::vector<int> given = importer.ids_of(fused.GetInputs());
+  onnx::Model& model = importer.model();
+  model.outputs = importer.ids_of(fused.GetOutputs());
+  FusedInputs inputs;
+  for (size_t position = 0; position < given.size(); ++position) {
+    const onnx::Value& value = model.values[given[position]];
+    if (value.weight && held[value.name].kept) {
+      inputs.kept.emplace_back(position, held[value.name].kept);
+    } else {
+      inputs.of_model.push_back(position);
+      model.inputs.push_back(given[position]);
+    }
+  }
+  return {std::move(model), std::move(inputs)};
 }
 
 std::string graph_path(Ort::ConstGraph graph) {

@@ -60,9 +60,8 @@ Provider::Provider(const char* name, const OrtLogger& logger)
   OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
     return guarded([&] { of(self).start_run(); });
   };
-  OnRunEnd = [](OrtEp* self, const OrtRunOptions*, bool waits) noexcept -> OrtStatus* {
-    of(self).state_->runs().end(waits);
-    return nullptr;
+  OnRunEnd = [](OrtEp* self, const OrtRunOptions* options, bool waits) noexcept {
+    return guarded([&] { of(self).end_run(options, waits); });
   };
   SetDynamicOptions = [](OrtEp* self, const char* const* keys, const char* const* values,
                          size_t count) noexcept {
@@ -101,7 +100,12 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo& support) {
   const bool weighs_copies = (state_->gpu() != nullptr || options.plan_for_arch != 0) &&
                              options.decline_islands && !fallback_is_disabled_ &&
                              graph.GetParentNode() == nullptr;
-  onnx::Partitioning partitioning = onnx::partition(import_for_claiming(graph), weighs_copies);
+  const onnx::Model model = import_for_claiming(graph, name_);
+  is_second_ = is_second_ || std::ranges::any_of(model.nodes, [](const onnx::Node& node) {
+                 return node.owner.starts_with("Strobe");
+               });
+  onnx::Partitioning partitioning = onnx::partition(model, weighs_copies);
+  if (!partitioning.declined.empty()) on_declining();
   // No Run will follow, and ORT's own error names no node.
   if (fallback_is_disabled_) warn_of(logger_, partitioning.declined);
   state_->set_declined(graph_path(graph), std::move(partitioning.declined));
@@ -111,7 +115,7 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo& support) {
   }
   OrtNodeFusionOptions fusion{};
   fusion.ort_version_supported = ORT_API_VERSION;
-  fusion.drop_constant_initializers = true;
+  fusion.drop_constant_initializers = !options.keep_initializers;
   for (const std::vector<int>& group : partitioning.groups) {
     std::vector<const OrtNode*> members;
     members.reserve(group.size());
@@ -127,27 +131,37 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_
   HeldWeights held;
   std::vector<std::unique_ptr<NodeCompute>> made;
   for (const OrtGraph* graph : graphs) {
-    auto stage = std::make_shared<runtime::Stage>(
-        state_->session(),
-        import_partition(Ort::ConstGraph(graph), Ort::ConstNode(fused_nodes[made.size()]),
-                         *state_->session(), held));
+    auto [model, inputs] = import_partition(
+        Ort::ConstGraph(graph), Ort::ConstNode(fused_nodes[made.size()]), *state_->session(), held);
+    auto stage = std::make_shared<runtime::Stage>(state_->session(), std::move(model));
     state_->add_stage(stage);
-    made.push_back(std::make_unique<NodeCompute>(std::move(stage), state_));
+    made.push_back(std::make_unique<NodeCompute>(std::move(stage), std::move(inputs), state_));
   }
   for (size_t index = 0; index < made.size(); ++index) computes[index] = made[index].release();
 }
 
 void Provider::start_run() {
   throw_deferred_error();
-  std::call_once(first_run_, [&] { warn_of(logger_, state_->declined()); });
+  on_run_start();
+  if (!is_second_) std::call_once(first_run_, [&] { warn_of(logger_, state_->declined()); });
   state_->runs().begin();
+}
+
+void Provider::end_run(const OrtRunOptions* options, bool waits) {
+  state_->runs().end(waits);
+  // ORT asks a GPU's allocator to shrink. On the host it has its own, and knows nothing of ours.
+  if (options == nullptr || state_->gpu() != nullptr) return;
+  const char* arenas =
+      Ort::GetApi().GetRunConfigEntry(options, "memory.enable_memory_arena_shrinkage");
+  if (arenas != nullptr && std::string_view(arenas).find("cpu") != std::string_view::npos)
+    state_->trim();
 }
 
 // Every provider of the session gets every key, so the others' keys are not errors.
 void Provider::set_dynamic_options(std::span<const char* const> keys, const char* const* values) {
   throw_deferred_error();
   for (size_t index = 0; index < keys.size(); ++index) {
-    if (std::string_view(keys[index]) == STROBE_SESSION_NAME_KEY)
+    if (std::string_view(keys[index]) == STROBE_SESSION_NAME_KEY && !is_second_)
       name_session(values[index], state_);
   }
 }

@@ -31,6 +31,12 @@ class Provider : public OrtEp {
   // without us. Such an error is kept, and thrown from the next call whose failure counts.
   void defer_errors(const std::function<void()>& body);
 
+  // Told of each graph in which Strobe leaves nodes to the providers after it.
+  virtual void on_declining() {}
+  virtual void on_run_start() {}
+
+  const std::shared_ptr<SessionState>& state() const { return state_; }
+
   // What ORT runs by itself on this device. Until a subclass says otherwise, memory is the host's.
   Ort::KernelRegistry& kernels() { return kernels_; }
   void set_device_copy(decltype(ControlFlow::copy) copy) { control_flow_.copy = std::move(copy); }
@@ -42,6 +48,7 @@ class Provider : public OrtEp {
   void compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_nodes,
                OrtNodeComputeInfo** computes);
   void start_run();
+  void end_run(const OrtRunOptions* options, bool waits);
   void set_dynamic_options(std::span<const char* const> keys, const char* const* values);
 
   void throw_deferred_error() const;
@@ -49,6 +56,8 @@ class Provider : public OrtEp {
   const char* name_;
   const OrtLogger& logger_;
   bool fallback_is_disabled_ = false;
+  // Whether another of Strobe's providers came first in the session, and so answers to its name.
+  bool is_second_ = false;
   std::shared_ptr<SessionState> state_ = std::make_shared<SessionState>();
   ControlFlow control_flow_;
   Ort::KernelRegistry kernels_;

@@ -1,7 +1,6 @@
 #include "ort/session_config.h"
 
-#include <algorithm>
-#include <cctype>
+#include "base/text.h"
 
 namespace strobe::ort {
 
@@ -13,10 +12,8 @@ Config session_config(const OrtSessionOptions& options) {
 }
 
 // ORT passes a provider's options as "ep.<its name in lower case>.<key>".
-runtime::Options read_options(const Config& config, std::string provider) {
-  std::ranges::transform(provider, provider.begin(),
-                         [](unsigned char c) { return std::tolower(c); });
-  const std::string prefix = "ep." + provider + ".";
+runtime::Options read_options(const Config& config, std::string_view provider) {
+  const std::string prefix = "ep." + lower_case(provider) + ".";
   Config options;
   for (const auto& [key, value] : config) {
     if (key.starts_with(prefix)) options[key.substr(prefix.size())] = value;

@@ -13,6 +13,6 @@ using Config = std::map<std::string, std::string>;
 Config session_config(const OrtSessionOptions& options);
 
 // Those of the provider of this name. Throws if one is unknown or bad.
-runtime::Options read_options(const Config& config, std::string provider);
+runtime::Options read_options(const Config& config, std::string_view provider);
 
 }  // namespace strobe::ort

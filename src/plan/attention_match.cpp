@@ -13,7 +13,7 @@ namespace {
 using ir::ScalarOp;
 
 // These bound the search, which tries both sides of each sum.
-constexpr size_t kMostScoreTerms = 4;
+constexpr size_t kMostScoreTerms = 5;
 constexpr size_t kMostInnerValues = 48;
 // So that the product of all of an attention's scales is a normal float.
 constexpr double kLargestScale = 0x1p24;
@@ -49,14 +49,7 @@ class AttentionWalk {
 
   std::optional<AttentionMatch> from_weights(ValueId id) {
     id = enter_softmax(skip_regrouping(id));
-    if (id == kAbsent) return std::nullopt;
-    // The lowerings of the attention operators give a row with no visible key equal weights so.
-    id = skip_regrouping(id);
-    if (is_map_of(at(id), ScalarOp::Max) && literal(at(id).operands[1]) == kLowestScore) {
-      is_floored_ = true;
-      id = take(id).operands[0];
-    }
-    return from_scores(id);
+    return id != kAbsent ? from_scores(id) : std::nullopt;
   }
 
  private:
@@ -113,7 +106,15 @@ class AttentionWalk {
            skip_casts(value.operands[0]) == source;
   }
 
-  // The x of e / sum(e) or e * (1 / sum(e)), where e is exp(x - max(x)).
+  // The x of max(x, floor).
+  ValueId enter_floor(ValueId id, double floor) {
+    const bool is_floor =
+        id != kAbsent && is_map_of(at(id), ScalarOp::Max) && literal(at(id).operands[1]) == floor;
+    return is_floor ? take(id).operands[0] : kAbsent;
+  }
+
+  // The x of e / sum(e) or e * (1 / sum(e)), where e is exp(x - max(x)). The attention operators
+  // put floors under that sum and that maximum, which turn a row of minus infinity into zeros.
   ValueId enter_softmax(ValueId id) {
     const ir::Value& weights = take(id);
     const bool multiplies = is_map_of(weights, ScalarOp::Mul);
@@ -124,6 +125,10 @@ class AttentionWalk {
       if (!is_map_of(inverse, ScalarOp::Div) || literal(inverse.operands[0]) != 1) return kAbsent;
       total = inverse.operands[1];
     }
+    if (const ValueId unfloored = enter_floor(total, 1); unfloored != kAbsent) {
+      match_.zeroes_empty_rows = true;
+      total = unfloored;
+    }
     const ValueId powers = skip_casts(weights.operands[0]);
     if (!folds_rows(total, ScalarOp::Add, powers) || !is_map_of(at(powers), ScalarOp::Exp)) {
       return kAbsent;
@@ -131,7 +136,9 @@ class AttentionWalk {
     const ir::Value& shifted = take(skip_casts(take(powers).operands[0]));
     if (!is_map_of(shifted, ScalarOp::Sub)) return kAbsent;
     const ValueId scores = skip_casts(shifted.operands[0]);
-    return folds_rows(enter_repeat(shifted.operands[1]), ScalarOp::Max, scores) ? scores : kAbsent;
+    ValueId peak = enter_repeat(shifted.operands[1]);
+    if (match_.zeroes_empty_rows) peak = enter_floor(peak, kLowestScore);
+    return folds_rows(peak, ScalarOp::Max, scores) ? scores : kAbsent;
   }
 
   std::optional<AttentionMatch> from_scores(ValueId id) {
@@ -161,17 +168,11 @@ class AttentionWalk {
       const ValueId scores = select.operands[shown ? 1 : 2];
       const ValueId other = select.operands[shown ? 2 : 1];
       if (const std::optional<double> fill = literal(other)) {
-        const auto hidden = static_cast<float>(is_floored_ ? std::max(*fill, kLowestScore) : *fill);
+        const auto hidden = static_cast<float>(*fill);
         if (match_.hidden.value_or(hidden) != hidden) return std::nullopt;
         match_.hidden = hidden;
         has_finite_fill_ = has_finite_fill_ || *fill != kNoScore;
         match_.terms.push_back({ScoreTerm::Kind::Hides, select.operands[0], select.origins, shown});
-        return from_scores(scores);
-      }
-      if (!is_map_of(at(other), ScalarOp::Add) || at(other).operands[0] != scores) continue;
-      if (const std::optional<double> penalty = literal(take(other).operands[1])) {
-        match_.terms.push_back(
-            {ScoreTerm::Kind::Penalises, select.operands[0], select.origins, shown, *penalty});
         return from_scores(scores);
       }
     }
@@ -196,7 +197,6 @@ class AttentionWalk {
                                                &ScoreTerm::kind) != std::ssize(match_.terms)) {
       return std::nullopt;
     }
-    if (is_floored_ && !match_.terms.empty() && !match_.hidden) match_.hidden = kLowestScore;
     match_.product = id;
     return std::move(match_);
   }
@@ -204,7 +204,6 @@ class AttentionWalk {
   const ir::Graph* graph_;
   DType type_;
   AttentionMatch match_;
-  bool is_floored_ = false;
   bool has_finite_fill_ = false;
 };
 

@@ -11,23 +11,23 @@ namespace strobe::plan {
 // One thing that is done to the scaled scores before their softmax.
 struct ScoreTerm {
   enum class Kind : uint8_t {
-    Adds,       // `operand` is added.
-    Hides,      // The score is replaced where the Bool `operand` differs from `shown`.
-    Penalises,  // `penalty` is added there.
+    Adds,   // `operand` is added.
+    Hides,  // The score is replaced where the Bool `operand` differs from `shown`.
   };
   Kind kind;
   // Has the scores' shape, with their batch axes perhaps grouped otherwise, or is a vector of keys.
   ir::ValueId operand;
   ir::Origins origins;
   bool shown = true;
-  double penalty = 0;
 };
 
 struct AttentionMatch {
   ir::ValueId product = ir::kAbsent;  // Of the queries and the keys.
   double scale = 1;
   std::vector<ScoreTerm> terms;  // The last to be done comes first.
-  std::optional<float> hidden;   // As in ir::Attention.
+  // As in ir::Attention.
+  std::optional<float> hidden;
+  bool zeroes_empty_rows = false;
   // Of the scores, where their batch axes are split the finest.
   ir::Shape shape;
   // The values from the first product to the second, which nothing else uses.

@@ -106,8 +106,9 @@ class AttentionBuilder {
     for (Tensor& operand : operands) operand = regrouped(operand, by_batch(operand.shape()));
     if (!match.terms.empty()) operands.push_back(bias(match));
     builder.set_origins(origins_);
-    const Tensor result = builder.add(ir::Attention{static_cast<float>(scale_), match.hidden},
-                                      operands, mix.type, by_batch(mix.shape));
+    const Tensor result = builder.add(
+        ir::Attention{static_cast<float>(scale_), match.hidden, match.zeroes_empty_rows}, operands,
+        mix.type, by_batch(mix.shape));
     return regrouped(result, mix.shape);
   }
 
@@ -195,10 +196,8 @@ class AttentionBuilder {
         sum = sum.id() == zero.id() ? widened(operand) : sum + widened(operand);
         continue;
       }
-      const Tensor other = term->kind == ScoreTerm::Kind::Hides
-                               ? like(sum, -std::numeric_limits<double>::infinity())
-                               : sum + term->penalty;
-      sum = term->shown ? select(operand, sum, other) : select(operand, other, sum);
+      const Tensor hidden = like(sum, -std::numeric_limits<double>::infinity());
+      sum = term->shown ? select(operand, sum, hidden) : select(operand, hidden, sum);
     }
     ir::Shape shape = sum.shape();
     shape.back() = match.shape.back();

@@ -99,7 +99,8 @@ void schedule_attention(Placement& placement, ValueId id) {
                      .k = matrix_operand(placement, value, Keys, {last - 1, last}),
                      .v = matrix_operand(placement, value, Values, {last}),
                      .scale = value.as<ir::Attention>()->scale,
-                     .hidden = value.as<ir::Attention>()->hidden};
+                     .hidden = value.as<ir::Attention>()->hidden,
+                     .zeroes_empty_rows = value.as<ir::Attention>()->zeroes_empty_rows};
   std::vector addresses{&call.q.start.address, &call.k.start.address, &call.v.start.address,
                         &call.out.start.address};
   if (value.operands.size() > Bias) {

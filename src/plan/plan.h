@@ -137,6 +137,7 @@ struct AttentionCall {
   std::optional<Matrix> bias;
   float scale;
   std::optional<float> hidden;
+  bool zeroes_empty_rows = false;
 };
 
 // A row-major tensor. One that is empty has no buffer.

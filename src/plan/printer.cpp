@@ -94,8 +94,8 @@ std::string show(const AttentionCall& call) {
   return fmt::format(
       "  batch [{}] rows {} keys {} depth {} value depth {} {}\n  {} = softmax({} x {}{}) x {}\n",
       join(call.batch), call.rows, call.keys, call.depth, call.value_depth,
-      ir::print(ir::Attention{call.scale, call.hidden}), show(call.out), show(call.q), show(call.k),
-      call.bias ? " + " + show(*call.bias) : "", show(call.v));
+      ir::print(ir::Attention{call.scale, call.hidden, call.zeroes_empty_rows}), show(call.out),
+      show(call.q), show(call.k), call.bias ? " + " + show(*call.bias) : "", show(call.v));
 }
 
 std::string show(const RoutineCall& call) {

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <variant>
 
 #include "base/overloaded.h"
 #include "base/text.h"
+#include "runtime/cuda_provider_options.h"
+#include "runtime/option_text.h"
 
 namespace strobe::runtime {
 namespace {
@@ -26,6 +27,9 @@ constexpr auto kOptions = std::to_array<Option>({
      "1 keeps each stage of planning as text, for `strobe.inspect`."},
     {"max_profiled_steps", &Options::max_profiled_steps,
      "Step events kept in one ORT profile. Later ones are dropped and counted.", 1},
+    {"keep_initializers", &Options::keep_initializers,
+     "1 takes the weights from ORT at the first Run, which `SessionOptions.add_initializer` needs. "
+     "ORT then keeps its copy too."},
     {"nvtx", &Options::nvtx,
      "1 emits NVTX ranges for runs and steps. A GPU then replays no graph."},
     {"cpu_isa", &Options::cpu_isa, "`auto`, `sse`, `avx2`, `avx512` or `neon`."},
@@ -40,6 +44,8 @@ constexpr auto kOptions = std::to_array<Option>({
      "GPU: 1 replays launches that repeat as a CUDA graph."},
     {"user_compute_stream", &Options::user_compute_stream,
      "GPU: the handle of a stream of yours for all the work, as a decimal number; 0 is none."},
+    {"use_ep_level_unified_stream", &Options::use_ep_level_unified_stream,
+     "GPU: 1 puts the work of all threads on one stream."},
     {"enable_cudnn", &Options::enable_cudnn,
      "GPU: 0 runs convolutions as generated kernels, which is slow, and does not fuse attention."},
     {"decline_islands", &Options::decline_islands,
@@ -53,39 +59,26 @@ constexpr auto kOptions = std::to_array<Option>({
      "CPU: also plans and compiles for this GPU architecture, such as 90, for `strobe plan`."},
 });
 
-bool parse_flag(const Option& option, const std::string& text) {
-  if (text == "1" || text == "true" || text == "True") return true;
-  require(text == "0" || text == "false" || text == "False",
-          "the option {} must be 0 or 1, not '{}'", option.key, text);
-  return false;
-}
-
-int64_t parse_number(const Option& option, const std::string& text) {
-  int64_t number = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, problem] = std::from_chars(text.data(), end, number);
-  require(problem == std::errc() && stop == end && number >= option.least,
-          "the option {} must be a whole number from {} up, not '{}'", option.key, option.least,
-          text);
-  return number;
-}
-
 }  // namespace
 
 Options parse_options(const std::map<std::string, std::string>& given) {
   Options options;
-  for (const auto& entry : given) {
+  for (const auto& entry : without_cuda_providers_own(given)) {
     const auto* option = std::ranges::find(kOptions, entry.first, &Option::key);
-    require(option != kOptions.end(), "unknown option '{}'; the options are {}", entry.first,
-            join(kOptions, ", ", &Option::key));
+    require(option != kOptions.end(),
+            "unknown option '{}'; the options are {}, and those of ORT's CUDA provider",
+            entry.first, join(kOptions, ", ", &Option::key));
     const std::string& text = entry.second;
     std::visit(Overloaded{
-                   [&](bool Options::* field) { options.*field = parse_flag(*option, text); },
-                   [&](int64_t Options::* field) { options.*field = parse_number(*option, text); },
+                   [&](bool Options::* field) { options.*field = parse_flag(option->key, text); },
+                   [&](int64_t Options::* field) {
+                     options.*field = parse_number(option->key, text, option->least);
+                   },
                    [&](std::string Options::* field) { options.*field = text; },
                },
                option->field);
   }
+  options.cpu_isa = lower_case(options.cpu_isa);
   return options;
 }
 

@@ -14,6 +14,7 @@ struct Options {
   int64_t max_plans = 16;
   bool keep_plan_text = false;
   int64_t max_profiled_steps = 1'000'000;
+  bool keep_initializers = false;
   bool nvtx = false;
   std::string cpu_isa = "auto";
   bool cpu_winograd = true;
@@ -24,6 +25,7 @@ struct Options {
   int64_t gpu_mem_limit = 0;
   bool enable_cuda_graph = true;
   int64_t user_compute_stream = 0;
+  bool use_ep_level_unified_stream = false;
   bool enable_cudnn = true;
   bool decline_islands = true;
   std::string kernel_cache_dir;

@@ -14,6 +14,31 @@ TEST(Kit, PlacesHostWorkWithinItsParentAndDeviceWorkAnywhere) {
   EXPECT_EQ(place(13'000, 99'000, parent, false).duration_us, 86);
 }
 
+// ORT's cost for a call is that of all the events that it holds by then.
+TEST(Kit, HandsOverEventsInLinearTime) {
+  static size_t held = 0;
+  static size_t moved = 0;
+  static size_t alive = 0;
+  static OrtEpApi ep{};
+  ep.CreateProfilingEvent = [](auto...) noexcept -> OrtStatus* { return ++alive, nullptr; };
+  ep.ReleaseProfilingEvent = [](OrtProfilingEvent*) { --alive; };
+  ep.ProfilingEventsContainer_AddEvents = [](auto, auto, size_t count) noexcept -> OrtStatus* {
+    moved += held += count;
+    return nullptr;
+  };
+  OrtApi api{};
+  api.GetEpApi = []() noexcept -> const OrtEpApi* { return &ep; };
+
+  constexpr size_t kEvents = 100'000;
+  {
+    Output output(api, nullptr, {}, 0);
+    for (size_t i = 0; i < kEvents; ++i) output.add({"event", 0, 1}, nullptr);
+  }
+  EXPECT_EQ(held, kEvents);
+  EXPECT_LT(moved, 3 * kEvents);
+  EXPECT_EQ(alive, 0U);
+}
+
 TEST(Kit, InertTextNeedsNoEscaping) { EXPECT_EQ(inert_text("[a\"b\\c\né\xFF"), "_a_b_c_é\uFFFD"); }
 
 TEST(Kit, JsonKeepsWhatIsUtf8) {

@@ -6,3 +6,6 @@ target_link_libraries(gpu_example_ep PRIVATE example_factory sim_cuda headers::o
 
 add_library(nvtx_tool SHARED nvtx_tool.cpp)
 target_link_libraries(nvtx_tool PRIVATE headers::cuda-nvtx)
+
+add_library(other_gpu_ep SHARED other_gpu_provider.cpp)
+target_link_libraries(other_gpu_ep PRIVATE strobe::kit sim_cuda headers::onnxruntime-cpp)

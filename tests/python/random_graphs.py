@@ -148,12 +148,24 @@ class RandomGraph:
 
     def add_slice(self, x):
         axis = self.axis(self.shapes[x])
-        start, end, step = self.pick(
-            [(1, 999, 1), (0, -1, 1), (0, 999, 2), (-1, -999, -1), (0, 3, 1)]
-        )
+        # Exporters write "to the end" as the ends of int32 or int64.
+        top = self.pick([999, 2**31 - 1, 2**63 - 1])
+        bottom = self.pick([-top, -top - 1])
+        forwards = [(1, top, 1), (0, -1, 1), (bottom, top, 2), (0, 3, 1), (0, top, top)]
+        start, end, step = self.pick([*forwards, (-1, bottom, -1), (top, bottom, -2)])
         extents = [len(range(n)[start:end:step]) for n in self.shapes[x][:, axis]]
         inputs = [self.constant(ints(value)) for value in (start, end, axis, step)]
         self.emit("Slice", [x, *inputs], self.resized(x, axis, extents))
+
+    def add_reversal(self, x):
+        """Of an axis that a node before it has lengthened or shortened."""
+        axis = int(np.ptp(self.shapes[x], axis=0).argmax())
+        bounds = (-1, self.pick([-(2**63), 1 - 2**63]), axis, -1)
+        pads = np.zeros((2, self.shapes[x].shape[1]), np.int64)
+        pads[1, axis] = self.pick([-1, 2]) if self.shapes[x][:, axis].min() > 1 else 2
+        shapes = self.shapes[x] + pads[1]
+        if (changed := self.emit("Pad", [x, self.constant(pads.ravel())], shapes)) != x:
+            self.emit("Slice", [changed, *(self.constant(ints(each)) for each in bounds)], shapes)
 
     def add_concat(self, x):
         axis = self.axis(self.shapes[x])

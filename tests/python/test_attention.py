@@ -60,12 +60,6 @@ def test_grouped_heads_with_a_growing_cache_share_plans():
     assert plans_built(check(steps[0][0], *(feeds for _, feeds in steps))) == 2
 
 
-def test_a_query_with_every_key_hidden_averages_the_values():
-    v = by_heads(V)
-    (got,) = run(*one_node("Attention", [by_heads(Q), by_heads(K), v, np.zeros((3, 3), bool)], 23))
-    assert_close([got], [np.broadcast_to(v.mean(2, keepdims=True), v.shape)])
-
-
 def test_causal_queries_are_the_last_tokens_of_an_outside_cache():
     q, k, v = by_heads(Q), with_room(PAST_K), with_room(PAST_V)
     lengths = ints(7, 4)

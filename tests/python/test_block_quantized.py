@@ -9,6 +9,7 @@ from harness import (
     assert_close,
     check,
     instruction_sets,
+    latest_plan,
     normal,
     on_strobe,
     parse,
@@ -97,3 +98,15 @@ def test_a_group_index_is_declined():
     model = parse(f"(float[1, 32] x) => (y) {{ y = {text} }}", **weights, g=np.zeros(32, "i4"))
     with pytest.raises(Exception, match="g_idx is not supported"):
         with_fallback(model, strict=True)
+
+
+@pytest.mark.skipif(ON_GPU, reason="it only plans, which takes no GPU")
+def test_the_pieces_of_a_large_product_are_aligned_for_cublaslt():
+    text, weights, _ = layer(576, 30_000, bias=True)
+    session = on_strobe(
+        parse(f"(float[m, 576] x) => (y) {{ y = {text} }}", **weights), plan_for_arch=90
+    )
+    session.run(None, {"x": normal(64, 576)})
+    steps = latest_plan(session)["gpu_plan"]["steps"]
+    print(steps)
+    assert 0

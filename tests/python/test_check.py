@@ -10,8 +10,10 @@ import onnxruntime_ep_strobe as strobe
 from command import strobe_command
 from harness import DEVICE, ON_GPU, normal, parse
 from onnxruntime_ep_strobe.demo import demo_model
-from onnxruntime_ep_strobe.diagnosis.numerics import Engines, examine
+from onnxruntime_ep_strobe.diagnosis.engines import Engines
+from onnxruntime_ep_strobe.diagnosis.numerics import examine
 from onnxruntime_ep_strobe.feeds import InputRequest
+from test_block_quantized import layer
 
 pytestmark = pytest.mark.both_devices
 once = pytest.mark.skipif(ON_GPU, reason="the search is the same on each device")
@@ -102,7 +104,7 @@ class Faulty(Engines):
     """Strobe, but in sessions that `is_hit` chooses, the node `c` computes a cosine."""
 
     def __init__(self, is_hit):
-        super().__init__(b"", DEVICE, None, {})
+        super().__init__(b"", DEVICE, None, {}, optimise=False)
         self.is_hit, self.sessions = is_hit, 0
 
     def run(self, model, feeds, fusion=True):
@@ -133,6 +135,40 @@ def test_a_fault_that_only_fusion_causes_is_not_hidden():
     result = examined(CHAIN, engines)
     assert blamed(result) == (False, "c", "fusion")
     assert result.culprit.fused_with == ["b"]
+
+
+ROOT_OF_SINE = parse(
+    """(float[4] x) => (y) {
+        small = Sigmoid(x) far = Mul(small, three) b = Neg(far) n = Neg(b) c = Sin(n)
+        root = Sqrt(c) y = Add(root, x)
+    }""",
+    three=np.float32(3),
+)
+
+
+@once
+def test_a_nan_that_the_reference_lacks_comes_before_an_earlier_difference():
+    result = examined(ROOT_OF_SINE, Faulty(lambda steps, outputs: True))
+    assert blamed(result) == (False, "root", "non-finite")
+    assert result.culprit.explanation.endswith("The reference is finite there")
+    assert any("before that, at node 'c' (Sin)" in note for note in result.warnings)
+
+
+@once
+def test_so_does_one_that_vanishes_when_every_tensor_is_shown():
+    result = examined(ROOT_OF_SINE, Faulty(lambda steps, outputs: "b" not in outputs))
+    assert result.culprit.node == "root"
+    assert "NaN" in result.culprit.explanation
+
+
+def test_orts_rounding_of_activations_is_explained_and_is_no_fault():
+    text, weights, _ = layer(128, 16)
+    text = text.replace("<", "<accuracy_level=4, ")
+    result = check(parse(f"(float[2, 128] x) => (y) {{ y = {text} }}", **weights))
+    assert (result.passed, result.tolerance) == (True, 1e-3)
+    assert result.outputs[0].error < 1e-5
+    (note,) = [each for each in result.warnings if "accuracy_level=4 on 1 MatMulNBits" in each]
+    assert float(note.partition("outputs by ")[2].split()[0].rstrip(".")) > 1e-3
 
 
 @once

@@ -12,6 +12,7 @@ import pytest
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
 import onnxruntime_ep_strobe as strobe
+from node_cases import all_cases
 
 TESTS = Path(__file__).parent
 PAGE = TESTS.parents[1] / "docs/operators.md"
@@ -79,6 +80,7 @@ def test_there_are_more_operators_than_in_orts_cuda_provider():
     assert len({schema.name for schema in standard_schemas()} & claimed()["ai.onnx"].keys()) > 149
 
 
+@pytest.mark.newest
 def test_every_attribute_of_every_opset_is_known():
     schemas = sorted(standard_schemas(), key=lambda schema: schema.since_version)
     oldest = {schema.name: schema for schema in schemas if schema.since_version <= FIRST_OPSET}
@@ -96,9 +98,8 @@ def test_every_attribute_of_every_opset_is_known():
 def test_every_operator_exists_and_is_tested(domain):
     exists = {(schema.domain or "ai.onnx", schema.name) for schema in get_all_operator_schema()}
     words = set(re.findall(r"\w+", " ".join(file.read_text() for file in TESTS.glob("*.py"))))
-    suite = Path(onnx.__file__).parent / "backend/test/data/node"
-    for file in suite.glob("*/model.onnx") if domain == "ai.onnx" else ():
-        words |= {node.op_type for node in onnx.load(file).graph.node}
+    for case in all_cases() if domain == "ai.onnx" else ():
+        words |= {node.op_type for node in case.model.graph.node}
     assert [op for op in claimed()[domain] if (domain, op) not in exists or op not in words] == []
 
 

@@ -63,6 +63,19 @@ inline void check(const OrtApi& api, OrtStatus* status) {
   throw std::runtime_error(message);
 }
 
+// Runs the body of a callback, turning whatever it throws into a status.
+template <typename Body>
+OrtStatus* guarded(const OrtApi& api, const Body& body) noexcept {
+  try {
+    body();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return api.CreateStatus(ORT_FAIL, error.what());
+  } catch (...) {
+    return api.CreateStatus(ORT_FAIL, "unknown exception");
+  }
+}
+
 struct Placed {
   int64_t start_us, duration_us;
 };
@@ -88,6 +101,12 @@ class Output {
       : api_(api), container_(container), parents_(std::move(parents)) {
     origin_.start_ns = origin_ns;
     origin_.thread = thread_id();
+  }
+  Output(const Output&) = delete;
+  Output& operator=(const Output&) = delete;
+  ~Output() {
+    const auto last_flush = [&] { flush(); };
+    if (OrtStatus* status = guarded(api_, last_flush)) api_.ReleaseStatus(status);
   }
 
   // By the kit's ID. One that had not stopped when the profile ended is missing.
@@ -129,17 +148,32 @@ class Output {
                                   event.on_device ? -1 : anchor.thread,
                                   inert_text(event.name).c_str(), time.start_us, time.duration_us,
                                   keys.data(), texts.data(), keys.size(), &made));
-    OrtStatus* added = ep.ProfilingEventsContainer_AddEvents(container_, &made, 1);
-    ep.ReleaseProfilingEvent(made);
-    check(api_, added);
+    batch_.push_back(made);
+    if (batch_.size() >= std::max(kLeastBatch, added_)) flush();
+  }
+
+  // Hands ORT what `add` has kept back. The destructor does too, but cannot report a failure.
+  void flush() {
+    if (batch_.empty()) return;
+    OrtStatus* status = api_.GetEpApi()->ProfilingEventsContainer_AddEvents(
+        container_, batch_.data(), batch_.size());
+    added_ += batch_.size();
+    for (OrtProfilingEvent* event : batch_) api_.GetEpApi()->ReleaseProfilingEvent(event);
+    batch_.clear();
+    check(api_, status);
   }
 
  private:
+  // ORT moves every event that it has at each call, so batches must grow with their sum.
+  static constexpr size_t kLeastBatch = 1024;
+
   const OrtApi& api_;
   OrtProfilingEventsContainer* container_;
   Parents parents_;
   Parent origin_;
   int32_t process_ = process_id();
+  std::vector<OrtProfilingEvent*> batch_;
+  size_t added_ = 0;
 };
 
 }  // namespace strobe::kit

@@ -11,19 +11,6 @@
 
 namespace strobe::kit {
 
-// Runs the body of a callback, turning whatever it throws into a status.
-template <typename Body>
-OrtStatus* guarded(const OrtApi& api, const Body& body) noexcept {
-  try {
-    body();
-    return nullptr;
-  } catch (const std::exception& error) {
-    return api.CreateStatus(ORT_FAIL, error.what());
-  } catch (...) {
-    return api.CreateStatus(ORT_FAIL, "unknown exception");
-  }
-}
-
 // What a provider keeps while one of ORT's events is open, such as a pushed correlation ID. It is
 // always destroyed on the thread that made it, though perhaps after the profiler: when a profile
 // ends during a Run, ORT never stops the events that were open.
@@ -265,6 +252,7 @@ class Profiler : public OrtEpProfilerImpl {
                  nullptr);
     }
     on_end(output);
+    output.flush();
   }
 
   const OrtApi& api_;

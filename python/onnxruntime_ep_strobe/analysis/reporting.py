@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from ..errors import StrobeError
+from ..model_source import locate
 from ..providers import ORT_CPU
 from ..traces.trace import Array, Trace, read_trace
 from ..wording import listed
@@ -39,13 +40,14 @@ def report(
 ) -> Report:
     """Where the time goes in traces of Strobe's or of ONNX Runtime's, merged if there are several.
 
-    `model`, a path or bytes, maps renamed and fused nodes back to its own. `warmup` is how many
+    `model`, as for `session`, maps renamed and fused nodes back to its own. `warmup` is how many
     runs of each trace to set apart; by default the first and the slow ones after it. `ceilings`
     are for the roofline; "measure" takes those of this machine's CPU.
     """
     if not traces:
         raise StrobeError("there is nothing to report on; give at least one trace")
-    return analyse([read_trace(Path(path)) for path in traces], model, warmup, ceilings)
+    source = model if model is None or isinstance(model, bytes) else locate(model)
+    return analyse([read_trace(Path(path)) for path in traces], source, warmup, ceilings)
 
 
 def analyse(
@@ -184,6 +186,8 @@ def _device_name(trace: Trace) -> str:
         return name
     device = trace.header.child("device")
     kind, name = device.text("kind"), device.text("name")
+    if name.startswith(f"{kind} ("):  # The CPU's name starts with its kind.
+        return name
     if kind:
         kind += f":{device.text('ordinal')}" if "ordinal" in device else ""
         return f"{kind} ({name})" if name else kind

@@ -1,7 +1,6 @@
 """The commands that run a model."""
 
 import functools
-import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,24 +11,17 @@ import click
 from ..errors import StrobeError
 from ..feeds import InputRequest, read_arrays
 from ..model_source import locate
+from ..providers import provider_named
+from . import assignments
 from .output import ReportOutput, json_flag, show, with_report_output
 
 _device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
 _provider = click.option(
-    "--provider", metavar="NAME", help="Another provider instead, such as CUDAExecutionProvider."
+    "--provider",
+    metavar="NAME",
+    callback=lambda _, __, typed: typed and provider_named(typed),
+    help="Another provider instead, such as CUDAExecutionProvider.",
 )
-
-
-def _assignments(flag: str, given: tuple[str, ...], value: str, example: str) -> dict[str, str]:
-    """Parses repeated NAME=VALUE flags whose values match the pattern `value`."""
-    pairs: dict[str, str] = {}
-    for text in given:
-        parts = re.fullmatch(f"(.+)=({value})", text)
-        if parts is None:
-            raise StrobeError(f"cannot understand {flag} {text}; write it like {flag} {example}")
-        if pairs.setdefault(parts[1], parts[2]) != parts[2]:
-            raise StrobeError(f"{flag} gives '{parts[1]}' two values; leave one out")
-    return pairs
 
 
 @dataclass
@@ -40,6 +32,8 @@ class _Subject:
     name: str
     inputs: InputRequest
     options: dict[str, str]
+    optimise: bool
+    inputs_file: Path | None
 
 
 def _with_subject(command: Callable[..., None]) -> Callable[..., None]:
@@ -50,6 +44,13 @@ def _with_subject(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--dim", multiple=True, metavar="NAME=128", help="A named dimension's size.")
     @click.option("--inputs", type=Path, metavar="FILE.npz", help="Inputs from numpy.savez.")
     @click.option("--option", multiple=True, metavar="KEY=VALUE", help="A provider option.")
+    @click.option(
+        "--optimise",
+        "--optimize",
+        "optimise",
+        is_flag=True,
+        help="Let ONNX Runtime's optimiser go first, for a model that needs it.",
+    )
     @functools.wraps(command)
     def parse(
         model: str | None,
@@ -57,27 +58,26 @@ def _with_subject(command: Callable[..., None]) -> Callable[..., None]:
         dim: tuple[str, ...],
         inputs: Path | None,
         option: tuple[str, ...],
+        optimise: bool,
         **others: object,
     ) -> None:
         from ..demo import DEMO_DIMS, demo_model
 
-        shapes = _assignments("--shape", shape, r"\d+(?:x\d+)*", "input=1x3x224x224")
-        dims = _assignments("--dim", dim, r"\d+", "sequence_length=128")
-        options = _assignments("--option", option, ".*", "fusion=0")
+        options = assignments.options(option)
         request = InputRequest(
-            shapes={name: tuple(map(int, sizes.split("x"))) for name, sizes in shapes.items()},
-            dims={name: int(size) for name, size in dims.items()},
+            shapes=assignments.shapes(shape),
+            dims=assignments.dims(dim),
             arrays=read_arrays(inputs) if inputs else {},
             default_dims=DEMO_DIMS if model is None else {},
         )
         source = demo_model() if model is None else locate(model)
-        command(_Subject(source, model or "demo", request, options), **others)
+        command(_Subject(source, model or "demo", request, options, optimise, inputs), **others)
 
     return parse
 
 
 def _check_one_place(device: str, provider: str | None) -> None:
-    if provider and device != "auto":
+    if provider and device.lower() != "auto":
         raise StrobeError(
             "--device chooses among Strobe's devices, so leave it out with --provider; "
             "give that provider's own choice with --option"
@@ -97,15 +97,23 @@ def _check_one_place(device: str, provider: str | None) -> None:
 def profile(subject: _Subject, output: ReportOutput, **how: Any) -> None:
     """Run MODEL, time it, and rank its steps.
 
-    MODEL is an .onnx file or hf://owner/repo/file.onnx. Without it, a small built-in transformer
-    is profiled.
+    MODEL is an .onnx file or hf://owner/repo[@revision]/file.onnx. Without it, a small built-in
+    transformer is profiled.
     """
     from ..measurement import Job, measure
     from ..progress import Progress
 
     _check_one_place(how["device"], how["provider"])
-    output.protect([subject.model] if isinstance(subject.model, Path) else [])
-    job = Job(subject.model, subject.name, subject.inputs, provider_options=subject.options, **how)
+    model = subject.model if isinstance(subject.model, Path) else None
+    output.protect(filter(None, [subject.inputs_file]), model)
+    job = Job(
+        subject.model,
+        subject.name,
+        subject.inputs,
+        provider_options=subject.options,
+        optimise=subject.optimise,
+        **how,
+    )
     with Progress() as progress:
         report = measure(job, progress)
     output.give(report)
@@ -129,12 +137,13 @@ def check(
 
     If they differ, or are not finite, name the first node at fault and exit with 1.
     """
-    from ..diagnosis.numerics import Engines, examine
+    from ..diagnosis.engines import Engines
+    from ..diagnosis.numerics import examine
     from ..display.diagnosis_text import print_check
     from ..progress import Progress
 
     _check_one_place(device, provider)
-    engines = Engines(subject.model, device, provider, subject.options)
+    engines = Engines(subject.model, device, provider, subject.options, subject.optimise)
     with Progress() as progress:
         progress.stage("Comparing")
         result = examine(
@@ -160,5 +169,7 @@ def plan(subject: _Subject, arch: str, json_output: bool) -> None:
 
     with Progress() as progress:
         progress.stage("Compiling")
-        made = plan_for_gpu(subject.model, subject.name, arch, subject.inputs, subject.options)
+        made = plan_for_gpu(
+            subject.model, subject.name, arch, subject.inputs, subject.options, subject.optimise
+        )
     show(json_output, lambda: asdict(made), lambda page: print_plan(page, made))

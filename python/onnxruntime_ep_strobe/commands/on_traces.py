@@ -38,9 +38,9 @@ def _ceilings(text: str | None) -> Ceilings | Literal["measure"] | None:
 
     if text is None:
         return None
-    if text == "measure":
+    if text.lower() == "measure":
         return "measure"
-    if rates := re.fullmatch(r"(\d+(?:\.\d+)?),(\d+(?:\.\d+)?)", text):
+    if rates := re.fullmatch(r"(\d+(?:\.\d+)?) *, *(\d+(?:\.\d+)?)", text):
         return Ceilings(float(rates[1]), float(rates[2]))
     raise StrobeError(
         f"cannot understand --ceilings {text}; write 'measure', or GFLOP/s and GB/s like 19500,1555"
@@ -69,8 +69,8 @@ def report(
     """
     from ..analysis.reporting import report
 
-    output.protect(traces)
     source = locate(model) if model else None
+    output.protect(traces, source)
     output.give(report(*traces, model=source, warmup=warmup, ceilings=_ceilings(ceilings)))
 
 

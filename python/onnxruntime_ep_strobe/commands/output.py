@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import StrobeError
+from ..model_source import files_of
 
 if TYPE_CHECKING:
     from ..analysis.results import Report
     from ..display.terminal import Page
 
 _FAILED = 1
+_RESERVED = (".json", ".gz", ".onnx")
 
 json_flag = click.option("--json", "json_output", is_flag=True, help="Print one JSON object.")
 
@@ -39,6 +41,16 @@ def show(
         sys.exit(_FAILED)
 
 
+def _is_same(a: Path, b: Path) -> bool:
+    """Under any name: through links, or in another letter case where the disk ignores that."""
+    return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
+
+
+def _is_named_as_input(path: Path) -> bool:
+    suffix = path.resolve().suffix.lower()
+    return path.suffix in _RESERVED or (path.exists() and suffix in (*_RESERVED, ".ort", ".npz"))
+
+
 @dataclass
 class ReportOutput:
     json_output: bool
@@ -47,16 +59,21 @@ class ReportOutput:
     html: Path | None
     csv: Path | None
 
-    def protect(self, inputs: Iterable[Path]) -> None:
-        """`strobe report --html *.json` would otherwise overwrite the first trace."""
-        taken = {path.resolve() for path in inputs}
+    def protect(self, files: Iterable[Path], model: Path | None) -> None:
+        """Refuses to replace what the command reads, or what is meant as an argument.
+
+        `strobe report --html *.json` would otherwise overwrite the first trace.
+        """
+        taken = list(files)
+        if model and any(path and path.exists() for path in (self.html, self.csv)):
+            taken += files_of(model)
         for flag, path in (("--html", self.html), ("--csv", self.csv)):
-            if path and (path.resolve() in taken or path.suffix in (".json", ".gz", ".onnx")):
+            if path and (_is_named_as_input(path) or any(_is_same(path, each) for each in taken)):
                 raise StrobeError(
                     f"{flag} would overwrite {path}; name a file for it, as in "
                     f"{flag} report.{flag[2:]}"
                 )
-            taken |= {path.resolve()} if path else set()
+            taken += [path] if path else []
 
     def give(self, report: Report) -> None:
         from ..display.report_text import print_report
@@ -85,7 +102,7 @@ def with_report_output(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--top", type=click.IntRange(min=0), default=20, help="Rows to show; 0 is all.")
     @click.option(
         "--by",
-        type=click.Choice(["step", "operator", "shape", "module", "block"]),
+        type=click.Choice(["step", "operator", "shape", "module", "block"], case_sensitive=False),
         default="step",
         help="What a row is.",
     )

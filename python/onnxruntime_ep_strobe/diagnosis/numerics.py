@@ -4,35 +4,32 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from .. import sessions
-from ..command_sessions import quiet_options, run_once
-from ..devices import choose_device
 from ..errors import StrobeError
-from ..feeds import NUMPY_TENSOR, InputRequest, make_feeds
+from ..feeds import InputRequest, make_feeds
 from ..graphs.model import ModelSource, load_structure
-from ..providers import ORT_CPU, session_on
-from ..registration import GPU_PROVIDER, import_onnxruntime
-from .bisection import Culprit, Outcome, Search
+from ..model_source import locate
+from ..providers import ORT_CPU, provider_named
+from ..wording import plural
+from .bisection import Culprit, Search
+from .engines import Engines, outputs_of
 from .non_finite import first_non_finite
-from .pieces import Pieces
+from .pieces import Pieces, reduced_accuracy
 from .tensors import Difference, Values, compare, describe_non_finite, is_finite
-
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession, SessionOptions
 
 # Ten times what rounding alone leaves at the end of a deep network. Halves and TF32 keep 10 bits.
 _TOLERANCE_OF_FLOATS = 1e-3
 _TOLERANCE_OF_HALVES = 2e-2
 # An activation that falls on the other side of a step moves by 1/255 of its range, and spreads.
 _TOLERANCE_OF_QUANTISED = 0.1
+
+_LEVEL_OF_INT8 = 4
 
 
 @dataclass(repr=False)
@@ -67,74 +64,24 @@ def check(
     provider: str | None = None,
     dims: Mapping[str, int] | None = None,
     tolerance: float | None = None,
+    optimise: bool = False,
     **provider_options: str | int | bool,
 ) -> Check:
     """Compares `model` on Strobe, or on `provider`, with ONNX Runtime's CPU provider.
 
     If they differ, or a value is not finite, the result names the first node at fault. Inputs that
     `feeds` lacks are generated, with the sizes in `dims`. `tolerance` is the largest difference
-    allowed, as a share of a tensor's largest value.
+    allowed, as a share of a tensor's largest value. `optimise` lets ONNX Runtime's optimiser go
+    first on both sides, for a model that needs it.
     """
     arrays = {name: np.asarray(value) for name, value in (feeds or {}).items()}
     request = InputRequest(arrays=arrays, dims=dims or {})
     name = "the model" if isinstance(model, bytes) else str(model)
-    return examine(
-        model, name, request, Engines(model, device, provider, provider_options), tolerance
+    source = model if isinstance(model, bytes) else locate(model)
+    engines = Engines(
+        source, device, provider and provider_named(provider), provider_options, optimise
     )
-
-
-class Engines:
-    """Makes and runs the sessions of both sides, for a model or a piece of it."""
-
-    def __init__(
-        self, model: ModelSource, device: str, provider: str | None, options: Mapping[str, object]
-    ) -> None:
-        self._folder = None if isinstance(model, bytes) else Path(model).absolute().parent
-        self._provider, self._options = provider, options
-        self._device = choose_device("cpu" if provider else device, options.get("device_id"))
-        self.notes = [self._device.note] if self._device.note else []
-        self.name = provider or ""
-        on_gpu = self._device.provider == GPU_PROVIDER or provider == "CUDAExecutionProvider"
-        self.uses_tf32 = on_gpu and str(options.get("use_tf32")).lower() not in ("0", "false")
-
-    def _session_options(self, model: ModelSource) -> SessionOptions:
-        options = quiet_options()
-        if self._folder and isinstance(model, bytes):
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, str(self._folder))
-        return options
-
-    def reference(self, model: ModelSource) -> InferenceSession:
-        options = self._session_options(model)
-        options.graph_optimization_level = (
-            import_onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
-        )
-        return session_on(ORT_CPU, model, options, {})
-
-    def run(self, model: ModelSource, feeds: Values, fusion: bool = True) -> Outcome:
-        options = self._session_options(model)
-        if self._provider:
-            return Outcome(_run(session_on(self._provider, model, options, self._options), feeds))
-        chosen = {**self._options} if fusion else {**self._options, "fusion": 0}
-        session = sessions.create(model, self._device, options, False, chosen)
-        values = _run(session, feeds)
-        made = sessions.inspect(session)
-        if not self.name:
-            self.name = made["device"]
-            self.notes += made["warnings"]
-            self.notes += [sessions.describe_declined(made["declined"])] if made["declined"] else []
-        plans = [plan for part in made["partitions"] for plan in part["plans"]]
-        return Outcome(values, [step["nodes"] for plan in plans for step in plan["steps"]])
-
-
-def _run(session: InferenceSession, feeds: Values) -> Values:
-    """The outputs that are tensors of a type that NumPy has."""
-    inputs = {
-        each.name for each in [*session.get_inputs(), *session.get_overridable_initializers()]
-    }
-    names = [each.name for each in session.get_outputs() if NUMPY_TENSOR.fullmatch(each.type)]
-    given = {name: array for name, array in feeds.items() if name in inputs}
-    return dict(zip(names, run_once(session, given, names), strict=True)) if names else {}
+    return examine(source, name, request, engines, tolerance)
 
 
 def examine(
@@ -150,32 +97,32 @@ def examine(
     proto = load_structure(model)
     reference = engines.reference(model)
     feeds, warnings = make_feeds(reference, request)
-    expected = _run(reference, feeds)
+    expected = outputs_of(reference, feeds)
     if not expected:
         raise StrobeError(f"{name} has no output that is a tensor NumPy can hold; add a Cast")
     skipped = [each.name for each in reference.get_outputs() if each.name not in expected]
     del reference
 
+    engines.follow_links(proto)
     pieces = Pieces(proto)
-    inner = [tensor for node in pieces.nodes for tensor in node.outputs]
-    everything = (
-        _run(engines.reference(pieces.extract(pieces.nodes, inner, {})), feeds) if inner else {}
-    )
+    # Against itself, ORT's CPU provider rounds alike on both sides.
+    levels = [] if engines.provider == ORT_CPU else reduced_accuracy(proto)
+    everything: Values = {}
+    if pieces.nodes:
+        everything = outputs_of(engines.reference(pieces.with_every_tensor(bool(levels))), feeds)
+    if levels:
+        as_saved, expected = expected, {key: everything.get(key, expected[key]) for key in expected}
+        warnings.append(_explain_accuracy(levels, as_saved, expected))
     if tolerance is None:
         tolerance = _default_tolerance(pieces, everything, engines.uses_tf32)
 
     got = engines.run(model, feeds).values
     outputs = [compare(key, got[key], want, tolerance) for key, want in expected.items()]
-    culprits = [
-        first_non_finite(pieces.nodes, _with_sources(everything, feeds, proto), pieces.outputs)
-    ]
-    if not all(each.agrees for each in outputs):
-        search = Search(pieces, feeds, everything, engines.run, tolerance, on_probe)
-        culprits.append(search.first_divergence())
+    search = Search(pieces, feeds, everything, engines.run, tolerance, on_probe)
+    culprit = _find_culprit(search, _sources(feeds, proto), got, outputs, warnings)
     for each in outputs:
         if each.agrees and not is_finite(got[each.tensor]):
             each.problem = f"has {describe_non_finite(got[each.tensor])}, as has the reference"
-    culprit = min(filter(None, culprits), key=lambda found: found[0], default=(0, None))[1]
 
     agree = all(each.agrees for each in outputs)
     if culprit and agree:
@@ -196,6 +143,41 @@ def examine(
     )
 
 
+def _find_culprit(
+    search: Search, sources: Values, got: Values, outputs: list[Difference], warnings: list[str]
+) -> Culprit | None:
+    """The first value that is not finite, on either side, comes before any mere difference."""
+    pieces, reference = search.pieces, search.reference
+    spoilt = [first_non_finite(pieces.nodes, sources | reference, pieces.outputs)]
+    if any(not is_finite(got[key]) and is_finite(reference.get(key, got[key])) for key in got):
+        own = search.run(pieces.with_every_tensor(), search.feeds).values
+        if found := first_non_finite(pieces.nodes, sources | own, pieces.outputs):
+            if is_finite(reference[found[1].tensor]):
+                found[1].explanation += ". The reference is finite there"
+        else:  # It takes a fusion, which making every tensor an output undoes.
+            found = replace(search, tolerance=math.inf).first_divergence()
+        spoilt.append(found)
+    first = min(filter(None, spoilt), key=lambda each: each[0], default=None)
+    differing = None if all(each.agrees for each in outputs) else search.first_divergence()
+    if first and differing and differing[0] < first[0]:
+        earlier = differing[1]
+        warnings.append(
+            f"before that, at node '{earlier.node}' ({earlier.op}), {earlier.explanation}"
+        )
+    return chosen[1] if (chosen := first or differing) else None
+
+
+def _explain_accuracy(levels: list[onnx.AttributeProto], as_saved: Values, exact: Values) -> str:
+    errors = [compare(key, as_saved[key], want, 0).error or 0 for key, want in exact.items()]
+    level = max(each.i for each in levels)
+    return (
+        f"accuracy_level={level} on {plural(len(levels), 'MatMulNBits node')} lets ORT round "
+        f"activations to {8 if level == _LEVEL_OF_INT8 else 16} bits, which makes it the less "
+        f"exact side: that alone moves its outputs by {max(errors):.2g}. It is no fault, so the "
+        "reference is ORT without that rounding"
+    )
+
+
 def _default_tolerance(pieces: Pieces, tensors: Values, uses_tf32: bool) -> float:
     if any(node.op.endswith("QuantizeLinear") for node in pieces.nodes):
         return _TOLERANCE_OF_QUANTISED
@@ -203,8 +185,8 @@ def _default_tolerance(pieces: Pieces, tensors: Values, uses_tf32: bool) -> floa
     return _TOLERANCE_OF_HALVES if in_halves or uses_tf32 else _TOLERANCE_OF_FLOATS
 
 
-def _with_sources(tensors: Values, feeds: Values, model: onnx.ModelProto) -> Values:
-    """Adds the inputs and the scalar constants, which are what else may be infinite or zero."""
+def _sources(feeds: Values, model: onnx.ModelProto) -> Values:
+    """The inputs and the scalar constants, which are what else may be infinite or zero."""
     stored = [(each.name, each) for each in model.graph.initializer]
     for node in model.graph.node:
         stored += [(node.output[0], a.t) for a in node.attribute if node.op_type == "Constant"]
@@ -213,4 +195,4 @@ def _with_sources(tensors: Values, feeds: Values, model: onnx.ModelProto) -> Val
         for name, each in stored
         if each.data_type and math.prod(each.dims) == 1 and not each.external_data
     }
-    return scalars | feeds | tensors
+    return scalars | feeds

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import onnx
 
-from ..graphs.model import Node, nodes_of
+from ..graphs.model import Node, every_node, nodes_of
 from .tensors import Values
 
 
@@ -28,6 +28,13 @@ def _in_dependency_order(nodes: list[Node]) -> list[Node]:
     return [nodes[at] for at in order]
 
 
+def reduced_accuracy(model: onnx.ModelProto) -> list[onnx.AttributeProto]:
+    """Each `accuracy_level` that lets a MatMulNBits round its activations to 16 or 8 bits."""
+    products = (node for node in every_node(model) if node.op_type == "MatMulNBits")
+    levels = (each for node in products for each in node.attribute if each.name == "accuracy_level")
+    return [level for level in levels if level.i > 1]
+
+
 class Pieces:
     """`nodes` are those that some output needs, each after all that it reads."""
 
@@ -47,8 +54,16 @@ class Pieces:
         later = {name for node in self.nodes[count:] for name in node.inputs}.union(self.outputs)
         return [name for node in self.nodes[:count] for name in node.outputs if name in later]
 
-    def extract(self, nodes: list[Node], outputs: Iterable[str], given: Values) -> bytes:
-        """A model of `nodes` alone. What they read from others becomes an input like `given`."""
+    def with_every_tensor(self, exact: bool = False) -> bytes:
+        return self.extract(self.nodes, [t for node in self.nodes for t in node.outputs], {}, exact)
+
+    def extract(
+        self, nodes: list[Node], outputs: Iterable[str], given: Values, exact: bool = False
+    ) -> bytes:
+        """A model of `nodes` alone. What they read from others becomes an input like `given`.
+
+        If `exact`, no node has leave to compute in a narrower type than its inputs'.
+        """
         whole, piece = self._model.graph, onnx.ModelProto()
         piece.ir_version = self._model.ir_version
         piece.opset_import.extend(self._model.opset_import)
@@ -66,5 +81,7 @@ class Pieces:
             element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
             graph.input.append(onnx.helper.make_tensor_value_info(name, element, array.shape))
         graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, outputs))
+        for level in reduced_accuracy(piece) if exact else []:
+            level.i = 0
         serialized: bytes = piece.SerializeToString()
         return serialized

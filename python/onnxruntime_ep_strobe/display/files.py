@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..analysis.steps import Step
 from ..errors import StrobeError
+from ..replacing import replacing
 
 
 def _cell(value: object) -> object:
@@ -35,6 +36,7 @@ def steps_csv(steps: list[Step]) -> str:
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding, errors="backslashreplace", newline="")
+        with replacing(path) as draft:
+            draft.write_text(text, encoding, errors="backslashreplace", newline="")
     except OSError as error:
         raise StrobeError(f"cannot write {path}: {error.strerror}; choose another path") from error

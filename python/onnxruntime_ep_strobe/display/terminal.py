@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 
 from rich import box
 from rich.cells import cell_len
@@ -18,6 +19,13 @@ _WIDTH_OF_TEXT = 120
 _LABEL_WIDTH = 9
 _NODES_SHOWN = 3
 _LEAST_NAME = 16
+_MOST_INPUTS_ALIKE = 3
+
+
+def _with_shape(names: list[str], shape: list[int]) -> str:
+    if len(names) > _MOST_INPUTS_ALIKE:
+        names = [f"{names[0]} and {len(names) - 1} more"]
+    return ", ".join(f"{name} {shape}" for name in names)
 
 
 class Page:
@@ -43,7 +51,11 @@ class Page:
     def start(self, model: str, device: str, inputs: Mapping[str, Sequence[int]]) -> None:
         self.line("Model" if model else "Device", " on ".join(filter(None, (model, device))))
         if inputs:
-            self.line("Inputs", ", ".join(f"{k} {list(shape)}" for k, shape in inputs.items()))
+            # A decoder has dozens of caches, all alike.
+            alike = groupby(inputs, lambda name: list(inputs[name]))
+            self.line(
+                "Inputs", ", ".join(_with_shape(list(names), shape) for shape, names in alike)
+            )
 
     def notes(self, warnings: Sequence[str]) -> None:
         for warning in warnings:

@@ -4,11 +4,13 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import onnx
 
 from ..errors import StrobeError
+from ..model_source import is_ort_format
 
 ModelSource = str | os.PathLike[str] | bytes
 
@@ -37,6 +39,11 @@ def load_structure(model: ModelSource) -> onnx.ModelProto:
     except Exception:  # The type depends on protobuf's back end.
         proto = onnx.ModelProto()
     if not proto.HasField("graph"):
+        if is_ort_format(model):
+            raise StrobeError(
+                f"{label} is in ONNX Runtime's .ort format, whose graph Strobe cannot read; "
+                "give the .onnx file that it was made from"
+            )
         raise StrobeError(
             f"{label} is not an ONNX model, or is truncated; export or download it again"
         )
@@ -53,6 +60,28 @@ def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
             yield from graphs_in(attribute.g)
+
+
+def every_node(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """With those of subgraphs and functions."""
+    for outer in chain(model.graph.node, *(function.node for function in model.functions)):
+        yield outer
+        for graph in _subgraphs(outer):
+            yield from graph.node
+
+
+def external_locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
+    """Where each weight, Constant or other tensor that is kept outside the model names its file."""
+    attributes = [attribute for node in every_node(model) for attribute in node.attribute]
+    graphs = [model.graph, *(each.g for each in attributes)]
+    sparse = [each.sparse_tensor for each in attributes]
+    sparse += [each for graph in graphs for each in graph.sparse_initializer]
+    tensors = chain(
+        *(graph.initializer for graph in graphs),
+        *((each.t, *each.tensors) for each in attributes),
+        *((each.values, each.indices) for each in sparse),
+    )
+    return [entry for each in tensors for entry in each.external_data if entry.key == "location"]
 
 
 def nodes_of(graph: onnx.GraphProto) -> list[Node]:

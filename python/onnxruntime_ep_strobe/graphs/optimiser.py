@@ -1,13 +1,12 @@
 """What ONNX Runtime's optimiser makes of a model, found by letting it do so again."""
 
 import os
-import tempfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..command_sessions import quiet_options
-from ..registration import import_onnxruntime
+from ..interrupts import scratch_folder
+from ..registration import import_onnxruntime, load_session
 from .model import Graph, ModelSource, Node, load_structure
 
 _LEVELS = ("ORT_ENABLE_ALL", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_BASIC")
@@ -37,8 +36,8 @@ def reoptimise(model: ModelSource, traced: list[tuple[str, str]]) -> Optimised |
 
 
 def _optimise(model: ModelSource, level: str) -> Graph | None:
-    with tempfile.TemporaryDirectory() as scratch:
-        saved = Path(scratch, "optimised.onnx")
+    with scratch_folder() as scratch:
+        saved = scratch / "optimised.onnx"
         try:
             ort, options = import_onnxruntime(), quiet_options()
             options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
@@ -49,7 +48,7 @@ def _optimise(model: ModelSource, level: str) -> Graph | None:
                 "session.optimized_model_external_initializers_file_name", "weights"
             )
             source = model if isinstance(model, bytes) else os.fspath(model)
-            ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+            load_session(source, options, providers=["CPUExecutionProvider"])
             return Graph(load_structure(saved))
         except Exception:  # Without ONNX Runtime, or a CPU kernel, the names alone must do.
             return None

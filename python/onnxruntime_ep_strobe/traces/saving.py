@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..replacing import replacing
 from .native import parse
 
 _TAIL = 64
@@ -22,6 +23,6 @@ def append_note(path: Path, name: str, args: Mapping[str, object]) -> None:
 
 def copy_repaired(source: Path, target: Path) -> None:
     """Copies a profile of ONNX Runtime's so that it is valid JSON, whatever its nodes' names."""
-    with target.open("wb") as file:
+    with replacing(target) as draft, draft.open("wb") as file:
         parse(source, lambda event: file.write((b",\n" if file.tell() else b"[\n") + event))
         file.write(b"\n]\n")

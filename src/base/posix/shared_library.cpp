@@ -11,7 +11,20 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::filesystem::path& fi
 }
 
 std::optional<SharedLibrary> SharedLibrary::find_loaded(const std::string& name) {
-  void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD);
+  // One that has no soname, and was opened by its path, is known only by that path.
+  struct Search {
+    std::string ending;
+    const char* path;
+  } search{"/" + name, name.c_str()};
+  dl_iterate_phdr(
+      [](dl_phdr_info* loaded, size_t, void* data) {
+        Search& wanted = *static_cast<Search*>(data);
+        if (!std::string_view(loaded->dlpi_name).ends_with(wanted.ending)) return 0;
+        wanted.path = loaded->dlpi_name;
+        return 1;
+      },
+      &search);
+  void* handle = dlopen(search.path, RTLD_NOW | RTLD_NOLOAD);
   return handle != nullptr ? std::optional(SharedLibrary(handle)) : std::nullopt;
 }
 

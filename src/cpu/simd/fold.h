@@ -60,10 +60,17 @@ void fold_columns(const std::byte* matrix, int64_t row_stride, int64_t rows, int
     const int64_t count = Vectors > 1 || columns > kLanes ? kLanes : columns;
     Floats held[Vectors];
     STROBE_UNROLLED_FOR(v, Vectors) held[v] = load_part(to + v * kLanes, count);
-    for (int64_t row = 0; row < rows; ++row) {
-      STROBE_UNROLLED_FOR(v, Vectors) {
-        held[v] = on_vectors<Op>(held[v], load_part(from + row * row_stride + v * kLanes, count));
+    const auto at = [&](int64_t row, int v) {
+      return load_part(from + row * row_stride + v * kLanes, count);
+    };
+    for (int64_t row = 0; row < rows;) {
+      const int64_t end = rows - row < kRowsInPart ? rows : row + kRowsInPart;
+      Floats part[Vectors];
+      STROBE_UNROLLED_FOR(v, Vectors) part[v] = at(row, v);
+      while (++row < end) {
+        STROBE_UNROLLED_FOR(v, Vectors) part[v] = on_vectors<Op>(part[v], at(row, v));
       }
+      STROBE_UNROLLED_FOR(v, Vectors) held[v] = on_vectors<Op>(held[v], part[v]);
     }
     STROBE_UNROLLED_FOR(v, Vectors) store_part(to + v * kLanes, held[v], count);
   }

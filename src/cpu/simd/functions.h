@@ -15,9 +15,7 @@ constexpr bool has_vector_form(ScalarOp op) {
   return op >= ScalarOp::Neg && op != ScalarOp::Rem && op != ScalarOp::Pow && op < ScalarOp::Equal;
 }
 
-constexpr bool needs_floats(ScalarOp op) {
-  return (op >= ScalarOp::Floor && op <= ScalarOp::Cos) || op == ScalarOp::Pow;
-}
+constexpr bool needs_floats(ScalarOp op) { return op >= ScalarOp::Floor && op <= ScalarOp::Cos; }
 
 constexpr bool needs_integers(ScalarOp op) {
   return op >= ScalarOp::BitAnd && op <= ScalarOp::ShiftRight;
@@ -26,10 +24,12 @@ constexpr bool needs_integers(ScalarOp op) {
 template <ScalarOp Op, typename T>
 [[gnu::always_inline]] inline Vector<T> on_vectors(Vector<T> a, Vector<T> b) {
   using enum ScalarOp;
-  if constexpr (Op == Neg) return -a;
+  // xsimd's minus subtracts from 0 on some processors, which leaves +0 as it is.
+  if constexpr (Op == Neg) return a ^ Vector<T>(T{-0.0});
   if constexpr (Op == Abs) return xsimd::abs(a);
-  if constexpr (Op == Floor) return xsimd::floor(a);
-  if constexpr (Op == Ceil) return xsimd::ceil(a);
+  // Without an instruction for these, it goes through integers, whose 0 has no sign.
+  if constexpr (Op == Floor) return xsimd::copysign(xsimd::floor(a), a);
+  if constexpr (Op == Ceil) return xsimd::copysign(xsimd::ceil(a), a);
   if constexpr (Op == Round) return xsimd::nearbyint(a);
   if constexpr (Op == Sqrt) return xsimd::sqrt(a);
   if constexpr (std::is_same_v<T, float>) {
@@ -64,6 +64,20 @@ template <ScalarOp Op, typename T>
   if constexpr (Op == Max) return xsimd::select((a < b) | xsimd::isnan(b), b, a);
 }
 
+template <typename T>
+T integer_power(T base, T exponent) {
+  using Bits = std::make_unsigned_t<T>;
+  if constexpr (std::is_signed_v<T>) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+  }
+  Bits power = 1;
+  auto square = static_cast<Bits>(base);
+  for (auto bits = static_cast<Bits>(exponent); bits != 0; bits >>= 1, square *= square) {
+    if ((bits & 1) != 0) power *= square;
+  }
+  return static_cast<T>(power);
+}
+
 // Integer arithmetic wraps, and never traps.
 template <ScalarOp Op, typename T>
 T on_integers(T a, T b) {
@@ -79,6 +93,7 @@ T on_integers(T a, T b) {
   if constexpr (Op == Mul) return static_cast<T>(x * y);
   if constexpr (Op == Div) return b == 0 || by_minus_one ? static_cast<T>(x * y) : a / b;
   if constexpr (Op == Rem) return b == 0 || by_minus_one ? 0 : a % b;
+  if constexpr (Op == Pow) return integer_power(a, b);
   if constexpr (Op == Min) return b < a ? b : a;
   if constexpr (Op == Max) return a < b ? b : a;
   if constexpr (Op == BitAnd) return static_cast<T>(x & y);

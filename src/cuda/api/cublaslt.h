@@ -3,6 +3,7 @@
 #include <cublasLt.h>
 
 #define STROBE_CUBLASLT_FUNCTIONS(X) \
+  X(GetVersion)                      \
   X(GetStatusName)                   \
   X(Create)                          \
   X(Destroy)                         \

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "cuda/api/cublaslt.h"
 #include "cuda/api/once.h"
 #include "cuda/api/toolkit.h"
@@ -16,9 +17,14 @@ Cudnn load_cudnn() {
   if (!library) fail("cannot find {}; {}", file_name(Library::Cudnn, major), install_hint(major));
 #ifdef _WIN32
   // It opens its parts by name, and there a library's own folder is not searched for them.
-  for (const char* part :
-       {"graph", "ops", "cnn", "heuristic", "engines_precompiled", "engines_runtime_compiled"}) {
-    SharedLibrary::open(library->path().parent_path() / fmt::format("cudnn_{}64_9.dll", part));
+  // Releases add parts, so they are found by their form. Strobe has no use for "adv".
+  std::error_code unreadable;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(library->path().parent_path(), unreadable)) {
+    const std::string name = lower_case(text_of(entry.path().filename()));
+    if (name.starts_with("cudnn_") && name.ends_with("64_9.dll") && name != "cudnn_adv64_9.dll") {
+      SharedLibrary::open(entry.path());
+    }
   }
 #endif
   Cudnn api;

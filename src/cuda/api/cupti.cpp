@@ -17,8 +17,9 @@ Cupti load_cupti() {
 #define STROBE_BIND(name) library.bind(api.name, "cupti" #name);
   STROBE_CUPTI_FUNCTIONS(STROBE_BIND)
 #undef STROBE_BIND
-  uint32_t version = 0;
-  require(api.GetVersion(&version) == CUPTI_SUCCESS && version >= kOldestVersion,
+  api.ActivityGetEnabledKinds = reinterpret_cast<decltype(api.ActivityGetEnabledKinds)>(
+      library.symbol("cuptiActivityGetEnabledKinds"));
+  require(api.GetVersion(&api.version) == CUPTI_SUCCESS && api.version >= kOldestVersion,
           "{} does not work; install it again", text_of(library.path()));
   return api;
 }

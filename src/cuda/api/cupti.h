@@ -35,6 +35,8 @@ struct Cupti {
 #define STROBE_MEMBER(name) decltype(&cupti##name) name = nullptr;
   STROBE_CUPTI_FUNCTIONS(STROBE_MEMBER)
 #undef STROBE_MEMBER
+  decltype(&cuptiActivityGetEnabledKinds) ActivityGetEnabledKinds = nullptr;  // Null before 13.2.
+  uint32_t version = 0;
 };
 
 // Of the IDs that we push. PyTorch takes the two before it, and ORT's CUDA provider UNKNOWN.

@@ -1,8 +1,8 @@
 // The loops around a kernel's body: which thread takes which points, and how rows are combined.
 
 #include <algorithm>
-#include <cctype>
 #include <functional>
+#include <iterator>
 #include <numeric>
 #include <utility>
 
@@ -17,6 +17,8 @@ namespace strobe::cuda {
 namespace {
 
 constexpr size_t kMostNamedFunctions = 6;
+// A long sum moves into a double this often, which is too rarely for slow doubles to matter.
+constexpr int64_t kTripsBetweenCarries = 32;
 constexpr int64_t kPartialBytes = 8;  // Room for any arithmetic type.
 
 std::string name_of(const plan::Kernel& kernel, const Schedule& schedule) {
@@ -29,7 +31,7 @@ std::string name_of(const plan::Kernel& kernel, const Schedule& schedule) {
     }
     const auto* load = std::get_if<plan::Load>(&instruction.action);
     if (load != nullptr && !load->lookups.empty()) word = "gather";
-    std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
+    word = lower_case(word);
     if (!word.empty() && words.size() < kMostNamedFunctions &&
         std::ranges::count(words, word) == 0) {
       words.push_back(word);
@@ -264,6 +266,11 @@ class KernelWriter {
     const bool is_static = std::ranges::all_of(reduced_extents, &ir::Size::is_static);
     const std::string count =
         is_static ? std::to_string(schedule_.reduced) : index_number("reduced", schedule_.reduced);
+    const std::vector<int> carried = long_sums(pass, is_static);
+    for (const int fold : carried) {
+      out_.line("double carry{}[{}] = {{}};", fold, body_.elements_of(fold));
+    }
+    if (!carried.empty()) out_.line("u32 trips{} = 0;", carried[0]);
     if (schedule_.kept_trips > 0) {
       out_.open("UNROLLED(t, {})", schedule_.kept_trips);
       out_.line("const Index point = lane + t * {};", schedule_.lanes);
@@ -278,7 +285,32 @@ class KernelWriter {
     for (const int operation : pass.during) {
       write_operation(operation, schedule_.lanes > 1 || is_split() ? "active" : "");
     }
+    if (!carried.empty()) {
+      out_.open("if (++trips{} % {} == 0)", carried[0], kTripsBetweenCarries);
+      for (const int fold : carried) {
+        body_.for_each_element(fold, carry_of(fold) + " += {0}, {0} = 0;");
+      }
+      out_.close();
+    }
     out_.close();
+    for (const int fold : carried) {
+      body_.for_each_element(fold, "{0} = float({0} + " + carry_of(fold) + ");");
+    }
+  }
+
+  // The sums of floats in which one thread may add so many terms that rounding would show.
+  std::vector<int> long_sums(const plan::Pass& pass, bool is_static) const {
+    const int64_t trips = ceil_div(schedule_.reduced, schedule_.lanes * schedule_.splits);
+    std::vector<int> sums;
+    if (schedule_.kept_trips > 0 || (is_static && trips <= 2 * kTripsBetweenCarries)) return sums;
+    std::ranges::copy_if(pass.folds, std::back_inserter(sums), [&](int fold) {
+      return op_of(fold) == ir::ScalarOp::Add && kernel_.body[fold].type == DType::F32;
+    });
+    return sums;
+  }
+
+  std::string carry_of(int fold) const {
+    return fmt::format("carry{}[{}]", fold, body_.elements_of(fold) > 1 ? 'j' : '0');
   }
 
   ir::ScalarOp op_of(int fold) const { return std::get<plan::Fold>(kernel_.body[fold].action).op; }

@@ -12,7 +12,7 @@ namespace strobe::cuda {
 // in any order, so one waits until the mark of its call has come too. For one thread at a time.
 class Attribution {
  public:
-  explicit Attribution(const Origins& origins) : origins_(origins) {}
+  explicit Attribution(Origins& origins) : origins_(origins) {}
 
   void add(Parsed parsed, int64_t now_ns);
   // Gives up on what came before this moment. Returns how much GPU work that leaves ownerless.
@@ -31,7 +31,7 @@ class Attribution {
 
   Call* call_of(const Activity& activity);
 
-  const Origins& origins_;
+  Origins& origins_;
   std::unordered_map<uint32_t, Call> calls_;  // By correlation ID.
   std::vector<Waiting> waiting_;
 };

@@ -8,7 +8,8 @@
 namespace strobe::cuda {
 
 CallMarker::CallMarker(const void* session, const trace::SizedPlanPtr& plan,
-                       const std::shared_ptr<const GraphSteps>& graph) noexcept {
+                       const std::shared_ptr<const GraphSteps>& graph) noexcept
+    : has_launched_(graph != nullptr) {
   if (tracing_epoch() == 0) return;
   try_to([&] {
     Origin origin{.thread = thread_id(), .plan = plan, .graph = graph};
@@ -27,13 +28,14 @@ CallMarker::CallMarker(const void* session, const trace::SizedPlanPtr& plan,
 
 CallMarker::~CallMarker() {
   if (!is_on() || !birth_.is_this_process()) return;
-  origins().close(origin_);
+  origins().close(origin_, has_launched_);
   origin_ = 0;
   mark_thread();
 }
 
 void CallMarker::enter(int64_t step) noexcept {
   step_ = step;
+  has_launched_ = has_launched_ || step >= 0;
   if (is_on()) mark_thread();
 }
 

@@ -24,6 +24,7 @@ class CallMarker : public ThreadStacked<CallMarker> {
   Birth birth_;
   uint64_t origin_ = 0;
   int64_t step_ = -1;
+  bool has_launched_;
 };
 
 }  // namespace strobe::cuda

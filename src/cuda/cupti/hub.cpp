@@ -10,6 +10,7 @@
 #include "cuda/api/cupti.h"
 #include "cuda/cupti/attribution.h"
 #include "cuda/cupti/buffers.h"
+#include "cuda/cupti/other_clients.h"
 
 namespace strobe::cuda {
 namespace {
@@ -61,6 +62,7 @@ class Hub {
 
   // Forcing a flush costs the times of unfinished kernels, so it comes last.
   void collect() {
+    if (is_displaced()) return;
     const int64_t asked_ns = trace::now_ns();
     const auto deadline = std::chrono::steady_clock::now() + kPatience;
     while (flush(0) < asked_ns) {
@@ -75,9 +77,16 @@ class Hub {
  private:
   void start() {
     const Cupti& api = cupti();
-    // Only subscribing reveals that another tool is attached.
+    const std::optional<bool> is_busy = is_other_tracing({});
+    require(!is_busy.value_or(false),
+            "another profiler is tracing with CUPTI; stop torch.profiler to trace kernels");
     const auto ignore = [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {};
-    check(api.Subscribe(&subscriber_, ignore, nullptr), "start");
+    const CUptiResult subscribed = api.Subscribe(&subscriber_, ignore, nullptr);
+    is_subscribed_ = subscribed == CUPTI_SUCCESS;
+    // Tracing needs no subscription, so one that is known to be idle is no obstacle.
+    const bool is_left_over = subscribed == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED &&
+                              is_busy.has_value() && !is_tool_injected();
+    if (!is_left_over) check(subscribed, "start");
     epoch = ++epochs_;
     try {
 #ifndef _WIN32  // There, the other threads are gone before a library's handlers run.
@@ -86,8 +95,7 @@ class Hub {
 #endif
       clock_ = {};
       sample_clock();
-      ActivityBuffers::instance().register_callbacks();  // Another client may have replaced them.
-      for (const CUpti_ActivityKind kind : kKinds) check(api.ActivityEnable(kind), "start tracing");
+      enable_records();
       is_stopping_ = false;
       flusher_ = std::thread([this] { keep_flushing(); });
     } catch (...) {
@@ -96,13 +104,35 @@ class Hub {
     }
   }
 
+  static void enable_records() {
+    ActivityBuffers::instance().register_callbacks();  // Another client may have replaced them.
+    for (const CUpti_ActivityKind kind : kKinds)
+      check(cupti().ActivityEnable(kind), "start tracing");
+  }
+
+  // Whether another client has begun to trace since, and so has the buffers.
+  static bool is_displaced() {
+    return is_other_tracing({kKinds.begin(), kKinds.end()}).value_or(false);
+  }
+
+  // One that has come and gone has switched all records off.
+  static void resume_if_silenced() {
+    const auto kinds = enabled_kinds();
+    if (!kinds || !kinds->empty()) return;
+    ActivityBuffers::instance().give_up_on_lent();
+    enable_records();
+  }
+
   void stop() {
     if (epoch.exchange(0) == 0) return;
     stop_flusher();
     const Cupti& api = cupti();
-    for (const CUpti_ActivityKind kind : kKinds) api.ActivityDisable(kind);
-    try_to([&] { flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED); });
-    api.Unsubscribe(subscriber_);
+    try_to([&] {
+      if (is_displaced()) return;  // The records are the other client's to end.
+      for (const CUpti_ActivityKind kind : kKinds) api.ActivityDisable(kind);
+      flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    });
+    if (is_subscribed_) api.Unsubscribe(subscriber_);
     ActivityBuffers::instance().give_up_on_lent();
     const std::scoped_lock lock(mutex_);
     forget_before(std::numeric_limits<int64_t>::max());
@@ -121,6 +151,7 @@ class Hub {
     std::unique_lock lock(flusher_mutex_);
     while (!wake_.wait_for(lock, kFlushPeriod, [&] { return is_stopping_; })) {
       try_to([&] { flush(0); });
+      try_to(resume_if_silenced);
     }
   }
 
@@ -183,6 +214,7 @@ class Hub {
 
   std::mutex lifecycle_;
   CUpti_SubscriberHandle subscriber_ = nullptr;
+  bool is_subscribed_ = false;
   uint64_t epochs_ = 0;
   std::thread flusher_;
 

@@ -11,21 +11,38 @@ uint64_t Origins::open(Origin origin) {
   return last_;
 }
 
-void Origins::close(uint64_t number) {
+void Origins::close(uint64_t number, bool has_launched) {
   const std::scoped_lock lock(mutex_);
   const auto found = entries_.find(number);
-  if (found != entries_.end()) found->second.closed_ns = trace::now_ns();
+  if (found == entries_.end()) return;
+  found->second.closed_ns = trace::now_ns();
+  found->second.has_launched = has_launched;
 }
 
-std::shared_ptr<const Origin> Origins::find(uint64_t number) const {
+std::shared_ptr<const Origin> Origins::find(uint64_t number) {
   const std::scoped_lock lock(mutex_);
   const auto found = entries_.find(number);
-  return found != entries_.end() ? found->second.origin : nullptr;
+  if (found == entries_.end()) return nullptr;
+  found->second.is_found = true;
+  return found->second.origin;
 }
 
 void Origins::forget_closed_before(int64_t time_ns) {
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(entries_, [&](const auto& entry) { return entry.second.closed_ns < time_ns; });
+  std::vector<std::shared_ptr<const Origin>> unheard;
+  {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(entries_, [&](const auto& numbered) {
+      const Entry& entry = numbered.second;
+      if (entry.closed_ns >= time_ns) return false;
+      if (entry.has_launched && !entry.is_found) unheard.push_back(entry.origin);
+      return true;
+    });
+  }
+  for (const std::shared_ptr<const Origin>& origin : unheard) {
+    for (const Origin::Listener& listener : origin->listeners) {
+      if (const auto recorder = listener.recorder.lock()) recorder->count({.records = 1});
+    }
+  }
 }
 
 }  // namespace strobe::cuda

@@ -44,17 +44,21 @@ class Origins {
  public:
   // Returns its number, which is never 0 and never reused.
   uint64_t open(Origin origin);
-  void close(uint64_t number);
-  std::shared_ptr<const Origin> find(uint64_t number) const;
+  // One that `has_launched` and is never found counts as lost records when it is forgotten: CUPTI
+  // gave them to another client, or was switched off by one.
+  void close(uint64_t number, bool has_launched);
+  std::shared_ptr<const Origin> find(uint64_t number);
   void forget_closed_before(int64_t time_ns);
 
  private:
   struct Entry {
     std::shared_ptr<const Origin> origin;
     int64_t closed_ns;
+    bool has_launched = false;
+    bool is_found = false;
   };
 
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::map<uint64_t, Entry> entries_;
   uint64_t last_ = 0;
 };

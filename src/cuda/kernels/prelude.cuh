@@ -134,10 +134,21 @@ DEVICE T Rem(T a, T b) {
   return is_awkward_divisor(b) ? 0 : a % b;
 }
 DEVICE f32 Pow(f32 a, f32 b) { return powf(a, b); }
-// Integers are raised as doubles and then truncated, so whole powers must come out whole.
+// CUDA's may be an ulp or two off even where the power is whole.
 DEVICE f64 Pow(f64 a, f64 b) {
   const f64 power = pow(a, b);
   return a == rint(a) && b == rint(b) && b >= 0 ? rint(power) : power;
+}
+
+template <typename T>
+DEVICE T Pow(T base, T exponent) {
+  if (exponent < T(1) && exponent != 0 && Abs(base) != 1) return 0;
+  u64 power = 1;
+  u64 square = base;
+  for (u64 bits = exponent; bits != 0; bits >>= 1, square *= square) {
+    if (bits & 1) power *= square;
+  }
+  return static_cast<T>(power);
 }
 
 template <typename T>

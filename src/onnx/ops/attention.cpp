@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/limits.h"
+
 namespace strobe::onnx {
 namespace {
 
@@ -32,7 +34,24 @@ Tensor apply_mask(Tensor scores, Tensor mask) {
     shape.back() = scores.extent(3);
     mask = pad(mask, Shape(shape.size()), shape, like(mask, is_boolean ? 0 : kHidden));
   }
-  return is_boolean ? hide(scores, mask) : scores + broadcast(mask, scores.shape());
+  if (is_boolean) return hide(scores, mask);
+  // The mask alone decides what is hidden, even where a score is NaN or infinite.
+  mask = broadcast(mask, scores.shape());
+  return select(equal(mask, kHidden), kHidden, scores + mask);
+}
+
+// Hides the keys that lie too far before or after their query. `first` is as for `is_causal`.
+Tensor apply_window(const Node& node, Tensor scores, Tensor first) {
+  const auto reach = [&](const char* side) {
+    return std::min(node.integer(side, -1), ir::kMostElements);
+  };
+  ir::Builder& builder = scores.builder();
+  if (const int64_t left = reach("left_window_size"); left >= 0) {
+    scores = hide(scores, !is_causal(scores, first - builder.iota({left + 1})));
+  }
+  if (node.flag("is_causal")) return hide(scores, is_causal(scores, first));
+  const int64_t right = reach("right_window_size");
+  return right >= 0 ? hide(scores, is_causal(scores, first + builder.iota({right}))) : scores;
 }
 
 Tensor attention(Call& x) {
@@ -69,7 +88,7 @@ Tensor attention(Call& x) {
     // The queries are the last tokens of such a cache, by ONNX's correction to opset 24.
     if (!x.has(4)) first = lengths - x.builder().iota({q.extent(2)});
   }
-  if (node.flag("is_causal")) masked = hide(masked, is_causal(masked, first));
+  masked = apply_window(node, masked, first);
   // Softmax is never computed in less than float, so only double asks for more.
   const bool in_double = dtype_from_onnx(node.integer("softmax_precision")) == DType::F64;
   const Tensor weights = attention_weights(in_double ? cast(masked, DType::F64) : masked);
@@ -78,7 +97,10 @@ Tensor attention(Call& x) {
   return is_flat ? merge_heads(result) : result;
 }
 
-std::string refuse_unknown_score_mode(const Model&, const Node& node) {
+std::string refuse_unknown_modes(const Model&, const Node& node) {
+  for (const char* side : {"left_window_size", "right_window_size"}) {
+    if (node.integer(side) < -1) return fmt::format("{} must be -1 or more", side);
+  }
   const int64_t mode = node.integer("qk_matmul_output_mode");
   return mode >= 0 && mode <= 3 ? "" : fmt::format("qk_matmul_output_mode {} is unknown", mode);
 }
@@ -121,7 +143,11 @@ Tensor hide(Tensor scores, Tensor visible) {
 }
 
 Tensor attention_weights(Tensor scores) {
-  return apply_operator("Softmax", {maximum(scores, std::numeric_limits<float>::lowest())});
+  const double floor = scores.type() == DType::F64 ? std::numeric_limits<double>::lowest()
+                                                   : std::numeric_limits<float>::lowest();
+  const Tensor powers = exp(scores - maximum(reduce(ScalarOp::Max, scores, {3}), floor));
+  // Any other row's peak adds 1 to its total.
+  return powers * (1 / maximum(sum(powers, {3}), 1));
 }
 
 Tensor attend(Tensor weights, Tensor v) {
@@ -135,9 +161,10 @@ Operators attention_operators() {
   return {
       {.name = "Attention",
        .lower = attention,
-       .attributes = {"is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale",
-                      "softcap", "softmax_precision"},
-       .refuse = refuse_unknown_score_mode,
+       .attributes = {"is_causal", "kv_num_heads", "left_window_size", "q_num_heads",
+                      "qk_matmul_output_mode", "right_window_size", "scale", "softcap",
+                      "softmax_precision"},
+       .refuse = refuse_unknown_modes,
        .declines = "an unknown qk_matmul_output_mode"},
   };
 }

@@ -29,8 +29,8 @@ Tensor is_causal(Tensor scores, Tensor first);
 // The scores with minus infinity wherever `visible`, which broadcasts to them, is false.
 Tensor hide(Tensor scores, Tensor visible);
 
-// Softmax over the keys. A row with every key hidden is uniform, as in ORT: padding makes such
-// rows, and a NaN in one would reach real tokens in the next layer.
+// Softmax over the keys, except that a row of minus infinity gets zeros. Padding makes such rows,
+// and a NaN in one would reach real tokens in the next layer.
 Tensor attention_weights(Tensor scores);
 
 // The weighted sums of the values.

@@ -56,6 +56,9 @@ std::string refuse_other_formats(const Model&, const Node& node) {
     return fmt::format("block_size is {} and must be a power of two from 16 up", block);
   }
   if (node.integer("K") < 1 || node.integer("N") < 1) return "K and N must be positive";
+  if (node.flag("weight_prepacked")) {
+    return "its weights are prepacked for ORT's CUDA provider; export it without weight_prepacked";
+  }
   return node.input(4) != kAbsent ? "the deprecated input g_idx is not supported" : "";
 }
 
@@ -65,9 +68,9 @@ Operators block_quantized_operators() {
   return {
       {.name = "com.microsoft.MatMulNBits",
        .lower = matmul_n_bits,
-       .attributes = {"K", "N", "accuracy_level", "bits", "block_size"},
+       .attributes = {"K", "N", "accuracy_level", "bits", "block_size", "weight_prepacked"},
        .refuse = refuse_other_formats,
-       .declines = "g_idx; other than 2, 4 or 8 bits",
+       .declines = "g_idx; prepacked weights; other than 2, 4 or 8 bits",
        .inputs = 6,
        .outputs = 1},
   };

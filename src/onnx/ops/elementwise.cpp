@@ -1,5 +1,6 @@
 // Operators whose every output element depends on one element of each input.
 
+#include <cmath>
 #include <limits>
 
 #include "onnx/call.h"
@@ -35,8 +36,37 @@ Tensor power(Call& x) {
   const Tensor base = broadcast(x[0], broadcast_shape(x[0].shape(), x[1].shape()));
   if (exponent_is(2)) return base * base;
   if (exponent_is(3)) return base * base * base;
-  const Tensor real = as_real(base);
-  return binary(ScalarOp::Pow, real, cast(x[1], real.type()));
+  const auto as_integers = [&](Tensor exponent) {
+    return binary(ScalarOp::Pow, cast(base, DType::I64), cast(exponent, DType::I64));
+  };
+  if (!is_float(base.type()) && !is_float(x[1].type())) return as_integers(x[1]);
+  // A float cannot tell whether a large integer is odd.
+  const bool fits_a_float =
+      is_float(x[1].type()) ||
+      (literal != nullptr && std::abs(static_cast<double>(literal->value.integer)) <= 0x1p24);
+  const Tensor real = fits_a_float ? as_real(base) : cast(base, DType::F64);
+  const Tensor exponent = cast(x[1], real.type());
+  const Tensor result = binary(ScalarOp::Pow, real, exponent);
+  if (is_float(base.type())) return result;
+  const Tensor is_whole = equal(exponent, floor(exponent)) & less(abs(exponent), 0x1p62);
+  return select(is_whole, as_integers(exponent), cast(result, DType::I64));
+}
+
+Tensor sign_of(Tensor x) { return select(less(0, x), 1, select(less(x, 0), -1, x)); }
+
+// ONNX has no atan2, so exporters write Atan of a Div and then settle the quadrant. Where that
+// divides 0 by 0 or infinity by infinity, atan2 has an answer, and the model was trained with it.
+Tensor arc_tangent(Call& x) {
+  Tensor slope = x[0];
+  const ir::Value& value = slope.value();
+  // Other operators' formulas end in a division too.
+  if (value.as<ir::Map>() && value.as<ir::Map>()->op == ScalarOp::Div &&
+      (*x.builder().graph().nodes)[value.origins.back()].op == "Div") {
+    const Tensor rise = slope.operand(0);
+    const Tensor run = slope.operand(1);
+    slope = select(equal(abs(rise), abs(run)), sign_of(rise) * sign_of(run), slope);
+  }
+  return map(ScalarOp::Atan, {as_real(slope)});
 }
 
 Tensor modulo(Call& x) {
@@ -53,8 +83,12 @@ Tensor clip(Call& x) {
     return minimum(maximum(result, x.node().real("min", -kLargest)),
                    x.node().real("max", kLargest));
   }
-  if (x.has(1)) result = maximum(result, x[1]);
-  return x.has(2) ? minimum(result, x[2]) : result;
+  // ORT takes a vector of one for a scalar.
+  const auto bound = [&](int input) {
+    return result.rank() == 0 ? reshape(x[input], {}) : x[input];
+  };
+  if (x.has(1)) result = maximum(result, bound(1));
+  return x.has(2) ? minimum(result, bound(2)) : result;
 }
 
 Tensor is_infinite(Call& x) {
@@ -139,8 +173,7 @@ Operators elementwise_operators() {
       folding("Min", variadic<ScalarOp::Min>),
       folding("Max", variadic<ScalarOp::Max>),
       folding("Clip", clip, {"min", "max"}),
-      folding("Sign",
-              [](Call& x) { return select(less(0, x[0]), 1, select(less(x[0], 0), -1, x[0])); }),
+      folding("Sign", [](Call& x) { return sign_of(x[0]); }),
       {"Sum", variadic<ScalarOp::Add>},
       {"Mean",
        [](Call& x) {
@@ -162,7 +195,7 @@ Operators elementwise_operators() {
       {"Tan", real_function<ScalarOp::Tan>},
       {"Asin", real_function<ScalarOp::Asin>},
       {"Acos", real_function<ScalarOp::Acos>},
-      {"Atan", real_function<ScalarOp::Atan>},
+      {"Atan", arc_tangent},
       {"Sinh", real_function<ScalarOp::Sinh>},
       {"Cosh", real_function<ScalarOp::Cosh>},
       {"Asinh", real_function<ScalarOp::Asinh>},

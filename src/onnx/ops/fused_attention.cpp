@@ -57,23 +57,38 @@ Tensor visible_keys(Tensor mask, const Shape& scores) {
   return shown(slice(slice(mask, 2, keys - queries, queries), 3, 0, keys));
 }
 
-// The input of softmax. `past` is how many keys came from the cache.
+// Whether each key is in its query's past, at the shape of the scores.
+Tensor is_in_past(Tensor scores, Size past) {
+  ir::Builder& builder = scores.builder();
+  const Size queries = scores.extent(2);
+  Tensor causal = is_causal(scores, builder.iota({past}));
+  // With more keys than that, ORT shows the last query all of them.
+  if (past + queries < scores.extent(3)) {
+    causal = causal | equal(indices_along(builder, queries, 0, 2), builder.iota({queries - 1}));
+  }
+  return broadcast(causal, scores.shape());
+}
+
+// The input of softmax. `past` is how many keys came from the cache. These operators hide nothing:
+// they add a finite penalty, so a query whose every key is padding still weighs those keys.
 Tensor masked_scores(Call& x, const Projections& heads, Size past, Optionals inputs) {
   const float scale = x.node().real("scale", 0);
-  Tensor scores =
+  const Tensor scores =
       attention_scores(heads.q, heads.k, scale != 0 ? std::optional(scale) : std::nullopt);
-  if (x.has(inputs.bias)) scores = scores + broadcast(widen(x[inputs.bias]), scores.shape());
+  const Tensor none = like(scores, 0);
+  Tensor penalty = none;
   if (x.has(inputs.mask)) {
-    scores = select(visible_keys(x[inputs.mask], scores.shape()), scores,
-                    scores + x.node().real("mask_filter_value", -10000));
+    penalty = select(visible_keys(x[inputs.mask], scores.shape()), none,
+                     x.node().real("mask_filter_value", -10000));
   }
-  if (!x.node().flag("unidirectional")) return scores;
-  const Size queries = scores.extent(2);
-  const Tensor causal = is_causal(scores, x.builder().iota({past}));
-  if (past + queries >= scores.extent(3)) return hide(scores, causal);
-  // With more keys than that, ORT shows the last query all of them.
-  const Tensor query = indices_along(x.builder(), queries, 0, 2);
-  return hide(scores, causal | equal(query, x.builder().iota({queries - 1})));
+  if (x.node().flag("unidirectional")) {
+    penalty = select(is_in_past(scores, past), penalty, std::numeric_limits<float>::lowest());
+  }
+  if (x.has(inputs.bias)) {
+    const Tensor bias = broadcast(widen(x[inputs.bias]), scores.shape());
+    penalty = penalty.id() == none.id() ? bias : penalty + bias;
+  }
+  return penalty.id() == none.id() ? scores : scores + penalty;
 }
 
 // How much of a cache is filled. One that is shared with the output has room to spare.
@@ -226,8 +241,7 @@ Tensor multi_head_attention(Call& x) {
   heads.k = with_cache(heads.k, 6, 1);
   heads.v = with_cache(heads.v, 7, 2);
   const Tensor scores = masked_scores(x, heads, past, {.mask = 4, .bias = 5});
-  // ORT marks a future key with the lowest finite number.
-  x.set(3, maximum(scores, std::numeric_limits<float>::lowest()));
+  x.set(3, scores);
   return merge_heads(attend(attention_weights(scores), heads.v));
 }
 

@@ -179,6 +179,8 @@ std::string refuse_other_forms(const Model& model, const Node& node) {
     return "num_heads must be a positive multiple of kv_num_heads";
   }
   if (node.integer("qk_output") != 0) return "qk_output is not supported";
+  if (!node.flag("causal", true)) return "causal=0 is not supported";
+  if (node.flag("sliding_window_cache")) return "sliding_window_cache is not supported";
   if (node.integer("local_window_size", -1) == 0) return "a local window must not be empty";
   const int cache = node.input(kPastKey) != kAbsent ? node.input(kPastKey) : node.input(kQuery);
   if (model.values[cache].type != model.values[node.input(kQuery)].type ||
@@ -195,12 +197,14 @@ Operators group_query_attention_operators() {
   return {
       {.name = "com.microsoft.GroupQueryAttention",
        .lower = group_query_attention,
-       .attributes = {"do_rotary", "k_quant_type", "kv_cache_bit_width", "kv_num_heads",
-                      "local_window_size", "num_heads", "qk_output", "rotary_interleaved", "scale",
-                      "smooth_softmax", "softcap", "v_quant_type"},
+       // The epsilons concern only the norms' weights, which are inputs past the count.
+       .attributes = {"causal", "do_rotary", "k_norm_epsilon", "k_quant_type", "kv_cache_bit_width",
+                      "kv_num_heads", "local_window_size", "num_heads", "q_norm_epsilon",
+                      "qk_norm_epsilon", "qk_output", "rotary_interleaved", "scale",
+                      "sliding_window_cache", "smooth_softmax", "softcap", "v_quant_type"},
        .reads = {kTotalLength},
        .refuse = refuse_other_forms,
-       .declines = "a quantised cache; qk_output",
+       .declines = "a quantised or sliding cache; causal=0; qk_output",
        .inputs = kGroupQueryInputs,
        .outputs = 3},
   };

@@ -20,9 +20,11 @@ Tensor times(Tensor x, float factor) {
 Tensor gemm(Call& x) {
   const Node& node = x.node();
   require(x[1].rank() == 2, "B has the shape {} and must be a matrix", describe(x[1].shape()));
-  const Tensor result = times(numpy_matmul(transpose_if(node.flag("transA"), x[0]),
-                                           transpose_if(node.flag("transB"), x[1])),
-                              node.real("alpha", 1));
+  // ORT takes a vector for one row.
+  const Tensor a = x[0].rank() == 1 ? reshape(x[0], {1, x[0].extent(0)}) : x[0];
+  const Tensor result = times(
+      numpy_matmul(transpose_if(node.flag("transA"), a), transpose_if(node.flag("transB"), x[1])),
+      node.real("alpha", 1));
   const float beta = node.real("beta", 1);
   if (!x.has(2) || beta == 0) return result;
   return result + broadcast(times(x[2], beta), result.shape());

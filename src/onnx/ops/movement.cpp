@@ -1,6 +1,7 @@
 // Operators that rearrange elements by a rule known while planning.
 
 #include <algorithm>
+#include <limits>
 #include <span>
 
 #include "onnx/call.h"
@@ -36,7 +37,7 @@ Tensor flatten(Call& x) {
 }
 
 Tensor lower_squeeze(Call& x) {
-  std::vector<int> axes = normal_axes(x.sizes("axes", 1), x[0].rank());
+  std::vector<int> axes = distinct_axes(x.sizes("axes", 1), x[0].rank());
   if (axes.empty()) {
     axes = ir::axis_range(0, x[0].rank());
     std::erase_if(axes, [&](int axis) { return !x[0].extent(axis).is(1); });
@@ -73,8 +74,14 @@ Tensor slice_axis(Tensor x, int axis, Size start, Size end, Size step) {
   const Size extent = x.extent(axis);
   require(step != 0, "a step is 0");
   if (extent.is(0)) return x;
-  constexpr int64_t kLongestStep = int64_t{1} << 60;  // Exporters write the ends of int64.
-  step = clamp(step, -kLongestStep, kLongestStep);
+  // As in ORT, the largest integer stands for "to the end" in either direction.
+  if (step < 0 &&
+      (end == std::numeric_limits<int64_t>::max() || end == std::numeric_limits<int32_t>::max())) {
+    end = -extent - 1;
+  }
+  // Exporters write the ends of int64, to which nothing can be added. No extent comes near this.
+  constexpr int64_t kFarthest = int64_t{1} << 60;
+  for (Size* given : {&start, &end, &step}) *given = clamp(*given, -kFarthest, kFarthest);
   if (start < 0) start = start + extent;
   if (end < 0) end = end + extent;
   const bool forward = step > 0;
@@ -173,8 +180,16 @@ Tensor expand(Call& x) {
   return broadcast(x[0], broadcast_shape(x[0].shape(), ir::specialise(x.sizes(1))));
 }
 
+// As in ORT, an input that adds nothing need not fit the others. Exporters start a cache so.
 Tensor lower_concat(Call& x) {
-  return concat(x.inputs(), normal_axis(x.node().integer("axis", 1), x[0].rank()));
+  std::vector<Tensor> parts = x.inputs();
+  const auto filled = std::ranges::find(parts, false, &Tensor::is_empty);
+  const Tensor pattern = filled != parts.end() ? *filled : x[0];
+  const int axis = normal_axis(x.node().integer("axis", 1), pattern.rank());
+  std::erase_if(parts, [&](Tensor part) {
+    return part.id() != pattern.id() && part.rank() == pattern.rank() && part.extent(axis).is(0);
+  });
+  return concat(parts, axis);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 // Operators that combine the elements along axes.
 
+#include <algorithm>
+
 #include "onnx/call.h"
 
 namespace strobe::onnx {
@@ -14,7 +16,9 @@ Tensor drop_unless_kept(Call& x, Tensor reduced, Axes axes) {
 template <Tensor (*Formula)(Tensor, Axes)>
 Operator reduction(std::string_view name) {
   const auto lower = [](Call& x) {
-    std::vector<int> axes = normal_axes(x.sizes("axes", 1), x[0].rank());
+    // As in PyTorch and ORT, a scalar may be reduced along the axis 0 or -1.
+    std::vector<int> axes = distinct_axes(x.sizes("axes", 1), std::max(x[0].rank(), 1));
+    if (x[0].rank() == 0) axes.clear();
     if (axes.empty() && !x.node().flag("noop_with_empty_axes")) {
       axes = ir::axis_range(0, x[0].rank());
     }
@@ -46,7 +50,8 @@ Tensor log_sum_exp(Tensor x, Axes axes) {
 template <ScalarOp Op>
 Tensor position_of_extreme(Call& call) {
   const Tensor x = call[0];
-  const int axis = normal_axis(call.node().integer("axis"), x.rank());
+  const int axis = normal_axis(call.node().integer("axis"), std::max(x.rank(), 1));
+  if (x.rank() == 0) return call.builder().number(DType::I64, 0, {});
   require(!x.extent(axis).is(0), "axis {} of the shape {} is empty", axis, describe(x.shape()));
   const ScalarOp pick = call.node().flag("select_last_index") ? ScalarOp::Max : ScalarOp::Min;
   // Positions that fit a float share the elements' vectors.

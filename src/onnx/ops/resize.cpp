@@ -1,5 +1,5 @@
-// Resize and Upsample. Coordinates are computed in float, as ORT does, so that the nearest element
-// is the same one at a tie.
+// Resize and Upsample. Coordinates are computed in float, as ORT does, so that rounding them down
+// or up picks the same element.
 
 #include <algorithm>
 #include <bit>
@@ -140,13 +140,39 @@ Tensor source_places(Call& x, const Stretch& axis) {
   return cast(precise(shift) + (precise(i) + 0.5) / precise(scale) - 0.5, DType::F32);
 }
 
+// The same for a resize by sizes, whose places are fractions of whole numbers. One division of
+// doubles gives a half just where the place is one.
+Tensor exact_source_places(Call& x, const Stretch& axis) {
+  const std::string mode = transformation_of(x.node());
+  const auto fraction = [&](Size step, Size first, Size divisor) {
+    const Tensor above = x.builder().iota(Affine::of_axis(0, step, first), {axis.to});
+    return cast(above, DType::F64) / size_as(x.builder(), divisor, DType::F64);
+  };
+  if (axis.to == 1 && (mode == "align_corners" || mode == "pytorch_half_pixel"))
+    return fraction(0, 0, 1);
+  if (mode == "align_corners") return fraction(axis.from - 1, 0, axis.to - 1);
+  if (mode == "asymmetric") return fraction(axis.from, 0, axis.to);
+  return fraction(axis.from * 2, mode == "tf_half_pixel_for_nn" ? axis.from : axis.from - axis.to,
+                  axis.to * 2);
+}
+
 Tensor nearest_index(Call& x, const Stretch& axis) {
   std::string mode = x.node().text("nearest_mode", "round_prefer_floor");
   if (is_legacy(x.node())) mode = axis.shrinks() ? "ceil" : "floor";
-  const Tensor at = source_places(x, axis);
-  if (mode == "floor" || mode == "ceil")
+  if (mode == "floor" || mode == "ceil") {
+    const Tensor at = source_places(x, axis);
     return index_within(mode == "ceil" ? ceil(at) : floor(at), axis.from);
-  return index_within(mode == "round_prefer_ceil" ? floor(at + 0.5) : ceil(at - 0.5), axis.from);
+  }
+  // A scale such as 0.4 comes rounded, so a place this near to a half is one, as in newer ORTs.
+  constexpr double kTie = 1e-6;
+  const bool is_exact = !axis.scale && axis.region.empty();
+  const Tensor at = is_exact ? exact_source_places(x, axis) : source_places(x, axis);
+  const Tensor below = floor(at);
+  const Tensor past_half = at - below - 0.5;
+  const double margin = is_exact ? 0 : kTie;
+  const Tensor goes_up =
+      mode == "round_prefer_ceil" ? less_equal(-margin, past_half) : less(margin, past_half);
+  return index_within(below + cast(goes_up, at.type()), axis.from);
 }
 
 // One gather for all axes, which can run inside its consumer.

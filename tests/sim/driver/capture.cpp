@@ -1,6 +1,8 @@
 // Stream capture, and the graphs that it makes.
 #include "capture.h"
 
+#include <utility>
+
 #include "activities.h"
 #include "calls.h"
 #include "kernel_counts.h"
@@ -9,6 +11,7 @@ namespace sim::driver {
 namespace {
 
 uint32_t graphs = 0;
+thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 struct Captures {
   std::vector<std::shared_ptr<Capture>> open;
@@ -82,14 +85,21 @@ using namespace sim;
 using namespace sim::driver;
 
 void sim::require_outside_capture(const char* function) {
+  if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
   const auto held = lock();
   for (const auto& capture : immortal<Captures>().open) {
     if (capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
     if (on_this_thread(*capture)) refuse_in_capture(function, "is called by a capturing thread");
-    if (capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL) {
+    if (capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == capture->mode) {
       refuse_in_capture(function, "is called while another thread captures in global mode");
     }
   }
+}
+
+// It is also how a caller puts its mode back, so it takes effect despite an injected failure.
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return releasing_api("cuThreadExchangeStreamCaptureMode",
+                       [&](const char*) { std::swap(*mode, thread_mode); });
 }
 
 CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {

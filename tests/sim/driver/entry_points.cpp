@@ -84,6 +84,8 @@ void* entry_point(std::string_view wanted, int version) {
   OFFER(cuModuleUnload, 2000, kCurrent);
   OFFER(cuModuleGetFunction, 2000, kCurrent);
   OFFER(cuLaunchKernel, 4000, kCurrent);
+  OFFER(cuLaunchHostFunc, 10000, kCurrent);
+  OFFER(cuThreadExchangeStreamCaptureMode, 10010, kCurrent);
   OFFER(cuGraphInstantiateWithFlags, 11040, kCurrent);
   OFFER(cuGraphLaunch, 10000, kCurrent);
   OFFER(cuGraphDestroy, 10000, kCurrent);

@@ -53,6 +53,7 @@ const Settings& settings() {
       .architecture = static_cast<int>(number("STROBE_SIM_ARCH", 90)),
       .driver_version = static_cast<int>(number("STROBE_SIM_DRIVER", 13000)),
       .memory = number("STROBE_SIM_MEMORY", int64_t{8} << 30),
+      .freeing_waits = number("STROBE_SIM_FREE_WAITS", 1) != 0,
   };
   return *settings;
 }

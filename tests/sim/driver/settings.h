@@ -12,6 +12,7 @@ struct Settings {
   int architecture;
   int driver_version;
   int64_t memory;
+  bool freeing_waits;
 };
 
 const Settings& settings();

@@ -192,6 +192,16 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags) {
   });
 }
 
+CUresult cuLaunchHostFunc(CUstream handle, CUhostFn work, void* data) {
+  return api("cuLaunchHostFunc", [&](const char* function) {
+    Stream& stream = find_stream(handle, function);
+    if (stream.capture) return CUDA_ERROR_NOT_SUPPORTED;
+    take_turn(stream, function);
+    push(stream.queue, {.work = [=] { work(data); }, .takes_time = true});
+    return CUDA_SUCCESS;
+  });
+}
+
 CUresult cuEventCreate(CUevent* handle, unsigned flags) {
   return api("cuEventCreate", [&](const char* function) {
     if (flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) {

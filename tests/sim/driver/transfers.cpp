@@ -103,7 +103,7 @@ CUresult cuMemFree(CUdeviceptr address) {
     if (address == 0) return;
     const int device = allocation_to_free(address, false, function).device;
     require_context(device, "pointer", function);
-    finish_device(device);
+    if (settings().freeing_waits) finish_device(device);
     free_allocation(address);
   });
 }

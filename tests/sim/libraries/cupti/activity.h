@@ -12,7 +12,7 @@ namespace sim::cupti {
 
 // What a test can ask for, through sim_cupti_set.
 struct Mischief {
-  int64_t busy = 0;          // Another tool has subscribed.
+  int64_t busy = 0;          // A tool such as Nsight has subscribed.
   int64_t drop_every = 0;    // Of the records of GPU work.
   int64_t untime_every = 0;  // Likewise.
   int64_t clock_rate = 1;    // Ticks in a nanosecond, as with another client's timestamp callback.

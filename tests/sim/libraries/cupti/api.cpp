@@ -4,6 +4,7 @@
 #include <cupti_version.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
@@ -110,15 +111,13 @@ CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t* id) {
 }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc, void*) {
-  const CUptiResult result = api("cuptiSubscribe", [&](Activities& activities) {
+  return api("cuptiSubscribe", [&](Activities& activities) {
     if (activities.mischief.busy != 0 || is_subscribed.exchange(true)) {
       return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     }
     *handle = reinterpret_cast<CUpti_SubscriberHandle>(&activities);
     return CUPTI_SUCCESS;
   });
-  if (result == CUPTI_SUCCESS) set_tracer(&Activities::instance());
-  return result;
 }
 
 // It takes effect even when it reports the injected failure, as the driver's releases do.
@@ -126,14 +125,13 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
   if (!is_subscribed.exchange(false) || static_cast<void*>(handle) != &Activities::instance()) {
     fault("cupti", "cuptiUnsubscribe was not given the subscriber");
   }
-  set_tracer(nullptr);
   return api("cuptiUnsubscribe", [](const Activities&) { return CUPTI_SUCCESS; });
 }
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
                                            CUpti_BuffersCallbackCompleteFunc complete) {
-  if (!is_subscribed) fault("cupti", "a client that has not subscribed takes the buffers");
   return api("cuptiActivityRegisterCallbacks", [&](Activities& activities) {
+    if (activities.mischief.busy != 0) fault("cupti", "a client takes the buffers of a tool");
     activities.request = request;
     activities.complete = complete;
     return CUPTI_SUCCESS;
@@ -141,18 +139,35 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
-  if (!is_subscribed) fault("cupti", "a client that has not subscribed enables records");
   if (kind == CUPTI_ACTIVITY_KIND_KERNEL) fault("cupti", "the kind KERNEL serialises the GPU");
-  return api("cuptiActivityEnable", [&](Activities& activities) {
+  bool is_first = false;
+  const CUptiResult result = api("cuptiActivityEnable", [&](Activities& activities) {
+    is_first = activities.enabled.empty();
     activities.enabled.insert(kind);
     return CUPTI_SUCCESS;
   });
+  if (is_first) set_tracer(&Activities::instance());
+  return result;
 }
 
+// It takes effect even when it reports the injected failure, as the driver's releases do.
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
-  if (!is_subscribed) fault("cupti", "a client that has not subscribed disables another's records");
-  return api("cuptiActivityDisable", [&](Activities& activities) {
-    activities.enabled.erase(kind);
+  Activities& activities = Activities::instance();
+  std::unique_lock lock(activities.mutex);
+  const bool was_last = activities.enabled.erase(kind) != 0 && activities.enabled.empty();
+  lock.unlock();
+  if (was_last) set_tracer(nullptr);
+  return api("cuptiActivityDisable", [](const Activities&) { return CUPTI_SUCCESS; });
+}
+
+// The releases before 13.2 lack it.
+CUptiResult cuptiActivityGetEnabledKinds(CUpti_SubscriberHandle, CUpti_ActivityKind* kinds,
+                                         uint32_t* room,  // NOLINT(readability-non-const-parameter)
+                                         uint32_t* count) {
+  if (release() != 13020) return CUPTI_ERROR_NOT_SUPPORTED;
+  return api("cuptiActivityGetEnabledKinds", [&](const Activities& activities) {
+    *count = activities.enabled.size();
+    std::copy_n(activities.enabled.begin(), std::min(*count, *room), kinds);
     return CUPTI_SUCCESS;
   });
 }

@@ -1,0 +1,145 @@
+"""Strobe beside others on the GPU: their streams and captures, and another provider."""
+
+import ctypes
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from harness import assert_close, check, normal, on_ort, on_strobe, one_node
+from simulator import (
+    bound,
+    counter,
+    counts,
+    driver,
+    in_new_process,
+    launch_log,
+    needs_simulator,
+    on_device,
+)
+
+pytestmark = [needs_simulator, pytest.mark.both_devices, pytest.mark.newest]
+
+NON_BLOCKING, GLOBAL_MODE = 1, 0
+NEG, FEEDS = one_node("Neg", [normal(64)])
+
+
+@contextmanager
+def own_stream():
+    cuda, context, stream = driver(), ctypes.c_void_p(), ctypes.c_void_p()
+    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    assert cuda.cuCtxPushCurrent_v2(context) == 0
+    assert cuda.cuStreamCreate(ctypes.byref(stream), NON_BLOCKING) == 0
+    try:
+        yield stream
+    finally:
+        cuda.cuStreamDestroy_v2(stream)
+        cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
+
+
+def queue_copy(source, target, stream):
+    addresses = [ctypes.c_uint64(each.data_ptr()) for each in (target, source)]
+    size = ctypes.c_size_t(source.tensor_size_in_bytes())
+    assert driver().cuMemcpyDtoDAsync_v2(*addresses, size, stream) == 0
+
+
+def test_synchronize_inputs_waits_for_the_stream_that_fills_them():
+    session = on_strobe(NEG)
+    binding, (output,) = bound(session, FEEDS)
+    ready, x = on_device(FEEDS["x0"] + 1), on_device(FEEDS["x0"])
+    binding.bind_ortvalue_input("x0", x)
+    with own_stream() as stream:
+        queue_copy(ready, x, stream)
+        binding.synchronize_inputs()
+        session.run_with_iobinding(binding)
+        assert_close([output.numpy()], [-(FEEDS["x0"] + 1)])
+
+
+def test_it_does_so_where_freeing_memory_waits_for_nothing():
+    code = """
+from test_gpu_neighbours import *
+test_synchronize_inputs_waits_for_the_stream_that_fills_them()
+result = counter("cuCtxSynchronize")
+"""
+    assert in_new_process(code, STROBE_SIM_FREE_WAITS="0") > 0
+
+
+def test_it_spares_a_capture_on_another_thread():
+    session, cuda, graph = on_strobe(NEG), driver(), ctypes.c_void_p()
+    binding, _ = bound(session, FEEDS)
+    a, b = on_device(normal(4)), on_device(normal(4))
+    with own_stream() as stream, ThreadPoolExecutor(1) as other:
+        assert cuda.cuStreamBeginCapture_v2(stream, GLOBAL_MODE) == 0
+        queue_copy(a, b, stream)
+        waits = counts(
+            lambda: other.submit(binding.synchronize_inputs).result(), "cuCtxSynchronize"
+        )
+        assert cuda.cuStreamEndCapture(stream, ctypes.byref(graph)) == 0
+        assert cuda.cuGraphDestroy(graph) == 0
+    assert waits == {"cuCtxSynchronize": 0}
+
+
+CONV, IMAGE = one_node("Conv", [normal(1, 8, 9, 9), normal(8, 8, 3, 3)], constants=[1])
+
+
+def test_convolutions_in_flight_on_several_streams_have_a_cudnn_handle_each():
+    """A handle has scratch memory of its own on the GPU, which a lock on the host cannot guard."""
+    session, (expected,) = (
+        check(CONV, IMAGE, enable_cuda_graph=False),
+        on_ort(CONV).run(None, IMAGE),
+    )
+    together = threading.Barrier(4)
+
+    def runs(_):
+        together.wait()
+        return [session.run(None, IMAGE)[0] for _ in range(10)]
+
+    driver().sim_reset_counters()
+    with launch_log() as log, ThreadPoolExecutor(4) as threads:
+        outputs = [each for some in threads.map(runs, range(4)) for each in some]
+    assert_close(outputs, [expected] * 40)
+    streams = {entry["stream"] for entry in log if entry["kind"] == "kernel"}
+    assert len(streams) > 1
+    assert counter("cudnnCreate") >= len(streams) - 1
+
+
+WITH_ANOTHER_PROVIDER = """
+strobe.register()
+ort.register_execution_provider_library("other", {library!r})
+devices = {{each.ep_name: each for each in ort.get_ep_devices()}}
+options = session_options()
+options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+for name in {order}:
+    own = {{"decline_islands": "0", "use_tf32": "0"}} if name == PROVIDER else {{}}
+    options.add_provider_for_devices([devices[name]], own)
+body = "(float[n, 8] x) => (y) {{ a = MatMul(x, w) b = %s(a) c = Identity(b) y = MatMul(c, w) }}"
+model = parse(body % {op!r}, w=normal(8, 8))
+session = ort.InferenceSession(model.SerializeToString(), options, enable_fallback=0)
+for seed in range(5):
+    feeds = {{"x": normal(4, 8, seed=seed)}}
+    assert_close(session.run(None, feeds), on_ort(model).run(None, feeds))
+report = strobe.inspect(session)
+assert all(part["runs"] == 5 for part in report["partitions"])
+ours = sorted(each["node"] for part in report["partitions"] for each in part["plans"][0]["fates"])
+result = ours, [each["node"] for each in report["declined"]]
+"""
+STROBE, CUDA = "StrobeExecutionProvider", "CUDAExecutionProvider"
+A_COPY = "ai.onnx.ml.Scaler<scale = [1.0], offset = [0.0]>"
+
+
+@pytest.mark.parametrize(
+    ("order", "op", "ours", "declined"),
+    [
+        ([STROBE, CUDA], "Neg", "abcy", ""),
+        ([STROBE, CUDA], A_COPY, "acy", "b"),
+        ([CUDA, STROBE], "Neg", "aby", ""),
+        ([CUDA, STROBE], A_COPY, "ay", ""),
+    ],
+)
+def test_a_session_with_the_cuda_provider_too(order, op, ours, declined):
+    library = str(Path(__file__).parents[2] / "build/dev/tests/host/libother_gpu_ep.so")
+    code = WITH_ANOTHER_PROVIDER.format(library=library, order=order, op=op)
+    assert in_new_process(code) == [list(ours), list(declined)]
