@@ -16,9 +16,10 @@ from .settings import ROOT, Settings
 BUDGETS = {
     "machine": 40,
     "fixtures": 20,
-    "models": 70,
-    "tracing": 50,
-    "latency": 100,
+    "models": 60,
+    "sharing": 30,
+    "tracing": 45,
+    "latency": 85,
     "operators": 170,
 }
 

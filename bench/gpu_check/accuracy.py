@@ -1,6 +1,7 @@
 """The generated models on the GPU, against ONNX Runtime's CPU provider."""
 
 import tempfile
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -15,7 +16,7 @@ from models import error_of
 from . import machine, workloads
 from .journal import Cases, Result, UnavailableError
 from .settings import Settings
-from .workloads import DTYPES, Workload, on_strobe
+from .workloads import DTYPES, Encoder, Workload, on_strobe
 
 # Enough for plain launches, a capture and replays. Each has new inputs, so stale results show.
 _RUNS = 4
@@ -28,6 +29,9 @@ def cases(settings: Settings) -> Cases:
         for workload, dtype, use_tf32 in product(chosen, DTYPES, (0, 1))
     }
     is_small = settings.quick or machine.is_simulated()
+    encoder = next(each for each in chosen if isinstance(each, Encoder))
+    for dtype in DTYPES:
+        models[f"alternating lengths, {dtype}"] = partial(_check_lengths, encoder, dtype)
     return models | {"fused attention": partial(_check_attention, is_small)}
 
 
@@ -52,6 +56,19 @@ def _check(workload: Workload, dtype: str, use_tf32: int, findings: Result) -> N
     finally:
         report = strobe.inspect(session)
         findings |= {key: report[key] for key in ("warnings", "memory")}
+
+
+def _check_lengths(encoder: Encoder, dtype: str, findings: Result) -> None:
+    """Each length comes back after others, so it must find its own graph and library plans."""
+    session = on_strobe(encoder.model(dtype), use_tf32=0)
+    lengths = (encoder.length, encoder.length // 2 + 1, encoder.length - 1, 2)
+    errors = findings["errors"] = {}
+    for seed, length in product(range(_RUNS), lengths):
+        sized = replace(encoder, length=length)
+        (output,) = session.run(None, sized.feeds(1, dtype, seed))
+        error = checked_error(output, sized.expected(1, seed), dtype, use_tf32=0)
+        errors[f"length {length}, run {seed + 1}"] = error
+    findings["warnings"] = strobe.inspect(session)["warnings"]
 
 
 def _attention_model(heads: int, size: int) -> bytes:

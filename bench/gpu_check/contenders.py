@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 import onnxruntime_ep_strobe as strobe
 from models import Feeds
 
+from . import machine
+from .journal import Result, UnavailableError
 from .workloads import on_strobe
 
 ORT_CUDA = "CUDAExecutionProvider"
@@ -23,6 +26,19 @@ class Contender:
     # The result of one more run, on the host.
     output: Callable[[], NDArray[Any]]
     warnings: Callable[[], list[str]] = list
+
+
+def require_pytorch(_: Result) -> None:
+    if machine.is_simulated():
+        raise UnavailableError("it cannot run on the simulated GPU")
+    if find_spec("torch") is None:
+        raise UnavailableError("it is not installed")
+    try:
+        from .pytorch import has_gpu
+    except (ImportError, OSError) as error:
+        raise UnavailableError(f"it cannot be imported: {error}") from error
+    if not has_gpu():
+        raise UnavailableError("it sees no GPU")
 
 
 def with_strobe(model: bytes, feeds: Feeds, bound: bool, graph: bool) -> Contender:

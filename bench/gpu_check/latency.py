@@ -3,13 +3,12 @@
 import traceback
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
 
 import onnxruntime as ort
 
 from . import machine, timing, workloads
 from .accuracy import checked_error
-from .contenders import ORT_CUDA, Contender, with_ort_cuda, with_strobe
+from .contenders import ORT_CUDA, Contender, require_pytorch, with_ort_cuda, with_strobe
 from .journal import Cases, Result, UnavailableError
 from .settings import Settings
 from .workloads import DTYPES, Workload
@@ -21,7 +20,7 @@ _WARM_UP_RUNS = 4
 def cases(settings: Settings) -> Cases:
     chosen = workloads.choose(settings.quick, machine.is_simulated())
     found: Cases = {"ORT's CUDA provider is usable": _require_ort_cuda}
-    found["PyTorch is usable"] = _require_pytorch
+    found["PyTorch is usable"] = require_pytorch
     for dtype in DTYPES[:1] if settings.quick else DTYPES:
         for workload in chosen:
             for batch in workload.batches:
@@ -35,19 +34,6 @@ def _require_ort_cuda(_: Result) -> None:
         raise UnavailableError("it cannot run on the simulated GPU")
     if ORT_CUDA not in ort.get_available_providers():
         raise UnavailableError("onnxruntime-gpu 1.26 or newer is not installed")
-
-
-def _require_pytorch(_: Result) -> None:
-    if machine.is_simulated():
-        raise UnavailableError("it cannot run on the simulated GPU")
-    if find_spec("torch") is None:
-        raise UnavailableError("it is not installed")
-    try:
-        from .pytorch import has_gpu
-    except (ImportError, OSError) as error:
-        raise UnavailableError(f"it cannot be imported: {error}") from error
-    if not has_gpu():
-        raise UnavailableError("it sees no GPU")
 
 
 def _is_met(requirement: Callable[[Result], None]) -> bool:
@@ -74,7 +60,7 @@ def _makers(workload: Workload, dtype: str, batch: int) -> dict[str, Callable[[]
         makers["ORT CUDA, host I/O"] = partial(theirs, bound=False, graph=False)
         makers["ORT CUDA, bound I/O"] = partial(theirs, bound=True, graph=False)
         makers["ORT CUDA graphed, bound I/O"] = partial(theirs, bound=True, graph=True)
-    if _is_met(_require_pytorch):
+    if _is_met(require_pytorch):
         from .pytorch import with_pytorch
 
         makers["PyTorch eager, bound I/O"] = partial(with_pytorch, workload, dtype, feeds, False)

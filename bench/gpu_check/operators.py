@@ -11,7 +11,12 @@ from .settings import ROOT, Settings
 
 _SUITE = (
     "onnx_suite",
+    "decoding",
+    "block_quantized",
     "plan_cache",
+    "empty_attention_rows",
+    "exact_values",
+    "ort_options",
     "opsets",
     "numerics",
     "products",

@@ -1,9 +1,11 @@
-"""The generated models as a user of PyTorch would write them, with the ONNX model's weights."""
+"""PyTorch: the generated models as its users would write them, and a stream that feeds Strobe."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import onnx
+import onnxruntime as ort
 import torch  # type: ignore[import-not-found]
 from numpy.typing import NDArray
 from torch.nn import functional  # type: ignore[import-not-found]
@@ -11,14 +13,35 @@ from torch.nn import functional  # type: ignore[import-not-found]
 from models import Feeds
 
 from .contenders import Contender
+from .producers import COUNT
 from .workloads import Encoder, ResNet, Workload
 
 # PyTorch's manual asks for a few runs on a side stream before a capture.
 _RUNS_BEFORE_CAPTURE = 3
+_DELAY_CYCLES = 100_000_000
 
 
 def has_gpu() -> bool:
     return bool(torch.cuda.is_available())
+
+
+class TorchProducer:
+    def __init__(self) -> None:
+        self._tensor, self._stream = torch.zeros(COUNT, device="cuda"), torch.cuda.Stream()
+        self.tensor = ort.OrtValue.from_dlpack(self._tensor)
+        self.stream: int = self._stream.cuda_stream
+        torch.cuda.synchronize()
+
+    def fill_late(self, value: float) -> None:
+        with torch.cuda.stream(self._stream):
+            torch.cuda._sleep(_DELAY_CYCLES)
+            self._tensor.fill_(value)
+
+    @contextmanager
+    def capturing(self) -> Iterator[None]:
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            self._tensor.fill_(0)
+            yield
 
 
 def with_pytorch(workload: Workload, dtype: str, feeds: Feeds, graph: bool) -> Contender:

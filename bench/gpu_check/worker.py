@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from . import accuracy, fixtures, latency, machine, operators, tracing
+from . import accuracy, fixtures, latency, machine, operators, sharing, tracing
 from .journal import run_cases
 from .settings import Settings
 
@@ -11,6 +11,7 @@ _CASES = {
     "machine": machine.cases,
     "fixtures": fixtures.cases,
     "models": accuracy.cases,
+    "sharing": sharing.cases,
     "tracing": tracing.cases,
     "latency": latency.cases,
 }

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _FATAL_ONLY = 4
 _STALE_SHAPE = re.compile(
-    r"^(?!.*--optimise).*(Shape mismatch attempting|shape verification failed)"
+    r"^(?!.*--optimise).*(Shape mismatch attempting|but the computed output shape)"
 )
 
 _owns_process = threading.Event()

@@ -1,12 +1,18 @@
 """Where a model comes from, and which files it is made of."""
 
+from __future__ import annotations
+
 import os
 import posixpath
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from .errors import StrobeError
+
+if TYPE_CHECKING:
+    from .graphs.model import External
 
 _SCHEME = "hf://"
 # As the hub writes a revision, after the repository; or as people do, after the file.
@@ -33,14 +39,20 @@ def locate(model: str | os.PathLike[str]) -> Path:
     path = _download(repo, file, unquote(parts["revision"] or parts["last"] or "main"))
     # The cache names the folder after the commit, and the branch may have moved on since.
     commit = path.parents[file.count("/")].name
-    for location in _external_locations(path):
-        _download(repo, posixpath.normpath(posixpath.join(file, "..", location)), commit)
+    externals, folder = _externals(path), None
+    if any(each.is_in_subgraph for each in externals):
+        from huggingface_hub import cached_assets_path
+
+        folder = cached_assets_path("strobe", repo, commit)  # It gets copies, and not links.
+        path = _download(repo, file, commit, folder)
+    for location in sorted({each.location.value for each in externals}):
+        _download(repo, posixpath.normpath(posixpath.join(file, "..", location)), commit, folder)
     return path
 
 
 def files_of(model: Path) -> list[Path]:
     """The model's own file and those of its external data."""
-    return [model, *(model.parent / location for location in _external_locations(model))]
+    return [model, *{model.parent / each.location.value for each in _externals(model)}]
 
 
 def is_ort_format(model: str | os.PathLike[str] | bytes) -> bool:
@@ -51,20 +63,20 @@ def is_ort_format(model: str | os.PathLike[str] | bytes) -> bool:
     return model[4:8] == b"ORTM"
 
 
-def _external_locations(model: Path) -> list[str]:
-    from .graphs.model import external_locations, load_structure
+def _externals(model: Path) -> list[External]:
+    from .graphs.model import externals_of, load_structure
 
     try:
-        return sorted({entry.value for entry in external_locations(load_structure(model))})
+        return list(externals_of(load_structure(model)))
     except StrobeError:  # It may be in ORT's own format. Loading a session says what is wrong.
         return []
 
 
-def _download(repo: str, file: str, revision: str) -> Path:
+def _download(repo: str, file: str, revision: str, folder: Path | None = None) -> Path:
     from huggingface_hub import hf_hub_download  # Slow to import, and rarely needed.
 
     try:
-        return Path(hf_hub_download(repo, file, revision=revision))
+        return Path(hf_hub_download(repo, file, revision=revision, local_dir=folder))
     except Exception as error:  # The hub's client raises errors of several libraries.
         raise StrobeError(
             f"cannot download {file} from {_SCHEME}{repo}: {_why_not_downloaded(error, revision)}"

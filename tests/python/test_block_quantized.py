@@ -108,5 +108,6 @@ def test_the_pieces_of_a_large_product_are_aligned_for_cublaslt():
     )
     session.run(None, {"x": normal(64, 576)})
     steps = latest_plan(session)["gpu_plan"]["steps"]
-    print(steps)
-    assert 0
+    products = [step for step in steps if step["name"].startswith("matmul")]
+    widths = [step["flops"] // (2 * 64 * 576) for step in products]
+    assert widths == [29_120, 880]  # Where the second starts, its bias and rows are aligned.

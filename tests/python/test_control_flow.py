@@ -9,7 +9,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 import onnxruntime_ep_strobe as strobe
 from harness import assert_close, ints, normal, on_ort, on_strobe, parse, with_fallback
 
-pytestmark = pytest.mark.both_devices
+pytestmark = [pytest.mark.both_devices, pytest.mark.newest]
 
 BRANCHES = """(float[3] x) => (float[3] y) {
     a = Neg(x) total = ReduceSum<keepdims=0>(x) c = Greater(total, zero)

@@ -23,7 +23,7 @@ from harness import (
 from in_place import run_in_place
 from simulator import IS_SIMULATED, counts, needs_simulator
 
-pytestmark = pytest.mark.both_devices
+pytestmark = [pytest.mark.both_devices, pytest.mark.newest]
 
 Decoder = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "generate.py"))["Decoder"]
 SHARED = {"y1": "x3", "y2": "x4"}

@@ -117,4 +117,13 @@ def test_a_norm_after_a_convolution_keeps_its_precision_on_a_large_page(isa):
     c = np.float64(page * w.reshape(1, -1, 1, 1))
     mean, variance = c.mean((2, 3), keepdims=True), c.var((2, 3), keepdims=True)
     expected = [np.float32((c - mean) / np.sqrt(variance + 1e-5) + 1), np.float32(mean)]
-    assert_close(on_strobe(model, cpu_isa=isa).run(None, {"x": page}), expected, 3e-6)
+    assert_close(
+        on_strobe(model, cpu_isa=isa).run(None, {"x": page}), expected, 2e-5 if ON_GPU else 3e-6
+    )
+
+
+def test_a_mean_keeps_its_precision_as_its_length_grows():
+    session = on_strobe(parse("(float[n, 4] x) => (y) { y = ReduceMean(x, a) }", a=ints(0)))
+    for length in (2, 3, 70, 1000, 20_000):
+        (mean,) = session.run(None, {"x": np.full((length, 4), 0.97, np.float32)})
+        assert_close([mean], [np.full((1, 4), 0.97, np.float32)], 1e-6)

@@ -89,7 +89,8 @@ def test_it_passes_on_the_simulated_gpu_and_gives_no_times(prepared, tmp_path):
     assert passes == {
         "machine": 2,
         "fixtures": 1,
-        "models": 9,
+        "models": 11,
+        "sharing": 5,
         "tracing": 5,
         "latency": 2,
         "operators": 4,

@@ -28,7 +28,8 @@ for number, device in enumerate(offered):
     options = session_options()
     options.add_provider_for_devices([device], {})
     by_name = ort.InferenceSession(model, providers=[(PROVIDER, {"device_id": number})])
-    sessions = strobe.session(model, f"cuda:{number}"), by_name, ort.InferenceSession(model, options)
+    by_device = ort.InferenceSession(model, options)
+    sessions = strobe.session(model, f"cuda:{number}"), by_name, by_device
     chosen.append(sorted(set(map(device_of, sessions))))
 options = session_options()
 options.set_provider_selection_policy(ort.OrtExecutionProviderDevicePolicy.PREFER_GPU)

@@ -22,7 +22,7 @@ from harness import (
 from onnxruntime_ep_strobe.demo import demo_model
 from simulator import bound, counter, counts, driver, in_new_process, needs_simulator, on_device
 
-pytestmark = [needs_simulator, pytest.mark.both_devices]
+pytestmark = [needs_simulator, pytest.mark.both_devices, pytest.mark.newest]
 
 ENCODER = demo_model(layers=2, width=32, heads=2)
 TOKENS = {"input_ids": np.arange(12)[None], "attention_mask": np.ones((1, 12), np.int64)}

@@ -18,8 +18,8 @@ from harness import normal, parse
 COMMITS = {"main": "a" * 40, "v1": "b" * 40, "refs/pr/2": "b" * 40}
 
 
-def files_of(folder, width):
-    """A model with a weight, a Constant and a branch's Constant, each in a file of its own."""
+def files_of(folder, width, constants):
+    """A model with a weight and so many of its Constants in files of their own."""
     model = parse(
         f"""(float[1, {width}] x, bool go) => (y) {{
             c = Constant() a = MatMul(x, w) b = MatMul(a, c)
@@ -31,17 +31,24 @@ def files_of(folder, width):
     for node in (model.graph.node[0], model.graph.node[-1].attribute[0].g.node[0]):
         value = onnx.numpy_helper.from_array(normal(width, width, seed=1), node.output[0])
         node.attribute.append(onnx.helper.make_attribute("value", value))
+    if constants == 1:  # Only raw data is moved out, so the branch's stays.
+        node.attribute[0].t.CopyFrom(
+            onnx.helper.make_tensor("d", 1, value.dims, normal(width, width))
+        )
     folder.mkdir()
     apart = {"all_tensors_to_one_file": False, "size_threshold": 0, "convert_attribute": True}
     onnx.save(model, folder / "m.onnx", save_as_external_data=True, **apart)
-    assert len(list(folder.iterdir())) == 4
+    assert len(list(folder.iterdir())) == 2 + constants
     return {f"onnx/{path.name}": path.read_bytes() for path in folder.iterdir()}
 
 
 @pytest.fixture(scope="module")
 def endpoint(tmp_path_factory):
     root = tmp_path_factory.mktemp("hub")
-    trees = {COMMITS["main"]: files_of(root / "a", 16), COMMITS["v1"]: files_of(root / "b", 24)}
+    trees = {
+        COMMITS["main"]: files_of(root / "a", 16, 1),
+        COMMITS["v1"]: files_of(root / "b", 24, 2),
+    }
     trees[COMMITS["main"]]["alone.onnx"] = trees[COMMITS["main"]]["onnx/m.onnx"]
 
     class Hub(BaseHTTPRequestHandler):
@@ -102,7 +109,7 @@ def test_check_reads_a_revision_and_its_external_data_through_links(tmp_path, ad
     result = strobe_command(tmp_path, "check", address, "--json")
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["inputs"]["x"] == [1, width]
-    assert all(path.is_symlink() for path in tmp_path.glob("home/hub/*/snapshots/*/onnx/*"))
+    assert {path.is_symlink() for path in tmp_path.glob("home/hub/*/snapshots/*/onnx/*")} == {True}
 
 
 def test_a_session_takes_an_address_and_then_needs_no_network(monkeypatch):

@@ -127,7 +127,7 @@ ENDLESS = "(float[n, 1] x) => (y) { t = Transpose(x) a = Add(x, t) b = Sin(a) y 
 
 
 def interrupted(folder, is_under_way, *arguments):
-    """The traces that Ctrl-C leaves. Without it, the command would run for hours."""
+    """The traces that Ctrl-C leaves. Without it, the command would run for many minutes."""
     onnx.save(parse(ENDLESS), folder / "m.onnx")
     (folder / "tmp").mkdir()
     command = [STROBE, "profile", "m.onnx", "--device=auto", "--threads=1", *arguments]
@@ -151,7 +151,7 @@ def interrupted(folder, is_under_way, *arguments):
 
 
 def test_ctrl_c_ends_a_run_and_leaves_no_empty_trace(tmp_path):
-    assert interrupted(tmp_path, Path.exists, "--dim=n=4000000") == []
+    assert interrupted(tmp_path, Path.exists, "--dim=n=500000", "--runs=1000") == []
 
 
 def test_nor_with_another_provider(tmp_path):

@@ -69,6 +69,7 @@ def lists():
     return "\n".join([*lines, "", "## The rest of ai.onnx", "", f"Declined: {code(left)}", ""])
 
 
+@pytest.mark.pinned
 def test_the_page_is_current():
     page = PAGE.read_text().partition(MARK)[0] + MARK + lists()
     if os.environ.get("STROBE_UPDATE_GOLDEN"):
@@ -80,7 +81,6 @@ def test_there_are_more_operators_than_in_orts_cuda_provider():
     assert len({schema.name for schema in standard_schemas()} & claimed()["ai.onnx"].keys()) > 149
 
 
-@pytest.mark.newest
 def test_every_attribute_of_every_opset_is_known():
     schemas = sorted(standard_schemas(), key=lambda schema: schema.since_version)
     oldest = {schema.name: schema for schema in schemas if schema.since_version <= FIRST_OPSET}

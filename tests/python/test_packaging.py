@@ -99,6 +99,7 @@ def test_ort_gets_the_same_version_as_semver(tmp_path, given, for_ort):
         assert Version(for_ort) == Version(given)
 
 
+@pytest.mark.pinned
 def test_one_line_sets_the_oldest_onnxruntime(tmp_path):
     assert versions.outdated() == {}, "run ./dev format"
     assert ort.__version__.startswith(versions.oldest_onnxruntime() + ".")

@@ -10,8 +10,6 @@ from test_block_quantized import layer
 from test_decoding import attention
 from test_operator_page import FIRST_OPSET, claimed
 
-pytestmark = pytest.mark.newest
-
 
 def claimed_schemas():
     """With the claim of each. Of the versions up to the first opset, only the last can be met."""

@@ -132,12 +132,14 @@ def test_names_that_ort_does_not_escape(tmp_path):
     for _ in range(2):
         session.run(None, {"x": normal(4)})
     onnx.save(model, tmp_path / "m.onnx")
-    report = strobe.report(session.end_profiling(), model=tmp_path / "m.onnx")
+    report = strobe.report(path := session.end_profiling(), model=tmp_path / "m.onnx")
     assert sorted(step.nodes for step in report.steps) == sorted([name] for name in names)
-    assert report.warnings == [
+    repaired = (
         "8 event(s) held text that ONNX Runtime had not escaped; they were repaired, and nothing "
         "was lost"
-    ]
+    )
+    is_escaped = r"a\"b" in Path(path).read_text()  # As by newer releases.
+    assert report.warnings == ([] if is_escaped else [repaired])
 
 
 def test_args_that_ort_does_not_escape(tmp_path):

@@ -13,7 +13,7 @@ from .. import sessions
 from ..command_sessions import quiet_options, run_once
 from ..devices import choose_device
 from ..feeds import NUMPY_TENSOR
-from ..graphs.model import ModelSource, external_locations
+from ..graphs.model import ModelSource, externals_of
 from ..providers import ORT_CPU, session_on
 from ..registration import GPU_PROVIDER, import_onnxruntime
 from .bisection import Outcome
@@ -42,17 +42,21 @@ class Engines:
         on_gpu = self._device.provider == GPU_PROVIDER or provider == "CUDAExecutionProvider"
         self.uses_tf32 = on_gpu and str(options.get("use_tf32")).lower() not in ("0", "false")
 
-    def follow_links(self, model: onnx.ModelProto) -> None:
-        """Has `model`, and so its pieces, name the files that its external data really is in.
+    def settle_external_data(self, model: onnx.ModelProto) -> None:
+        """Changes `model` so that ONNX Runtime finds the external data of its pieces.
 
-        ONNX Runtime follows a link out of the folder, as the hub's cache has them, only for a model
-        that it reads from a file. Call this once it has accepted that file and its links.
+        It follows a link out of the folder, as the hub's cache has them, only for a model that it
+        reads from a file. Call this once it has accepted that file and its links.
         """
-        if self._folder and (entries := external_locations(model)):
-            files = [(self._folder / entry.value).resolve() for entry in entries]
-            self._folder = Path(os.path.commonpath([file.parent for file in files]))
-            for entry, file in zip(entries, files, strict=True):
-                entry.value = file.relative_to(self._folder).as_posix()
+        if not (self._folder and (externals := list(externals_of(model)))):
+            return
+        files = [(self._folder / each.location.value).resolve() for each in externals]
+        self._folder = Path(os.path.commonpath([file.parent for file in files]))
+        for each, file in zip(externals, files, strict=True):
+            each.location.value = file.relative_to(self._folder).as_posix()
+            if each.is_in_subgraph:
+                data = onnx.numpy_helper.to_array(each.tensor, str(self._folder))
+                each.tensor.CopyFrom(onnx.numpy_helper.from_array(data, each.tensor.name))
 
     def _session_options(self, model: ModelSource, optimise: bool) -> SessionOptions:
         options = quiet_options(optimise)

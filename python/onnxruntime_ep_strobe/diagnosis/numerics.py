@@ -103,7 +103,7 @@ def examine(
     skipped = [each.name for each in reference.get_outputs() if each.name not in expected]
     del reference
 
-    engines.follow_links(proto)
+    engines.settle_external_data(proto)
     pieces = Pieces(proto)
     # Against itself, ORT's CPU provider rounds alike on both sides.
     levels = [] if engines.provider == ORT_CPU else reduced_accuracy(proto)

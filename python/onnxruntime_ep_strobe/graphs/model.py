@@ -70,18 +70,33 @@ def every_node(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
             yield from graph.node
 
 
-def external_locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
-    """Where each weight, Constant or other tensor that is kept outside the model names its file."""
-    attributes = [attribute for node in every_node(model) for attribute in node.attribute]
-    graphs = [model.graph, *(each.g for each in attributes)]
-    sparse = [each.sparse_tensor for each in attributes]
-    sparse += [each for graph in graphs for each in graph.sparse_initializer]
-    tensors = chain(
-        *(graph.initializer for graph in graphs),
-        *((each.t, *each.tensors) for each in attributes),
-        *((each.values, each.indices) for each in sparse),
-    )
-    return [entry for each in tensors for entry in each.external_data if entry.key == "location"]
+@dataclass
+class External:
+    """A weight or an attribute whose data is in another file."""
+
+    tensor: onnx.TensorProto
+    location: onnx.StringStringEntryProto
+    # ONNX Runtime finds that of a subgraph only beside a model's file, and through no link.
+    is_in_subgraph: bool
+
+
+def externals_of(model: onnx.ModelProto) -> Iterator[External]:
+    outer = [*model.graph.node, *(node for each in model.functions for node in each.node)]
+    inner = [graph for node in outer for graph in _subgraphs(node)]
+    inner_nodes = [node for graph in inner for node in graph.node]
+    for graphs, nodes, is_inner in (([model.graph], outer, False), (inner, inner_nodes, True)):
+        attributes = [attribute for node in nodes for attribute in node.attribute]
+        sparse = [each.sparse_tensor for each in attributes]
+        sparse += [each for graph in graphs for each in graph.sparse_initializer]
+        tensors = chain(
+            *(graph.initializer for graph in graphs),
+            *((each.t, *each.tensors) for each in attributes),
+            *((each.values, each.indices) for each in sparse),
+        )
+        for tensor in tensors:
+            for entry in tensor.external_data:
+                if entry.key == "location":
+                    yield External(tensor, entry, is_inner)
 
 
 def nodes_of(graph: onnx.GraphProto) -> list[Node]:
