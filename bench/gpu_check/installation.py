@@ -10,6 +10,8 @@ from pathlib import Path
 from .settings import ROOT
 
 _OLDEST_ORT = (1, 26)
+# Where preparing puts the wheels for the Python that prepares, if another was asked for.
+_LEFT_BEHIND = ROOT / "build/gpu-check-wheels"
 
 
 def install(prepared: Path, site: Path) -> dict[str, str]:
@@ -21,7 +23,8 @@ def install(prepared: Path, site: Path) -> dict[str, str]:
             "./dev gpu-check --prepare, and bring dist/gpu-check here."
         )
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    others = sorted((prepared / f"python{version}").glob("*.whl"))
+    found = (sorted(home.glob(f"python{version}/*.whl")) for home in (prepared, _LEFT_BEHIND))
+    others = next(filter(None, found), [])
     if not others:
         print(
             "Using this Python's own onnxruntime, onnx, pytest and pytest-xdist. For the tested "

@@ -118,11 +118,11 @@ class Output {
 
   // `parent` may be null.
   void add(const Event& event, const Parent* parent) {
-    std::vector<const char*> keys;
-    std::vector<std::string> values;
+    keys_.clear();
+    values_.clear();
     const auto set = [&](const char* key, std::string value) {
-      keys.push_back(key);
-      values.push_back(std::move(value));
+      keys_.push_back(key);
+      values_.push_back(std::move(value));
     };
     if (event.category == OrtProfilingEventCategory_KERNEL || !event.nodes.empty()) {
       set("nodes", json_array(event.nodes));
@@ -134,9 +134,8 @@ class Output {
       set("parent_ts", std::to_string(parent->start_us));
       set("ort_correlation_id", std::to_string(parent->correlation_id));
     }
-    std::vector<const char*> texts;
-    texts.reserve(values.size());
-    for (const std::string& value : values) texts.push_back(value.c_str());
+    texts_.clear();
+    for (const std::string& value : values_) texts_.push_back(value.c_str());
 
     const Parent& anchor = parent != nullptr ? *parent : origin_;
     const Placed time =
@@ -147,7 +146,7 @@ class Output {
           ep.CreateProfilingEvent(event.category, event.on_device ? -1 : process_,
                                   event.on_device ? -1 : anchor.thread,
                                   inert_text(event.name).c_str(), time.start_us, time.duration_us,
-                                  keys.data(), texts.data(), keys.size(), &made));
+                                  keys_.data(), texts_.data(), keys_.size(), &made));
     batch_.push_back(made);
     if (batch_.size() >= std::max(kLeastBatch, added_)) flush();
   }
@@ -174,6 +173,9 @@ class Output {
   int32_t process_ = process_id();
   std::vector<OrtProfilingEvent*> batch_;
   size_t added_ = 0;
+  // The args of the event at hand. Their room is kept for the next.
+  std::vector<const char*> keys_, texts_;
+  std::vector<std::string> values_;
 };
 
 }  // namespace strobe::kit

@@ -2,6 +2,7 @@
 // and in both writes a value that starts with '[' or '{' as it is.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,7 +33,9 @@ inline size_t utf8_length(std::string_view text) {
 template <typename Replace>
 void append_valid(std::string& out, std::string_view text, const Replace& replace) {
   while (!text.empty()) {
-    const size_t length = utf8_length(text);
+    const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+    const size_t plain = std::find_if_not(text.begin(), text.end(), is_plain) - text.begin();
+    const size_t length = plain > 0 ? plain : utf8_length(text);
     const auto first = static_cast<unsigned char>(text[0]);
     if (length == 0) {
       out += "\xEF\xBF\xBD";
