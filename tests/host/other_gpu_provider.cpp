@@ -48,8 +48,15 @@ const OrtMemoryInfo* device_memory() {
   return info;
 }
 
+// For ORT, which gives it back to a Release.
+template <typename Made, typename... Arguments>
+Made* make(Arguments... arguments) {
+  return new Made{arguments...};
+}
+
 bool is_on_gpu(const OrtMemoryDevice* memory) {
-  return Ort::GetEpApi().MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_GPU;
+  return Ort::GetApi().GetEpApi()->MemoryDevice_GetDeviceType(memory) ==
+         OrtMemoryInfoDeviceType_GPU;
 }
 
 void copy(const OrtValue* from, OrtValue* to, void* handle) {
@@ -68,7 +75,7 @@ void copy(const OrtValue* from, OrtValue* to, void* handle) {
 
 OrtStatus* make_kernel(void*, const OrtKernelInfo*, OrtKernelImpl** made) noexcept {
   return on_gpu([&] {
-    *made = new OrtKernelImpl{.ort_version_supported = ORT_API_VERSION};
+    *made = make<OrtKernelImpl>(uint32_t{ORT_API_VERSION});
     (*made)->Release = [](OrtKernelImpl* self) noexcept { delete self; };
     (*made)->Compute = [](OrtKernelImpl*, OrtKernelContext* raw) noexcept {
       return on_gpu([&] {
@@ -144,7 +151,7 @@ struct Stream : OrtSyncStreamImpl {
     };
     GetHandle = [](Self self) noexcept -> void* { return handle_of(self); };
     CreateNotification = [](Self self, OrtSyncNotificationImpl** made) noexcept {
-      return on_gpu([&] { *made = new Notification(handle_of(self)); });
+      return on_gpu([&] { *made = make<Notification>(handle_of(self)); });
     };
     OnSessionRunEnd = Flush = [](Self self) noexcept {
       return on_gpu([&] { check(cuStreamSynchronize(handle_of(self))); });
@@ -212,7 +219,7 @@ OrtEpFactory make_factory() {
   factory.CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*,
                         const OrtKeyValuePairs* const*, size_t, const OrtSessionOptions*,
                         const OrtLogger*, OrtEp** provider) noexcept {
-    return on_gpu([&] { *provider = new Provider; });
+    return on_gpu([&] { *provider = make<Provider>(); });
   };
   factory.ReleaseEp = [](OrtEpFactory*, OrtEp* self) noexcept {
     delete static_cast<Provider*>(self);
@@ -228,7 +235,7 @@ OrtEpFactory make_factory() {
   factory.IsStreamAware = [](const OrtEpFactory*) noexcept { return true; };
   factory.CreateSyncStreamForDevice =
       [](OrtEpFactory*, const OrtMemoryDevice*, const OrtKeyValuePairs*,
-         OrtSyncStreamImpl** made) noexcept { return on_gpu([&] { *made = new Stream; }); };
+         OrtSyncStreamImpl** made) noexcept { return on_gpu([&] { *made = make<Stream>(); }); };
   return factory;
 }
 

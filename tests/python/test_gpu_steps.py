@@ -173,3 +173,16 @@ def test_the_scales_of_queries_and_keys_are_part_of_the_softmax():
     )
     session = check(model, {"q": normal(2, 5, 8), "k": normal(2, 8, 7), "v": normal(2, 7, 4)})
     assert step_nodes(session) == [["s"], ["a", "b", "p"], ["y"]]
+
+
+@needs_simulator
+@pytest.mark.parametrize(("start", "calls"), [(64, 1), (1, 2)])
+def test_cublaslt_gets_only_a_bias_that_is_fully_aligned(start, calls):
+    model = parse(
+        """(float[32, 16] x, float[128] biases) => (y) {
+            p = MatMul(x, w) bias = Slice(biases, start, end) y = Add(p, bias)
+        }""",
+        **{"w": normal(16, 24), "start": ints(start), "end": ints(start + 24)},
+    )
+    feeds = {"x": normal(32, 16), "biases": normal(128)}
+    assert launches(check(model, feeds), feeds) == calls
