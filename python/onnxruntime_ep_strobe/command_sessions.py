@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 _FATAL_ONLY = 4
 # As several releases of ONNX Runtime put it. Strobe's own message has the remedy already.
 _STALE_SHAPE = re.compile(
-    r"^(?!.*--optimise).*(Shape mismatch attempting|shape verification failed|computed output shape)"
+    r"^(?!.*--optimise).*"
+    r"(Shape mismatch attempting|shape verification failed|computed output shape)"
 )
 
 _owns_process = threading.Event()

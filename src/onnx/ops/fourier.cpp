@@ -214,6 +214,12 @@ Tensor mel_weight_matrix(Call& x) {
   return select(equal(bin, centre), 1, select(less(left, bin) & less(bin, right), slope, 0));
 }
 
+Tensor hamming_window(Call& x) {
+  const Node& node = x.node();
+  if (node.version < 29) return cosine_window(x, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(x, node.real("alpha", 0.54F), node.real("beta", 0.46F), 0);
+}
+
 Operator window_operator(std::string_view name, Tensor (*lower)(Call&)) {
   return {name, lower, {"output_datatype", "periodic"}, {0}};
 }
@@ -225,8 +231,7 @@ Operators fourier_operators() {
       {"DFT", dft, {"axis", "inverse", "onesided"}, {1, 2}},
       {"STFT", stft, {"onesided"}, {1, 3}},
       window_operator("HannWindow", [](Call& x) { return cosine_window(x, 0.5, 0.5, 0); }),
-      window_operator("HammingWindow",
-                      [](Call& x) { return cosine_window(x, 25.0 / 46, 21.0 / 46, 0); }),
+      {"HammingWindow", hamming_window, {"alpha", "beta", "output_datatype", "periodic"}, {0}},
       window_operator("BlackmanWindow", [](Call& x) { return cosine_window(x, 0.42, 0.5, 0.08); }),
       {"MelWeightMatrix", mel_weight_matrix, {"output_datatype"}, {0, 1, 2, 3, 4}},
   };

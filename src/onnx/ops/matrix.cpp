@@ -20,8 +20,9 @@ Tensor times(Tensor x, float factor) {
 Tensor gemm(Call& x) {
   const Node& node = x.node();
   require(x[1].rank() == 2, "B has the shape {} and must be a matrix", describe(x[1].shape()));
-  // ORT takes a vector for one row.
-  const Tensor a = x[0].rank() == 1 ? reshape(x[0], {1, x[0].extent(0)}) : x[0];
+  // Before opset 29 allowed a vector, ORT took it for one row.
+  const Tensor a =
+      x[0].rank() == 1 && node.version < 29 ? reshape(x[0], {1, x[0].extent(0)}) : x[0];
   const Tensor result = times(
       numpy_matmul(transpose_if(node.flag("transA"), a), transpose_if(node.flag("transB"), x[1])),
       node.real("alpha", 1));

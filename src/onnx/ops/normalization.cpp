@@ -128,15 +128,15 @@ Tensor group_normalization(Call& call) {
 }
 
 Tensor mean_variance_normalization(Call& call) {
-  constexpr double kEpsilon = 1e-9;  // From the operator's function body.
   const Tensor x = widen(call[0]);
   const std::vector<int64_t> given = call.node().integers(
       "axes", call.node().flag("across_channels") ? std::vector<int64_t>{0, 1, 2, 3}
                                                   : std::vector<int64_t>{0, 2, 3});
-  const std::vector<int> axes = normal_axes({given.begin(), given.end()}, x.rank());
+  const std::vector<int> axes = given.empty() ? ir::axis_range(0, x.rank())
+                                              : normal_axes({given.begin(), given.end()}, x.rank());
   const Tensor centred = x - mean(x, axes);
   if (!call.node().flag("normalize_variance", true)) return centred;
-  return centred / (sqrt(mean(centred * centred, axes)) + kEpsilon);
+  return centred / (sqrt(mean(centred * centred, axes)) + call.node().real("epsilon", 1e-9F));
 }
 
 Tensor local_response_normalization(Call& call) {
@@ -197,7 +197,7 @@ Operators normalization_operators() {
       // The flags are those of ORT's own version, for opsets before 9.
       {"MeanVarianceNormalization",
        mean_variance_normalization,
-       {"across_channels", "axes", "normalize_variance"}},
+       {"across_channels", "axes", "epsilon", "normalize_variance"}},
       {"LRN", local_response_normalization, {"alpha", "beta", "bias", "size"}},
       {"LpNormalization", lp_normalization, {"axis", "p"}},
       {.name = "BatchNormalization",
