@@ -171,6 +171,21 @@ def test_orts_rounding_of_activations_is_explained_and_is_no_fault():
     assert float(note.partition("outputs by ")[2].split()[0].rstrip(".")) > 1e-3
 
 
+@pytest.mark.skipif(not ON_GPU, reason="only a GPU has TF32")
+def test_tf32_is_spared_only_a_mild_difference_on_generated_inputs():
+    def result(gain, feeds=None, **options):
+        model = parse(
+            "(float[64, 64] x) => (y) { p = MatMul(x, w) y = Sin(p) }", w=normal(64, 64) * gain
+        )
+        return strobe.check(model.SerializeToString(), feeds, device=DEVICE, **options)
+
+    spared = result(5)
+    assert (spared.passed, spared.tolerance) == (True, 1e-3)
+    assert "TF32 moves the outputs by 0.0" in spared.warnings[-1]
+    for failed in (result(50), result(5, {"x": normal(64, 64)}), result(5, use_tf32=True)):
+        assert blamed(failed) == (False, "y", "accumulation")
+
+
 @once
 def test_the_search_halves_the_model():
     before = " ".join(f"t{at + 1} = Neg(t{at})" for at in range(100))

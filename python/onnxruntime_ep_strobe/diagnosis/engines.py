@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -41,6 +42,14 @@ class Engines:
         self.name = provider or ""
         on_gpu = self._device.provider == GPU_PROVIDER or provider == "CUDAExecutionProvider"
         self.uses_tf32 = on_gpu and str(options.get("use_tf32")).lower() not in ("0", "false")
+
+    def without_tf32(self) -> Engines | None:
+        """The same with TF32 off, if it is on only by default."""
+        if not self.uses_tf32 or "use_tf32" in self._options:
+            return None
+        other = copy.copy(self)
+        other._options, other.uses_tf32 = {**self._options, "use_tf32": 0}, False
+        return other
 
     def settle_external_data(self, model: onnx.ModelProto) -> None:
         """Changes `model` so that ONNX Runtime finds the external data of its pieces.

@@ -29,6 +29,9 @@ _TOLERANCE_OF_HALVES = 2e-2
 # An activation that falls on the other side of a step moves by 1/255 of its range, and spreads.
 _TOLERANCE_OF_QUANTISED = 0.1
 
+# Beyond this, a difference is not put down to TF32 whatever the inputs are.
+_MOST_FROM_TF32 = 0.1
+
 _LEVEL_OF_INT8 = 4
 
 
@@ -113,11 +116,26 @@ def examine(
     if levels:
         as_saved, expected = expected, {key: everything.get(key, expected[key]) for key in expected}
         warnings.append(_explain_accuracy(levels, as_saved, expected))
-    if tolerance is None:
-        tolerance = _default_tolerance(pieces, everything, engines.uses_tf32)
 
-    got = engines.run(model, feeds).values
-    outputs = [compare(key, got[key], want, tolerance) for key, want in expected.items()]
+    def compared(side: Engines, given: float | None) -> tuple[Values, list[Difference], float]:
+        allowed = _default_tolerance(pieces, everything, side.uses_tf32) if given is None else given
+        got = side.run(model, feeds).values
+        return got, [compare(key, got[key], expected[key], allowed) for key in expected], allowed
+
+    # Made-up floats, such as a decoder's cache, may magnify rounding as no real ones do.
+    may_spare_tf32 = tolerance is None and any(
+        array.dtype.kind == "f" and key not in request.arrays for key, array in feeds.items()
+    )
+    got, outputs, tolerance = compared(engines, tolerance)
+    if may_spare_tf32 and (exact := engines.without_tf32()) and _differ_mildly(outputs):
+        again = compared(exact, None)
+        if all(each.agrees for each in again[1]):
+            warnings.append(
+                f"TF32 moves the outputs by {max(each.error or 0 for each in outputs):.2g} on "
+                "these generated inputs, so the verdict is that of use_tf32=0; to judge TF32, give "
+                "real ones with --inputs"
+            )
+            got, outputs, tolerance = again
     search = Search(pieces, feeds, everything, engines.run, tolerance, on_probe)
     culprit = _find_culprit(search, _sources(feeds, proto), got, outputs, warnings)
     for each in outputs:
@@ -165,6 +183,11 @@ def _find_culprit(
             f"before that, at node '{earlier.node}' ({earlier.op}), {earlier.explanation}"
         )
     return chosen[1] if (chosen := first or differing) else None
+
+
+def _differ_mildly(outputs: list[Difference]) -> bool:
+    errors = [each.error for each in outputs if not each.agrees]
+    return bool(errors) and all(each is not None and each <= _MOST_FROM_TF32 for each in errors)
 
 
 def _explain_accuracy(levels: list[onnx.AttributeProto], as_saved: Values, exact: Values) -> str:
