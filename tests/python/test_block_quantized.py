@@ -9,7 +9,6 @@ from harness import (
     assert_close,
     check,
     instruction_sets,
-    latest_plan,
     normal,
     on_strobe,
     parse,
@@ -98,16 +97,3 @@ def test_a_group_index_is_declined():
     model = parse(f"(float[1, 32] x) => (y) {{ y = {text} }}", **weights, g=np.zeros(32, "i4"))
     with pytest.raises(Exception, match="g_idx is not supported"):
         with_fallback(model, strict=True)
-
-
-@pytest.mark.skipif(ON_GPU, reason="it only plans, which takes no GPU")
-def test_the_pieces_of_a_large_product_are_aligned_for_cublaslt():
-    text, weights, _ = layer(576, 30_000, bias=True)
-    session = on_strobe(
-        parse(f"(float[m, 576] x) => (y) {{ y = {text} }}", **weights), plan_for_arch=90
-    )
-    session.run(None, {"x": normal(64, 576)})
-    steps = latest_plan(session)["gpu_plan"]["steps"]
-    products = [step for step in steps if step["name"].startswith("matmul")]
-    widths = [step["flops"] // (2 * 64 * 576) for step in products]
-    assert widths == [29_120, 880]  # Where the second starts, its bias and rows are aligned.

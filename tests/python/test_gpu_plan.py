@@ -11,7 +11,8 @@ import pytest
 
 import models
 from command import strobe_command
-from harness import ON_GPU, ints, parse
+from harness import ON_GPU, ints, latest_plan, normal, on_strobe, parse
+from test_block_quantized import layer
 from test_models import fetch
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="needs no device, so once is enough")
@@ -75,3 +76,15 @@ def test_a_bad_architecture(tmp_path, arch, message):
     result = strobe_command(tmp_path, "plan", "--arch", arch)
     assert result.returncode == 2
     assert message in result.stderr
+
+
+def test_the_pieces_of_a_large_product_are_aligned_for_cublaslt():
+    text, weights, _ = layer(576, 30_000, bias=True)
+    session = on_strobe(
+        parse(f"(float[m, 576] x) => (y) {{ y = {text} }}", **weights), plan_for_arch=90
+    )
+    session.run(None, {"x": normal(64, 576)})
+    steps = latest_plan(session)["gpu_plan"]["steps"]
+    products = [step for step in steps if step["name"].startswith("matmul")]
+    widths = [step["flops"] // (2 * 64 * 576) for step in products]
+    assert widths == [29_120, 880]  # Where the second starts, its bias and rows are aligned.
