@@ -104,7 +104,7 @@ class Faulty(Engines):
     """Strobe, but in sessions that `is_hit` chooses, the node `c` computes a cosine."""
 
     def __init__(self, is_hit):
-        super().__init__(b"", DEVICE, None, {}, optimise=False)
+        super().__init__(b"", DEVICE, None, {})
         self.is_hit, self.sessions = is_hit, 0
 
     def run(self, model, feeds, fusion=True):

@@ -92,7 +92,9 @@ def test_keep_initializers_with_shapes_among_them_and_several_sizes():
 
 
 def test_shrinking_the_arena_gives_back_what_a_large_input_took():
-    session, large = check(MODEL, X), {"x": normal(2048, 64)}
+    options = session_options()
+    options.enable_cpu_mem_arena = True  # Even under a sanitizer, or ORT refuses the run option.
+    session, large = on_strobe(MODEL, options), {"x": normal(2048, 64)}
     session.run(None, large)
     before = strobe.inspect(session)["memory"]["held"]
     shrink = ort.RunOptions()

@@ -33,7 +33,7 @@ class Engines:
         device: str,
         provider: str | None,
         options: Mapping[str, object],
-        optimise: bool,
+        optimise: bool = False,
     ) -> None:
         self._folder = None if isinstance(model, bytes) else Path(model).absolute().parent
         self.provider, self._options, self._optimise = provider, options, optimise
