@@ -37,6 +37,16 @@ TEST(Kit, HandsOverEventsInLinearTime) {
   EXPECT_EQ(held, kEvents);
   EXPECT_LT(moved, 3 * kEvents);
   EXPECT_EQ(alive, 0U);
+
+  held = 0;
+  {
+    Output output(api, nullptr, {}, 0);
+    output.add({"event", 0, 1}, nullptr);
+    Output copy = output;
+    copy.add({"event", 0, 1}, nullptr);
+  }
+  EXPECT_EQ(held, 2U);
+  EXPECT_EQ(alive, 0U);
 }
 
 TEST(Kit, InertTextNeedsNoEscaping) { EXPECT_EQ(inert_text("[a\"b\\c\né\xFF"), "_a_b_c_é\uFFFD"); }

@@ -102,7 +102,12 @@ class Output {
     origin_.start_ns = origin_ns;
     origin_.thread = thread_id();
   }
-  Output(const Output&) = delete;
+  // A copy adds to the same profile, in batches of its own.
+  Output(const Output& other)
+      : api_(other.api_),
+        container_(other.container_),
+        parents_(other.parents_),
+        origin_(other.origin_) {}
   Output& operator=(const Output&) = delete;
   ~Output() {
     const auto last_flush = [&] { flush(); };
