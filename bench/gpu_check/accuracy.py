@@ -19,7 +19,7 @@ from .settings import Settings
 from .workloads import DTYPES, Encoder, Workload, on_strobe
 
 # Enough for plain launches, a capture and replays. Each has new inputs, so stale results show.
-_RUNS = 4
+RUNS = 4
 
 
 def cases(settings: Settings) -> Cases:
@@ -49,7 +49,7 @@ def _check(workload: Workload, dtype: str, use_tf32: int, findings: Result) -> N
     session = on_strobe(workload.model(dtype), use_tf32=use_tf32)
     errors = findings["errors"] = {}
     try:
-        for batch, seed in product(workload.batches, range(_RUNS)):
+        for batch, seed in product(workload.batches, range(RUNS)):
             (output,) = session.run(None, workload.feeds(batch, dtype, seed))
             error = checked_error(output, workload.expected(batch, seed), dtype, use_tf32)
             errors[f"batch {batch}, run {seed + 1}"] = error
@@ -63,7 +63,7 @@ def _check_lengths(encoder: Encoder, dtype: str, findings: Result) -> None:
     session = on_strobe(encoder.model(dtype), use_tf32=0)
     lengths = (encoder.length, encoder.length // 2 + 1, encoder.length - 1, 2)
     errors = findings["errors"] = {}
-    for seed, length in product(range(_RUNS), lengths):
+    for seed, length in product(range(RUNS), lengths):
         sized = replace(encoder, length=length)
         (output,) = session.run(None, sized.feeds(1, dtype, seed))
         error = checked_error(output, sized.expected(1, seed), dtype, use_tf32=0)
@@ -108,7 +108,7 @@ def _check_attention(is_small: bool, findings: Result) -> None:
     with tempfile.TemporaryDirectory() as cache:
         for state, compilations in (("cold", 1), ("warm", 0)):
             session = on_strobe(_attention_model(heads, size), kernel_cache_dir=cache)
-            for run in range(_RUNS):
+            for run in range(RUNS):
                 x = random.standard_normal((batch, rows, heads, size)).astype(np.float16)
                 y = random.standard_normal((batch, keys, 2 * heads, size)).astype(np.float16)
                 (output,) = session.run(None, {"x": x, "y": y})

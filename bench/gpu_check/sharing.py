@@ -11,7 +11,7 @@ import onnxruntime as ort
 import onnxruntime_ep_strobe as strobe
 
 from . import machine, workloads
-from .accuracy import checked_error
+from .accuracy import RUNS, checked_error
 from .contenders import require_pytorch
 from .journal import Cases, Result
 from .producers import DriverProducer, Producer, on_gpu
@@ -19,8 +19,6 @@ from .settings import Settings
 from .workloads import ResNet, on_strobe
 
 _THREADS = 4
-# Enough for plain launches, a capture and replays.
-_RUNS = 4
 _NEGATION = onnx.parser.parse_model(
     '<ir_version: 10, opset_import: ["": 21]> negation (float[n] x) => (float[n] y) { y = Neg(x) }'
 ).SerializeToString()
@@ -31,7 +29,7 @@ Make = Callable[[], Producer]
 def cases(settings: Settings) -> Cases:
     is_simulated = machine.is_simulated()
     cnn = next(w for w in workloads.choose(settings.quick, is_simulated) if isinstance(w, ResNet))
-    runs = _RUNS if settings.quick or is_simulated else 25 * _RUNS
+    runs = RUNS if settings.quick or is_simulated else 25 * RUNS
     found: Cases = {
         f"concurrent convolutions, enable_cuda_graph={graph}": partial(_convolve, cnn, graph, runs)
         for graph in (0, 1)
@@ -78,7 +76,7 @@ def _consume(make: Make, shares_stream: bool, _: Result) -> None:
     producer = make()
     session = on_strobe(_NEGATION, user_compute_stream=producer.stream if shares_stream else 0)
     binding = _bind(session, producer)
-    for value in range(1, _RUNS + 1):
+    for value in range(1, RUNS + 1):
         producer.fill_late(value)
         if not shares_stream:
             binding.synchronize_inputs()

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import signal
 import socket
 import tempfile
@@ -57,9 +56,9 @@ def finally_call(tidy: Callable[[], object]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    folder = tempfile.mkdtemp()
-    with finally_call(lambda: shutil.rmtree(folder, ignore_errors=True)):
-        yield Path(folder)
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    with finally_call(folder.cleanup):
+        yield Path(folder.name)
 
 
 @contextlib.contextmanager

@@ -6,13 +6,15 @@ import os
 import posixpath
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote
 
 from .errors import StrobeError
 
 if TYPE_CHECKING:
     from .graphs.model import External
+
+Given = TypeVar("Given")
 
 _SCHEME = "hf://"
 # As the hub writes a revision, after the repository; or as people do, after the file.
@@ -22,15 +24,11 @@ _ADDRESS = re.compile(
 )
 
 
-def is_address(model: object) -> bool:
-    return isinstance(model, str) and model.lower().startswith(_SCHEME)
-
-
-def locate(model: str | os.PathLike[str]) -> Path:
-    """The local file for a path or an `hf://owner/repo[@revision]/file.onnx` address."""
-    if not is_address(model):
-        return Path(model)
-    parts = _ADDRESS.fullmatch(str(model)[len(_SCHEME) :])
+def locate(model: Given) -> Given | Path:
+    """The local file for an `hf://owner/repo[@revision]/file.onnx` address. All else stays."""
+    if not (isinstance(model, str) and model.lower().startswith(_SCHEME)):
+        return model
+    parts = _ADDRESS.fullmatch(model[len(_SCHEME) :])
     if parts is None:
         raise StrobeError(f"'{model}' names no file; write hf://owner/repo/path/to/file.onnx")
     if parts["revision"] and parts["last"]:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from .devices import Device, choose_device
 from .errors import StrobeError, reason_of
 from .library import SESSION_NAME_KEY, describe_session, has_session, trim_session
-from .model_source import is_address, is_ort_format, locate
+from .model_source import is_ort_format, locate
 from .registration import GPU_PROVIDER, import_onnxruntime, load_session, register
 
 if TYPE_CHECKING:
@@ -44,8 +44,7 @@ def session(
     chosen = choose_device(device, provider_options.get("device_id"))
     if chosen.note:
         _log.warning("Strobe: %s", chosen.note)
-    source = locate(str(model)) if is_address(model) else model
-    return create(source, chosen, sess_options, strict, provider_options)
+    return create(locate(model), chosen, sess_options, strict, provider_options)
 
 
 def create(

@@ -46,7 +46,7 @@ def report(
     """
     if not traces:
         raise StrobeError("there is nothing to report on; give at least one trace")
-    source = model if model is None or isinstance(model, bytes) else locate(model)
+    source = locate(model)
     return analyse([read_trace(Path(path)) for path in traces], source, warmup, ceilings)
 
 

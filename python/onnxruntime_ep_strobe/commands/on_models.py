@@ -70,7 +70,7 @@ def _with_subject(command: Callable[..., None]) -> Callable[..., None]:
             arrays=read_arrays(inputs) if inputs else {},
             default_dims=DEMO_DIMS if model is None else {},
         )
-        source = demo_model() if model is None else locate(model)
+        source = demo_model() if model is None else Path(locate(model))
         command(_Subject(source, model or "demo", request, options, optimise, inputs), **others)
 
     return parse

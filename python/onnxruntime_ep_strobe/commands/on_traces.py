@@ -69,7 +69,7 @@ def report(
     """
     from ..analysis.reporting import report
 
-    source = locate(model) if model else None
+    source = Path(locate(model)) if model else None
     output.protect(traces, source)
     output.give(report(*traces, model=source, warmup=warmup, ceilings=_ceilings(ceilings)))
 
@@ -102,7 +102,7 @@ def diff(
     from ..display.diff_text import print_diff
 
     floor = {} if noise is None else {"noise_percent": noise}
-    result = diff(a, b, model=locate(model) if model else None, warmup=warmup, **floor)
+    result = diff(a, b, model=locate(model or None), warmup=warmup, **floor)
     failed = fail_above is not None and result.exceeds(fail_above)
     if fail_above is not None and failed:
         result.warnings.append(f"B is slower by more than --fail-above {fail_above:g}%")

@@ -80,7 +80,7 @@ def check(
     arrays = {name: np.asarray(value) for name, value in (feeds or {}).items()}
     request = InputRequest(arrays=arrays, dims=dims or {})
     name = "the model" if isinstance(model, bytes) else str(model)
-    source = model if isinstance(model, bytes) else locate(model)
+    source = locate(model)
     engines = Engines(
         source, device, provider and provider_named(provider), provider_options, optimise
     )

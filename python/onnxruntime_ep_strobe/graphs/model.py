@@ -62,9 +62,13 @@ def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
             yield from graphs_in(attribute.g)
 
 
+def _outer_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [*model.graph.node, *(node for each in model.functions for node in each.node)]
+
+
 def every_node(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     """With those of subgraphs and functions."""
-    for outer in chain(model.graph.node, *(function.node for function in model.functions)):
+    for outer in _outer_nodes(model):
         yield outer
         for graph in _subgraphs(outer):
             yield from graph.node
@@ -81,7 +85,7 @@ class External:
 
 
 def externals_of(model: onnx.ModelProto) -> Iterator[External]:
-    outer = [*model.graph.node, *(node for each in model.functions for node in each.node)]
+    outer = _outer_nodes(model)
     inner = [graph for node in outer for graph in _subgraphs(node)]
     inner_nodes = [node for graph in inner for node in graph.node]
     for graphs, nodes, is_inner in (([model.graph], outer, False), (inner, inner_nodes, True)):

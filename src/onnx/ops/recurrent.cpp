@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
+#include "base/text.h"
 #include "ir/routines.h"
 #include "onnx/compose.h"
 
@@ -39,9 +39,8 @@ constexpr std::array<GateFunction, 11> kGateFunctions{{
 
 // In any case of letters, as ORT allows. Null if there is none.
 const GateFunction* find_gate_function(std::string_view name) {
-  const auto fold = [](unsigned char letter) { return std::tolower(letter); };
   const auto* found = std::ranges::find_if(kGateFunctions, [&](const GateFunction& known) {
-    return std::ranges::equal(known.name, name, {}, fold, fold);
+    return lower_case(known.name) == lower_case(name);
   });
   return found != kGateFunctions.end() ? found : nullptr;
 }
