@@ -1,6 +1,7 @@
 """Cases for the cuDNN stand-in. A `check` returns; a `breach` must end the process."""
 
 import threading
+import time
 
 import cudnn_client as dnn
 import gpu
@@ -233,8 +234,10 @@ def breach_shared_handle():
 
     graph = plain()
     threading.Thread(target=set_streams, daemon=True).start()
-    # Planning holds the handle for milliseconds, so the first round all but always collides.
-    for _ in range(200):
+    # On a shared core, two calls meet only when a thread is preempted inside one. That takes any
+    # number of rounds, so this waits for the fault, and gives up only if there is none to come.
+    deadline = time.monotonic() + 120
+    while time.monotonic() < deadline:
         graph.configurations()
 
 
