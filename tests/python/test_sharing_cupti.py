@@ -13,7 +13,9 @@ from tracing import *
 
 session = on_strobe(MODEL)
 session.run(None, rows(8))
-cupti, KERNELS, SYNCHRONISATIONS = ctypes.CDLL("libcupti.so.13"), 10, 38
+cupti = ctypes.CDLL("libcupti.so.13")
+# Copies, fills, driver and runtime calls, kernels, correlations; and one that Strobe does not use.
+KINDS = 1, 2, 4, 5, 10, 39, 38
 torch = sys.modules["torch.autograd.profiler"] = types.SimpleNamespace(_is_profiler_enabled=False)
 room, delivered = ctypes.create_string_buffer(1 << 20), []
 size, pointer = ctypes.c_size_t, ctypes.c_void_p
@@ -32,11 +34,11 @@ def subscribe():
 def start():
     torch._is_profiler_enabled = True
     assert cupti.cuptiActivityRegisterCallbacks(lend, take) == 0
-    for kind in (KERNELS, SYNCHRONISATIONS):
+    for kind in KINDS:
         assert cupti.cuptiActivityEnable(kind) == 0
 
 def stop():
-    for kind in (KERNELS, SYNCHRONISATIONS):
+    for kind in KINDS:
         assert cupti.cuptiActivityDisable(kind) == 0
     assert cupti.cuptiActivityFlushAll(1) == 0
     torch._is_profiler_enabled = False
@@ -80,3 +82,20 @@ stop()
     _, steps, losses, still_traces = outcome(code, release)
     assert (steps, still_traces) == ([], True)
     assert losses["records"] > 0
+
+
+def test_tracing_resumes_after_one_has_come_and_gone():
+    code = """
+import time
+kinds, most, count = (ctypes.c_int * 64)(), ctypes.c_uint32(64), ctypes.c_uint32()
+with strobe.profile(session) as recording:
+    start()
+    stop()
+    deadline = time.monotonic() + 120
+    while count.value < len(KINDS) - 1 and time.monotonic() < deadline:
+        time.sleep(0.01)
+        cupti.cuptiActivityGetEnabledKinds(None, kinds, ctypes.byref(most), ctypes.byref(count))
+    session.run(None, rows(8))
+trace = saved(recording)
+"""
+    assert outcome(code, "13.2")[:3] == ["cupti", STEPS, {}]
