@@ -115,6 +115,9 @@ class GpuBackend final : public runtime::Backend {
     device_->pool()->trim();
     pinned_pool(gpu_).trim();
   }
+  bool is_foreign(const runtime::Queue& queue) const override {
+    return !Stream::of(gpu_, queue.stream)->is_managed();
+  }
 
   Block allocate(int64_t bytes, const runtime::Queue& queue) override {
     return device_->pool()->allocate(bytes, Stream::of(gpu_, queue.stream).get());

@@ -73,6 +73,8 @@ class Backend {
   virtual int64_t compilations() const { return 0; }
   // Gives back the memory that it holds for reuse.
   virtual void trim() {}
+  // Whether the queue's stream may end with the thread that uses it, without a word to us.
+  virtual bool is_foreign(const Queue&) const { return false; }
 
   // Releasing a block must be safe while queued work still uses it.
   virtual Block allocate(int64_t bytes, const Queue& queue) = 0;

@@ -117,7 +117,7 @@ void Stage::run_measured(const Arguments& arguments, const Queue& queue) {
   }
 
   // A Run that throws takes its frame with it.
-  std::unique_ptr<Frame> frame = lease_frame(queue.stream);
+  std::unique_ptr<Frame> frame = lease_frame(queue);
   const plan::Plan& plan = executable->plan;
   const bool is_resized = !frame->is_bound_to(executable, values);
   const bool needs_room = is_resized && session_->backend().is_host();
@@ -162,20 +162,25 @@ ExecutablePtr Stage::build_plan(const FactReader& read, const Queue& queue) {
   return executable;
 }
 
-std::unique_ptr<Frame> Stage::lease_frame(void* stream) {
+std::unique_ptr<Frame> Stage::lease_frame(const Queue& queue) {
   const std::scoped_lock lock(frames_mutex_);
   for (auto idle = idle_frames_.end(); idle != idle_frames_.begin();) {
-    if ((--idle)->first != stream) continue;
-    std::unique_ptr<Frame> frame = std::move(idle->second);
+    if ((--idle)->stream != queue.stream) continue;
+    std::unique_ptr<Frame> frame = std::move(idle->frame);
     idle_frames_.erase(idle);
     return frame;
+  }
+  // Otherwise a server that starts a thread for each request would strand an arena every time.
+  if (session_->backend().is_foreign(queue)) {
+    std::erase_if(idle_frames_, [](const IdleFrame& idle) { return idle.thread.expired(); });
   }
   return std::make_unique<Frame>(session_->backend());
 }
 
 void Stage::return_frame(void* stream, std::unique_ptr<Frame> frame) {
+  thread_local const auto this_thread = std::make_shared<char>();
   const std::scoped_lock lock(frames_mutex_);
-  idle_frames_.emplace_back(stream, std::move(frame));
+  idle_frames_.push_back({stream, this_thread, std::move(frame)});
   if (idle_frames_.size() > kMostIdleFrames) idle_frames_.erase(idle_frames_.begin());
 }
 

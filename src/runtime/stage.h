@@ -50,10 +50,16 @@ class Stage {
     std::unique_ptr<Stage> stage;
   };
 
+  struct IdleFrame {
+    void* stream;
+    std::weak_ptr<const void> thread;  // Expires as the thread that last ran it ends.
+    std::unique_ptr<Frame> frame;
+  };
+
   void run_measured(const Arguments& arguments, const Queue& queue);
   ExecutablePtr find_plan(const FactReader& read, std::vector<int64_t>& values);
   ExecutablePtr build_plan(const FactReader& read, const Queue& queue);
-  std::unique_ptr<Frame> lease_frame(void* stream);
+  std::unique_ptr<Frame> lease_frame(const Queue& queue);
   void return_frame(void* stream, std::unique_ptr<Frame> frame);
 
   std::shared_ptr<Session> session_;
@@ -71,7 +77,7 @@ class Stage {
 
   std::mutex frames_mutex_;
   // A frame's work may still be queued, so only its own stream may use it again. Oldest first.
-  std::vector<std::pair<void*, std::unique_ptr<Frame>>> idle_frames_;
+  std::vector<IdleFrame> idle_frames_;
 };
 
 }  // namespace strobe::runtime

@@ -115,11 +115,13 @@ options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
 for name in {order}:
     own = {{"decline_islands": "0", "use_tf32": "0"}} if name == PROVIDER else {{}}
     options.add_provider_for_devices([devices[name]], own)
-body = "(float[n, 8] x) => (y) {{ a = MatMul(x, w) b = %s(a) c = Identity(b) y = MatMul(c, w) }}"
-model = parse(body % {op!r}, w=normal(8, 8))
+body = "a = {product}(x, w) b = {op}(a) c = Identity(b) y = {product}(c, w)"
+model = parse("(float{shape} x) => (y) {{ %s }}" % body, w=normal(*{weight}))
 session = ort.InferenceSession(model.SerializeToString(), options, enable_fallback=0)
+"""
+WHO_RAN_WHAT = """
 for seed in range(5):
-    feeds = {{"x": normal(4, 8, seed=seed)}}
+    feeds = {"x": normal(4, 8, seed=seed)}
     assert_close(session.run(None, feeds), on_ort(model).run(None, feeds))
 report = strobe.inspect(session)
 assert all(part["runs"] == 5 for part in report["partitions"])
@@ -128,6 +130,14 @@ result = ours, [each["node"] for each in report["declined"]]
 """
 STROBE, CUDA = "StrobeExecutionProvider", "CUDAExecutionProvider"
 A_COPY = "ai.onnx.ml.Scaler<scale = [1.0], offset = [0.0]>"
+
+
+def with_another_provider(code, order, op, product="MatMul", shape="[n, 8]", weight=(8, 8)):
+    library = str(Path(__file__).parents[2] / "build/dev/tests/host/libother_gpu_ep.so")
+    model = {"op": op, "product": product, "shape": shape, "weight": weight}
+    return in_new_process(
+        WITH_ANOTHER_PROVIDER.format(library=library, order=order, **model) + code
+    )
 
 
 @pytest.mark.parametrize(
@@ -140,6 +150,53 @@ A_COPY = "ai.onnx.ml.Scaler<scale = [1.0], offset = [0.0]>"
     ],
 )
 def test_a_session_with_the_cuda_provider_too(order, op, ours, declined):
-    library = str(Path(__file__).parents[2] / "build/dev/tests/host/libother_gpu_ep.so")
-    code = WITH_ANOTHER_PROVIDER.format(library=library, order=order, op=op)
-    assert in_new_process(code) == [list(ours), list(declined)]
+    assert with_another_provider(WHO_RAN_WHAT, order, op) == [list(ours), list(declined)]
+
+
+SERVER = """
+import os, threading, time
+from concurrent.futures import ThreadPoolExecutor
+from simulator import counter, counts
+
+feeds = {"x": normal(1, 8, 9, 9)}
+expected = on_ort(model).run(None, feeds)
+
+def serve(thread):
+    assert_close(thread.submit(session.run, None, feeds).result(), expected)
+
+def memory():
+    return strobe.inspect(session)["memory"]
+"""
+CONVOLUTIONS = {"product": "Conv", "shape": "[1, 8, 9, 9]", "weight": (8, 8, 3, 3)}
+
+
+def test_a_thread_for_each_request_strands_nothing_with_the_other_providers_streams():
+    code = """
+result = []
+for _ in range(100):
+    with ThreadPoolExecutor(1) as thread:
+        serve(thread)
+        task = f"/proc/self/task/{thread.submit(threading.get_native_id).result()}"
+    while os.path.exists(task):  # Python's join returns before the thread has quite ended.
+        time.sleep(0.001)
+    handles = counter("cudnnCreate") - counter("cudnnDestroy")
+    result.append([memory()["used"], memory()["held"], handles])
+"""
+    found = with_another_provider(SERVER + code, [STROBE, CUDA], A_COPY, **CONVOLUTIONS)
+    used, held, handles = zip(*found, strict=True)
+    assert set(used) == {used[0]}
+    # What the other provider's streams held is given back once there have been 32 of them.
+    assert max(held[66:]) <= max(held[:66])
+    assert max(handles) <= 32 + 1  # A plan keeps the one that made it.
+
+
+def test_threads_that_live_on_keep_their_frames():
+    code = """
+threads = [ThreadPoolExecutor(1) for _ in range(40)]
+def each_in_turn():
+    [serve(thread) for thread in threads]
+each_in_turn()
+result = counts(each_in_turn, "cudnnCreate", "cudnnDestroy", "cudnnBackendExecute")
+"""
+    found = with_another_provider(SERVER + code, [CUDA, STROBE], "Neg", **CONVOLUTIONS)
+    assert found == {"cudnnCreate": 0, "cudnnDestroy": 0, "cudnnBackendExecute": 80}
