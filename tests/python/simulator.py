@@ -16,6 +16,7 @@ import pytest
 
 from harness import ON_GPU
 
+NON_BLOCKING = 1
 IS_SIMULATED = ON_GPU and "STROBE_SIM_REAL_CUDNN" in os.environ
 needs_simulator = pytest.mark.skipif(not IS_SIMULATED, reason="runs on the simulated GPU")
 
@@ -90,6 +91,20 @@ def simulated_environment(**settings):
     environment = runpy.run_path(str(root / "tests/sim/simulate.py"))["environment"]
     with mock.patch.dict(os.environ, settings):
         return environment(root / "build/dev", Path(sysconfig.get_path("platlib")))
+
+
+@contextmanager
+def own_stream():
+    """A stream of the caller's, whose context is current within the block."""
+    cuda, context, stream = driver(), ctypes.c_void_p(), ctypes.c_void_p()
+    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    assert cuda.cuCtxPushCurrent_v2(context) == 0
+    assert cuda.cuStreamCreate(ctypes.byref(stream), NON_BLOCKING) == 0
+    try:
+        yield stream
+    finally:
+        assert cuda.cuStreamDestroy_v2(stream) == 0
+        assert cuda.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
 
 
 def on_device(array):

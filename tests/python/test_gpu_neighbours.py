@@ -3,7 +3,6 @@
 import ctypes
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -18,25 +17,13 @@ from simulator import (
     launch_log,
     needs_simulator,
     on_device,
+    own_stream,
 )
 
 pytestmark = [needs_simulator, pytest.mark.both_devices, pytest.mark.newest]
 
-NON_BLOCKING, GLOBAL_MODE = 1, 0
+GLOBAL_MODE = 0
 NEG, FEEDS = one_node("Neg", [normal(64)])
-
-
-@contextmanager
-def own_stream():
-    cuda, context, stream = driver(), ctypes.c_void_p(), ctypes.c_void_p()
-    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-    assert cuda.cuCtxPushCurrent_v2(context) == 0
-    assert cuda.cuStreamCreate(ctypes.byref(stream), NON_BLOCKING) == 0
-    try:
-        yield stream
-    finally:
-        cuda.cuStreamDestroy_v2(stream)
-        cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
 
 
 def queue_copy(source, target, stream):

@@ -1,6 +1,5 @@
 """Launches, replay, memory and streams on the GPU, as counts."""
 
-import ctypes
 import gc
 
 import numpy as np
@@ -20,7 +19,16 @@ from harness import (
     with_fallback,
 )
 from onnxruntime_ep_strobe.demo import demo_model
-from simulator import bound, counter, counts, driver, in_new_process, needs_simulator, on_device
+from simulator import (
+    bound,
+    counter,
+    counts,
+    driver,
+    in_new_process,
+    needs_simulator,
+    on_device,
+    own_stream,
+)
 
 pytestmark = [needs_simulator, pytest.mark.both_devices, pytest.mark.newest]
 
@@ -126,18 +134,14 @@ def test_an_output_bound_by_its_address():
 
 
 def test_all_work_goes_to_the_users_stream_and_their_context_is_put_back():
-    cuda, context, stream = driver(), ctypes.c_void_p(), ctypes.c_void_p()
-    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
-    assert cuda.cuCtxPushCurrent_v2(context) == 0
-    assert cuda.cuStreamCreate(ctypes.byref(stream), 1) == 0
-    session, x = on_strobe(CHAIN, user_compute_stream=stream.value), normal(4, 8)
-    binding, (output,) = bound(session, {"x": x})
-    queued = counts(lambda: session.run_with_iobinding(binding, unsynchronised()), "launches")
-    assert queued == {"launches": 0}
-    assert counts(lambda: cuda.cuStreamSynchronize(stream), "launches") == {"launches": 5}
-    assert_close([output.numpy()], on_ort(CHAIN).run(None, {"x": x}))
-    assert counter("context_depth") == 1
-    assert cuda.cuCtxPopCurrent_v2(ctypes.byref(context)) == 0
+    with own_stream() as stream:
+        session, x = on_strobe(CHAIN, user_compute_stream=stream.value), normal(4, 8)
+        binding, (output,) = bound(session, {"x": x})
+        queued = counts(lambda: session.run_with_iobinding(binding, unsynchronised()), "launches")
+        assert queued == {"launches": 0}
+        assert counts(lambda: driver().cuStreamSynchronize(stream), "launches") == {"launches": 5}
+        assert_close([output.numpy()], on_ort(CHAIN).run(None, {"x": x}))
+        assert counter("context_depth") == 1
 
 
 def test_memory_is_not_reused_under_work_that_is_still_queued():
