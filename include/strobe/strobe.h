@@ -22,6 +22,10 @@ extern "C" {
  * by which the functions below find it. A new name replaces the old one. */
 #define STROBE_SESSION_NAME_KEY "ep.dynamic.strobe.session_name"
 
+/* With this key, the value is a JSON object of what only the session's owner knows. Traces then
+ * have its members: `threads`, and `modules`, which gives the module of each node by name. */
+#define STROBE_SESSION_FACTS_KEY "ep.dynamic.strobe.session_facts"
+
 /* The library's version, and the commit that it was built from. The texts are static. */
 STROBE_API const char* strobe_version(void);
 STROBE_API const char* strobe_commit(void);
@@ -68,6 +72,26 @@ typedef struct StrobeRecording StrobeRecording; /* NOLINT(modernize-use-using) *
 STROBE_API StrobeRecording* strobe_start_recording(const char* session, const char* path,
                                                    int64_t last_runs, int64_t max_bytes);
 
+/* The same for several sessions, in one trace. A `count` of 0 records every session that the
+ * process has or will have; with a `path`, each Run is then written as it ends, as far as that
+ * takes under 2% of the time. */
+STROBE_API StrobeRecording* strobe_start_recording_of(const char* const* sessions, int64_t count,
+                                                      const char* path, int64_t last_runs,
+                                                      int64_t max_bytes);
+
+/* Whether a live session has this name and either uses Strobe or is observed (docs/recording.md).
+ */
+STROBE_API int strobe_can_record(const char* session);
+
+/* Gives the shapes of the inputs in this thread's next Run of an observed session, as a JSON object
+ * of arrays by name. Strobe finds those of its own sessions itself. */
+STROBE_API int strobe_set_next_inputs(const char* shapes);
+
+/* Adds a span of the caller's own to every open recording. It began at `start_ns`, an earlier value
+ * of strobe_now_ns, and ends now. `args` is a JSON object, or NULL. */
+STROBE_API int strobe_add_span(const char* name, const char* args, int64_t start_ns);
+STROBE_API int64_t strobe_now_ns(void);
+
 /* Fails if the trace could not be written to its path, or if records were dropped for want of a
    temporary file. What was kept can then still be saved elsewhere. */
 STROBE_API int strobe_stop_recording(StrobeRecording* recording);
@@ -85,6 +109,9 @@ STROBE_API void strobe_release_recording(StrobeRecording* recording);
  * 0 if not, and -1, the default, if that is unknown. CUPTI before 13.2 cannot tell. It holds for
  * the recordings that this thread starts and stops, until it is called again. */
 STROBE_API void strobe_set_other_tracing(int is_tracing);
+
+/* 1 if a provider would take this option, and otherwise 0; strobe_last_error then says why. */
+STROBE_API int strobe_check_option(const char* key, const char* value);
 
 /* The cause and remedy of this thread's latest failure. Valid until its next. */
 STROBE_API const char* strobe_last_error(void);

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 from .errors import StrobeError
 from .library import get_library_path
+from .programs.installing import install, uninstall
 from .recording import Recording, profile
 from .registration import get_ep_name, get_ep_names, register
 from .sessions import inspect, session, trim
+from .spans import span
 
 if TYPE_CHECKING:
     from .analysis.comparison import Diff, diff
@@ -57,9 +59,12 @@ __all__ = [
     "get_ep_names",
     "get_library_path",
     "inspect",
+    "install",
     "profile",
     "register",
     "report",
     "session",
+    "span",
     "trim",
+    "uninstall",
 ]

@@ -16,6 +16,12 @@ class Device:
     note: str | None = None
 
 
+def check_device(name: str, device_id: object = None) -> None:
+    """Raises what `choose_device` would. "auto" needs no GPU, so none is sought."""
+    if name.strip().lower() != "auto":
+        choose_device(name, device_id)
+
+
 def choose_device(name: str, device_id: object = None) -> Device:
     """`device_id` is the provider option, which is another way to number a GPU."""
     parts = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name.strip().lower())

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import StrobeError
+from .names import is_batch_axis
+from .plain_values import plain_values
 from .wording import for_the_shell
 
 if TYPE_CHECKING:
@@ -55,6 +57,22 @@ def read_arrays(path: Path) -> Feeds:
 
 def make_feeds(session: InferenceSession, request: InputRequest) -> tuple[Feeds, list[str]]:
     """Every input of the session, and notes on the sizes that had to be assumed."""
+    shapes, notes = settle_shapes(session, request)
+    known = {e.name: e for e in [*session.get_inputs(), *session.get_overridable_initializers()]}
+    random = np.random.default_rng(0)
+    feeds = {
+        name: request.arrays[name] if name in request.arrays else _fill(known[name], shape, random)
+        for name, shape in shapes.items()
+    }
+    for name in feeds.keys() - request.arrays.keys():
+        if (values := plain_values(name, feeds)) is not None:
+            feeds[name][...] = values
+    return feeds, notes
+
+
+def settle_shapes(
+    session: InferenceSession, request: InputRequest
+) -> tuple[dict[str, tuple[int, ...]], list[str]]:
     required = {each.name: each for each in session.get_inputs()}
     known = required | {each.name: each for each in session.get_overridable_initializers()}
     shapes = _by_name(request.shapes, list(required))
@@ -84,11 +102,7 @@ def make_feeds(session: InferenceSession, request: InputRequest) -> tuple[Feeds,
     for each in unshaped:
         sizes = [dims.get(dim, dim) for dim in each.shape]
         shapes[each.name] = tuple(size if isinstance(size, int) else 1 for size in sizes)
-    random = np.random.default_rng(0)
-    return {
-        name: request.arrays[name] if name in request.arrays else _fill(known[name], shape, random)
-        for name, shape in shapes.items()
-    }, notes
+    return shapes, notes
 
 
 def _by_name(given: Mapping[str, tuple[int, ...]], inputs: list[str]) -> dict[str, tuple[int, ...]]:
@@ -153,9 +167,7 @@ def _sizes_given_by(
 
 
 def _is_batch_axis(declared: NodeArg, axis: int) -> bool:
-    name = (declared.shape[axis] or "").lower()
-    leads = axis == 0 and len(declared.shape) > 1
-    return "batch" in name or (leads and not re.search("seq|len|time|frame|token", name))
+    return is_batch_axis(declared.shape[axis] or "", axis, len(declared.shape))
 
 
 def _is_name(dim: object) -> TypeGuard[str]:

@@ -4,7 +4,7 @@ import ctypes
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 from .errors import StrobeError
 
 SESSION_NAME_KEY = "ep.dynamic.strobe.session_name"
+SESSION_FACTS_KEY = "ep.dynamic.strobe.session_facts"
 
 REINSTALL = "run: pip install --force-reinstall onnxruntime-ep-strobe"
 
@@ -43,7 +44,12 @@ def _library() -> ctypes.CDLL:
         "has_session": (ctypes.c_int, text),
         "trim_session": (ctypes.c_int, text),
         "free": (None, pointer),
-        "start_recording": (pointer, text, text, number, number),
+        "check_option": (ctypes.c_int, text, text),
+        "can_record": (ctypes.c_int, text),
+        "start_recording_of": (pointer, pointer, number, text, number, number),
+        "set_next_inputs": (ctypes.c_int, text),
+        "add_span": (ctypes.c_int, text, text, number),
+        "now_ns": (number,),
         "stop_recording": (ctypes.c_int, pointer),
         "save_recording": (ctypes.c_int, pointer, text),
         "describe_recording": (pointer, pointer),
@@ -127,13 +133,38 @@ def _telling_of_pytorch() -> Iterator[None]:
         _library().strobe_set_other_tracing(_UNKNOWN)
 
 
+def check_option(key: str, value: str) -> None:
+    """Raises what a provider would."""
+    _checked(_library().strobe_check_option(os.fsencode(key), os.fsencode(value)))
+
+
+def can_record(name: str) -> bool:
+    return bool(_library().strobe_can_record(name.encode()))
+
+
+def set_next_inputs(shapes: Mapping[str, Sequence[int]]) -> None:
+    _library().strobe_set_next_inputs(json.dumps(shapes).encode())
+
+
+def now_ns() -> int:
+    return int(_library().strobe_now_ns())
+
+
+def add_span(name: str, args: bytes, start_ns: int) -> None:
+    text = name.encode(errors="backslashreplace").replace(b"\0", b"\\x00")
+    _checked(_library().strobe_add_span(text, args, start_ns))
+
+
 def start_recording(
-    name: str, path: str | os.PathLike[str] | None, last_runs: int, max_bytes: int
+    named: str | Sequence[str], path: str | os.PathLike[str] | None, last_runs: int, max_bytes: int
 ) -> int:
+    """With no names, of every session."""
     file = None if path is None else _encoded(path)
+    names = [named] if isinstance(named, str) else named
+    array = (ctypes.c_char_p * len(names))(*(name.encode() for name in names))
     with _telling_of_pytorch():
         return _checked(
-            _library().strobe_start_recording(name.encode(), file, last_runs, max_bytes)
+            _library().strobe_start_recording_of(array, len(names), file, last_runs, max_bytes)
         )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,18 +14,20 @@ import numpy as np
 from . import sessions
 from .analysis import roofline
 from .analysis.noise import yardstick_ns
-from .analysis.reporting import analyse, latencies, report
+from .analysis.reporting import analyse, report
 from .analysis.results import Report
+from .analysis.summaries import latencies
 from .command_sessions import quiet_options, run_once
 from .devices import Device, choose_device
 from .errors import StrobeError
 from .feeds import Feeds, InputRequest, make_feeds
+from .graphs.steering import steering_notes
 from .interrupts import finally_call, scratch_folder
 from .model_source import is_ort_format
 from .progress import Progress
 from .providers import ORT_CPU, session_on
 from .recording import profile
-from .traces.saving import append_note, copy_repaired
+from .traces.saving import append_note, copy_repaired, reserve_trace, writing_to
 from .traces.trace import read_trace
 from .traces.untrusted import Untrusted
 
@@ -77,6 +78,7 @@ def measure(job: Job, progress: Progress) -> Report:
         "warmup": job.warmup,
         "unprofiled_ms": [round(each, 6) for each in passes.unprofiled_ms],
         "declined_times": passes.declined_times,
+        "settings": {"threads": job.threads, **job.provider_options},
     }
     if passes.device.startswith(("cpu", ORT_CPU)):
         note["yardstick_ns"] = passes.yardstick_ns
@@ -86,15 +88,17 @@ def measure(job: Job, progress: Progress) -> Report:
     trace = read_trace(passes.trace)
     trace.notes.append(Untrusted({"name": "strobe_profile", "args": note}))
     result = analyse([trace], None if is_ort_format(job.model) else job.model, None, None)
-    note["attribution"] = asdict(result.evidence.attribution)
-    with _writing_to(job.out):
+    note["attribution"] = asdict(result.evidence.attributions[0])
+    with writing_to(job.out):
         append_note(passes.trace, "strobe_profile", note)
 
     profiled = float(np.median(passes.profiled_ms))
-    result.latency_ms |= latencies(np.array(passes.unprofiled_ms)) | {"profiled_median": profiled}
+    result.latency_ms |= latencies(np.array(passes.unprofiled_ms) * 1e6) | {
+        "profiled_median": profiled
+    }
     result.overhead = profiled / result.latency_ms["median"] - 1
     result.trace = str(passes.trace)
-    result.warnings[:0] = passes.warnings
+    result.warnings[:0] = passes.warnings + steering_notes(job.model, passes.feeds, job.inputs)
     return result
 
 
@@ -161,7 +165,7 @@ def _observe(job: Job, provider: str, progress: Progress) -> _Passes:
         feeds, warnings = make_feeds(session, job.inputs)
         with _new_trace(job) as path:
             profiled, yardstick = _profiled_pass(session, feeds, job, progress)
-            with _writing_to(job.out):
+            with writing_to(job.out):
                 copy_repaired(Path(session.end_profiling()), path)
     unprofiled = _time_runs(session, feeds, job.runs, "Timing", progress)
     return _Passes(path, provider, feeds, profiled, yardstick, unprofiled, warnings)
@@ -189,27 +193,9 @@ def _time_run(session: InferenceSession, feeds: Feeds) -> float:
 
 
 @contextmanager
-def _writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StrobeError(
-            f"cannot write to {folder}: {error.strerror}; choose another folder with --out"
-        ) from error
-
-
-@contextmanager
 def _new_trace(job: Job) -> Iterator[Path]:
-    """An empty file with a number that no trace of this model has. A failure removes it."""
-    with _writing_to(job.out):
-        job.out.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(1):
-            path = job.out / f"{Path(job.name).stem}-{number}.json"
-            try:
-                path.touch(exist_ok=False)
-            except FileExistsError:
-                continue
-            break
+    """An empty file, which a failure removes."""
+    path = reserve_trace(job.out, Path(job.name).stem)
 
     def remove_if_empty() -> None:
         with suppress(FileNotFoundError):

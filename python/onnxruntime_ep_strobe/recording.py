@@ -1,14 +1,16 @@
-"""Strobe's own trace of a session, started and stopped at will."""
+"""Strobe's own trace of some sessions, started and stopped at will."""
 
 from __future__ import annotations
 
 import os
 import tempfile
 import weakref
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from . import library
+from . import introductions, library
 from .errors import StrobeError
 from .sessions import named
 
@@ -38,6 +40,7 @@ class Recording:
 
     def stop(self) -> None:
         """Runs that end after this are left out. Stopping again does nothing."""
+        introductions.awaiting_sessions.discard(self)
         library.stop_recording(self._handle)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -49,7 +52,12 @@ class Recording:
         return library.describe_recording(self._handle)
 
     def summary(
-        self, *, warmup: int | None = None, ceilings: Ceilings | Literal["measure"] | None = None
+        self,
+        *,
+        warmup: int | None = None,
+        ceilings: Ceilings | Literal["measure"] | None = None,
+        session: int | str | None = None,
+        workload: int | str | None = None,
     ) -> Report:
         """What `strobe.report` says of all that has been recorded. Printing it gives the tables."""
         from .analysis.reporting import analyse
@@ -59,7 +67,7 @@ class Recording:
             self.save(path := Path(scratch, "trace.json"))
             trace = read_trace(path)
         trace.path = Path("the recording")
-        return analyse([trace], None, warmup, ceilings)
+        return analyse([trace], None, warmup, ceilings, session, workload)
 
     def _repr_html_(self) -> str | None:
         """A notebook shows the HTML report, or with nothing to report the plain `repr`."""
@@ -70,19 +78,43 @@ class Recording:
 
 
 def profile(
-    session: InferenceSession,
+    session: InferenceSession | Iterable[InferenceSession] | None = None,
     path: str | os.PathLike[str] | None = None,
     *,
     last_runs: int | None = None,
     max_bytes: int = 64 << 20,
 ) -> Recording:
-    """Records every Run of a Strobe session from now on, on any thread.
+    """Records every Run of a session, or of several, from now on and on any thread.
 
-    With `path`, the trace is written there as it grows. With `last_runs`, only so many are kept,
-    for a server that saves after a slow request. `max_bytes` caps the memory that records take.
+    With no session it records all that the process has, and those that it makes later. With `path`,
+    the trace is written there as it grows. With `last_runs`, only so many are kept, for a server
+    that saves after a slow request. `max_bytes` caps the memory that records take.
     """
     for name, value in (("last_runs", last_runs), ("max_bytes", max_bytes)):
         if value is not None and not (isinstance(value, int) and 0 < value < 2**63):
             raise StrobeError(f"{name} must be a whole number from 1 up, not {value!r}")
-    with named(session) as name:
-        return Recording(library.start_recording(name, path, last_runs or 0, max_bytes))
+    sessions = _listed(session)
+    with ExitStack() as naming:
+        names = [naming.enter_context(named(each, may_be_observed=True)) for each in sessions]
+        for each in sessions or introductions.known_sessions():
+            introductions.introduce(each)
+        recording = Recording(library.start_recording(names, path, last_runs or 0, max_bytes))
+    if not sessions:
+        introductions.awaiting_sessions.add(recording)
+    return recording
+
+
+def _listed(given: InferenceSession | Iterable[InferenceSession] | None) -> list[InferenceSession]:
+    if given is None:
+        return []
+    is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    sessions = list(given) if is_many else [given]
+    if not sessions:
+        raise StrobeError("the list of sessions is empty; leave it out to record every session")
+    for each in sessions:
+        if not hasattr(each, "set_ep_dynamic_options"):
+            raise StrobeError(
+                f"cannot record a {type(each).__name__}; give an InferenceSession, a list of them, "
+                "or none to record every session"
+            )
+    return list({id(each): each for each in sessions}.values())

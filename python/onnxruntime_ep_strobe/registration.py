@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from contextlib import nullcontext
+from contextvars import ContextVar
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,8 @@ OBSERVER_PROVIDER = "StrobeObserverExecutionProvider"
 _LOADS_WITHOUT_THE_GIL = (1, 32)
 
 _registering = threading.Lock()
+# While it is set, `install` leaves a new session as it is asked for.
+is_own_session = ContextVar("is_own_session", default=False)
 
 
 def get_ep_name() -> str:
@@ -68,5 +71,9 @@ def load_session(*arguments: object, **keywords: object) -> InferenceSession:
     """An `InferenceSession` that never falls back to other providers than those it is given."""
     ort = import_onnxruntime()
     lets_threads_run = tuple(map(int, ort.__version__.split(".")[:2])) >= _LOADS_WITHOUT_THE_GIL
-    with nullcontext() if lets_threads_run else left_to_the_system():
-        return ort.InferenceSession(*arguments, **keywords, enable_fallback=0)
+    before = is_own_session.set(True)
+    try:
+        with nullcontext() if lets_threads_run else left_to_the_system():
+            return ort.InferenceSession(*arguments, **keywords, enable_fallback=0)
+    finally:
+        is_own_session.reset(before)

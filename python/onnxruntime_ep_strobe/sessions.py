@@ -7,24 +7,27 @@ import os
 import re
 import threading
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .devices import Device, choose_device
 from .errors import StrobeError, reason_of
-from .library import SESSION_NAME_KEY, describe_session, has_session, trim_session
+from .introductions import note_new
+from .library import SESSION_NAME_KEY, can_record, describe_session, has_session, trim_session
 from .model_source import is_ort_format, locate
 from .registration import GPU_PROVIDER, import_onnxruntime, load_session, register
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
+Loaded = TypeVar("Loaded")
+
 _MOST_NODES_LISTED = 10
 
 _log = logging.getLogger(__package__)
-_borrowing_options = threading.Lock()
+borrowing_options = threading.Lock()
 _naming = threading.RLock()
 
 
@@ -57,15 +60,13 @@ def create(
     """`session`, once the device is settled."""
     register()
     label = "the model" if isinstance(model, bytes) else _readable_file(model)
-    texts = {key: str(value) for key, value in provider_options.items()}
+    texts = options_for(device, provider_options)
     if strict:
         texts.setdefault("decline_islands", "0")
-    if device.provider == GPU_PROVIDER:
-        texts["device_id"] = str(device.ordinal)
-    elif texts.get("device_id", "").isdecimal():
-        del texts["device_id"]  # ONNX Runtime would look for a CPU of that number.
     try:
-        created = _load(model, device.provider, texts, sess_options)
+        created = without_optimiser(
+            sess_options, lambda options: load_session(model, options, [device.provider], [texts])
+        )
     except Exception as error:  # ONNX Runtime's errors have no common base.
         raise StrobeError(_why_not_loaded(model, label, error)) from error
 
@@ -76,7 +77,17 @@ def create(
             f"{describe_declined(declined)}. "
             "Without strict, ONNX Runtime's CPU provider runs such nodes."
         )
+    note_new(created)
     return created
+
+
+def options_for(device: Device, given: Mapping[str, object]) -> dict[str, str]:
+    texts = {key: str(value) for key, value in given.items()}
+    if device.provider == GPU_PROVIDER:
+        texts["device_id"] = str(device.ordinal)
+    elif texts.get("device_id", "").isdecimal():
+        del texts["device_id"]  # ONNX Runtime would look for a CPU of that number.
+    return texts
 
 
 def inspect(session: InferenceSession) -> dict[str, Any]:
@@ -96,7 +107,7 @@ def trim(session: InferenceSession) -> None:
 
 
 @contextmanager
-def named(session: InferenceSession) -> Iterator[str]:
+def named(session: InferenceSession, may_be_observed: bool = False) -> Iterator[str]:
     """A name by which the C API finds the session. A new one replaces it, hence the lock."""
     name = uuid.uuid4().hex
     with _naming:
@@ -104,7 +115,13 @@ def named(session: InferenceSession) -> Iterator[str]:
             session.set_ep_dynamic_options({SESSION_NAME_KEY: name})
         except Exception as error:
             raise StrobeError(reason_of(error)) from error
-        if not has_session(name):
+        if may_be_observed and not can_record(name):
+            raise StrobeError(
+                "the session does not use Strobe; create it with strobe.session(), or, to record "
+                "its own providers, after strobe.install(observe=True) or under "
+                "strobe run --observe"
+            )
+        if not may_be_observed and not has_session(name):
             raise StrobeError("the session does not use Strobe; create it with strobe.session()")
         yield name
 
@@ -134,13 +151,10 @@ def _why_not_loaded(model: str | os.PathLike[str] | bytes, label: str, error: Ex
     return f"cannot load {label}: {reason}"
 
 
-def _load(
-    model: str | os.PathLike[str] | bytes,
-    provider: str,
-    provider_options: dict[str, str],
-    given: SessionOptions | None,
-) -> InferenceSession:
-    """With ONNX Runtime's optimiser off, unless the caller chose a level or the model needs it.
+def without_optimiser(
+    given: SessionOptions | None, load: Callable[[SessionOptions], Loaded]
+) -> Loaded:
+    """Loads with ONNX Runtime's optimiser off, unless a level was chosen or the model needs it.
 
     It would fold and rename nodes before Strobe sees them, and Strobe does the same work itself.
     SessionOptions cannot be copied, so the caller's are changed and then put back.
@@ -148,11 +162,11 @@ def _load(
     ort = import_onnxruntime()
     levels, options = ort.GraphOptimizationLevel, given or ort.SessionOptions()
 
-    def load_at(level: object) -> InferenceSession:
+    def load_at(level: object) -> Loaded:
         options.graph_optimization_level = level
-        return load_session(model, options, [provider], [provider_options])
+        return load(options)
 
-    with _borrowing_options if given else nullcontext():
+    with borrowing_options if given else nullcontext():
         chosen = options.graph_optimization_level
         if chosen != levels.ORT_ENABLE_ALL:
             return load_at(chosen)

@@ -34,3 +34,12 @@ def for_the_shell(argument: str) -> str:
 def printable(text: str) -> str:
     """The text with its control characters spelled out, so that a name cannot steer a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def volume(count: float) -> str:
+    """Bytes, with three significant digits in the decimal unit that suits."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"

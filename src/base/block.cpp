@@ -25,8 +25,9 @@ Block allocate_host(int64_t bytes) {
     return {data, [](std::byte* block) { ::operator delete(block, kAlignment); }};
   }
   void* data = map_pages(bytes);
-  require(data != nullptr,
-          "out of memory: cannot allocate {} bytes on the host; use smaller inputs", bytes);
+  require<OutOfMemory>(data != nullptr,
+                       "out of memory: cannot allocate {} bytes on the host; use smaller inputs",
+                       bytes);
   Block pages(static_cast<std::byte*>(data),
               [bytes](std::byte* block) { unmap_pages(block, bytes); });
   const std::span range(pages.get(), bytes);

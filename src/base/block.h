@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 namespace strobe {
 
@@ -18,6 +20,7 @@ Block allocate_host(int64_t bytes);
 class Scratch {
  public:
   std::byte* reserve(int64_t bytes) {
+    largest_request_ = std::max(largest_request_, bytes);
     if (bytes > capacity_) {
       block_ = allocate_host(bytes);
       capacity_ = bytes;
@@ -25,8 +28,12 @@ class Scratch {
     return block_.get();
   }
 
+  // Since this was last asked.
+  int64_t take_largest_request() { return std::exchange(largest_request_, 0); }
+
  private:
   Block block_;
+  int64_t largest_request_ = 0;
   int64_t capacity_ = 0;
 };
 

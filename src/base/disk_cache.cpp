@@ -1,8 +1,5 @@
 #include "base/disk_cache.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
 #include <fstream>
 #include <random>
@@ -10,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/path.h"
 
 namespace strobe {
@@ -19,11 +17,6 @@ namespace fs = std::filesystem;
 
 // Only files with this ending are ever removed, whatever else the folder holds.
 constexpr std::string_view kEnding = ".strobe";
-
-std::string hash_of(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
 
 std::string header_for(std::string_view key, std::string_view contents) {
   return fmt::format("strobe cache 1 {} {}\n", hash_of(key), hash_of(contents));

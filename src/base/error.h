@@ -13,14 +13,20 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-template <typename... Args>
+// One to which those who know who holds the memory may add that.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+template <typename Kind = Error, typename... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
-  throw Error(fmt::format(message, std::forward<Args>(args)...));
+  throw Kind(fmt::format(message, std::forward<Args>(args)...));
 }
 
-template <typename... Args>
+template <typename Kind = Error, typename... Args>
 void require(bool condition, fmt::format_string<Args...> message, Args&&... args) {
-  if (!condition) fail(message, std::forward<Args>(args)...);
+  if (!condition) fail<Kind>(message, std::forward<Args>(args)...);
 }
 
 }  // namespace strobe

@@ -40,10 +40,11 @@ std::optional<int64_t> room_in_group(const std::filesystem::path& folder, bool i
 }
 
 void require_fit(int64_t bytes, int64_t available) {
-  require(bytes <= available - available / kMarginShare,
-          "out of memory: {} bytes are needed on the host and {} are available; free some or use "
-          "smaller inputs",
-          bytes, available);
+  require<OutOfMemory>(
+      bytes <= available - available / kMarginShare,
+      "out of memory: {} bytes are needed on the host and {} are available; free some or use "
+      "smaller inputs",
+      bytes, available);
 }
 
 }  // namespace

@@ -40,6 +40,7 @@ class CpuLauncher final : public runtime::Launcher {
       steps_[step] = bind_step(prepared_.plan.steps[step], binding);
     }
     values_.assign(values.begin(), values.end());
+    workspaces_.reset();
     wants_team_ = std::ranges::any_of(prepared_.plan.steps, [&](const plan::Step& step) {
       return task_count(step.flops.in(values) / 32 + step.bytes.in(values) / 8) > 1;
     });
@@ -52,12 +53,21 @@ class CpuLauncher final : public runtime::Launcher {
     }
     const auto run_steps = [this, &watch](const runtime::Queue& threads) {
       const Launch launch{addresses_, threads, workspace_};
+      // A step says what it needs only by asking for it.
+      const bool is_learning = watch.is_on() && !workspaces_;
+      std::vector<trace::Workspace> asked;
+      workspace_.take_largest_request();
       watch.start_clock();
       for (size_t index = 0; index < steps_.size(); ++index) {
         watch.enter(index);
         steps_[index](launch);
         watch.leave(index);
+        if (!is_learning) continue;
+        if (const int64_t bytes = workspace_.take_largest_request())
+          asked.push_back({index, bytes});
       }
+      if (is_learning) workspaces_ = std::make_shared<const decltype(asked)>(std::move(asked));
+      if (watch.is_on()) watch.set_workspaces(workspaces_);
     };
     if (wants_team_ && queue.parallel_for) return team_.run(queue, run_steps);
     run_steps(queue);
@@ -69,6 +79,7 @@ class CpuLauncher final : public runtime::Launcher {
   std::vector<BoundStep> steps_;
   std::vector<std::byte*> addresses_;
   Scratch workspace_;
+  trace::Workspaces workspaces_;
   bool wants_team_ = false;
   Team team_;
 };

@@ -122,11 +122,12 @@ Block pack_weight(const RightSides& sides, const Routines& routines, const ir::W
       "{} panels of {} x {} by ({}, {}) at [{}] + [{}] for side {}, narrow {}", routines.name,
       sides.depth, sides.columns, sides.strides.row, sides.strides.column, join(sides.starts),
       join(sides.taps), sides.winograd, sides.is_narrow);
-  return store.packed(weight, recipe, [&] {
+  const int64_t bytes = (sides.winograd != 0 ? transformed_bytes : packed_bytes)(sides, routines);
+  return store.packed(weight, recipe, bytes, [&] {
     // The transform cannot be undone exactly, so the plain form stays.
     if (sides.winograd != 0)
       return transform_filters(sides, routines, weight->bytes().get(), queue);
-    Block packed = allocate_host(packed_bytes(sides, routines));
+    Block packed = allocate_host(bytes);
     pack(sides, routines, weight->bytes().get(), packed.get(), queue);
     if (!holds_all(sides, *weight)) return packed;
     weight->release([sides, &routines, packed](std::byte* plain) {

@@ -191,13 +191,18 @@ int64_t winograd_side(const plan::ConvCall& call, const Binding& size) {
   return best;
 }
 
+int64_t transformed_bytes(const RightSides& sides, const Routines& routines) {
+  return points_of(sides.winograd) * sides.depth * round_up(sides.columns, routines.lanes) *
+         int64_t{sizeof(float)};
+}
+
 Block transform_filters(const RightSides& sides, const Routines& routines, const std::byte* source,
                         const runtime::Queue& queue) {
   const int64_t points = points_of(sides.winograd);
   const int64_t columns = round_up(sides.columns, routines.lanes);
   const Block taps = allocate_host(packed_bytes(sides, routines));
   pack(sides, routines, source, taps.get(), queue);
-  Block result = allocate_host(points * sides.depth * columns * int64_t{sizeof(float)});
+  Block result = allocate_host(transformed_bytes(sides, routines));
   const auto transform_panels = [&](int64_t first, int64_t end) {
     for (int64_t panel = first; panel < end; ++panel) {
       const int64_t column = panel * routines.panel_width;

@@ -13,6 +13,7 @@ int64_t winograd_side(const plan::ConvCall& call, const Binding& size);
 // A run of panels, each [points, depth, width].
 Block transform_filters(const RightSides& sides, const Routines& routines, const std::byte* source,
                         const runtime::Queue& queue);
+int64_t transformed_bytes(const RightSides& sides, const Routines& routines);
 
 BoundStep bind_winograd(const plan::ConvCall& call, const RightSides& sides, const Binding& size);
 

@@ -83,8 +83,8 @@ class GpuProgram final : public runtime::Program {
       recipe +=
           fmt::format(" times {:?} at {}", buffers[scale->buffer].weight->name(), scale->address);
     }
-    return store.packed(weight, recipe, [&] {
-      const int64_t bytes = element_count(call.filter_shape).sample() * byte_size(weight->type());
+    const int64_t bytes = element_count(call.filter_shape).sample() * byte_size(weight->type());
+    return store.packed(weight, recipe, bytes, [&] {
       return device_.upload(pack_filters(call, plan_.plan(), bytes).get(), bytes, queue);
     });
   }
@@ -107,6 +107,7 @@ class GpuBackend final : public runtime::Backend {
                       [this] { return device_->options().enable_cudnn && cudnn_has_attention(); });
   }
   bool is_host() const override { return false; }
+  bool has_tf32() const override { return device_->options().use_tf32 && gpu_.architecture >= 80; }
   int64_t alignment() const override { return kBufferAlignment; }
 
   std::optional<runtime::MemoryUse> memory_use() const override { return device_->pool()->use(); }

@@ -28,6 +28,14 @@ struct BoundStep {
   std::optional<plan::Cursors> loop;
   int64_t launches = 0;
   std::map<int, int64_t> scratch;
+
+  int64_t workspace_bytes() const {
+    int64_t most = 0;
+    for (const BoundAction& bound : actions) {
+      most = std::max(most, std::visit([](auto& a) { return a.workspace_bytes; }, bound.action));
+    }
+    return most;
+  }
 };
 
 struct Span {
@@ -70,6 +78,7 @@ class GpuLauncher final : public runtime::Launcher {
       if (changed[step]) steps_[step] = bind_step(step, values, libraries);
     }
     values_.assign(values.begin(), values.end());
+    workspaces_.reset();
     const bool flags_moved = load_kernels(queue);
     const bool workspace_moved = allocate(*Stream::of(device_.gpu(), queue.stream));
 
@@ -96,6 +105,7 @@ class GpuLauncher final : public runtime::Launcher {
     const std::shared_ptr<Stream> stream = Stream::of(device_.gpu(), queue.stream);
     stream->submit([&](CUstream handle) { enqueue_all(handle, watch); });
     is_resized_ = false;
+    if (watch.is_on()) watch.set_workspaces(workspaces());
     faults_.watch(*stream);
     if (!stream->is_managed()) stream->finish();
   }
@@ -165,13 +175,19 @@ class GpuLauncher final : public runtime::Launcher {
       }
     }
     int64_t workspace = 0;
-    for (const BoundStep& step : steps_) {
-      for (const BoundAction& bound : step.actions) {
-        workspace = std::max(workspace,
-                             std::visit([](auto& a) { return a.workspace_bytes; }, bound.action));
-      }
-    }
+    for (const BoundStep& step : steps_) workspace = std::max(workspace, step.workspace_bytes());
     return grow(workspace_, workspace_bytes_, workspace) || has_new_zeros || has_new_scratch;
+  }
+
+  const trace::Workspaces& workspaces() {
+    if (workspaces_) return workspaces_;
+    std::vector<trace::Workspace> needed;
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      int64_t bytes = steps_[step].workspace_bytes();
+      for (const auto& [id, scratch] : steps_[step].scratch) bytes += scratch;
+      if (bytes > 0) needed.push_back({step, bytes});
+    }
+    return workspaces_ = std::make_shared<const decltype(needed)>(std::move(needed));
   }
 
   // By launches.
@@ -286,6 +302,7 @@ class GpuLauncher final : public runtime::Launcher {
   std::vector<int64_t> block_bytes_;
   Block workspace_;
   int64_t workspace_bytes_ = 0;
+  trace::Workspaces workspaces_;  // Made when it is first watched.
   FaultFlags faults_;
   std::vector<std::byte*> addresses_;
   std::vector<uint64_t> argument_values_;

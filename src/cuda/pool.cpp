@@ -56,11 +56,12 @@ std::byte* Pool::take_rounded(int64_t bytes, const Stream* stream, CUstream fore
   trim();
   if (std::byte* address = try_to_grow(bytes, foreign)) return address;
   const int64_t used = use().used;
-  require(limit_ == 0 || used + bytes <= limit_,
-          "out of GPU memory: {} bytes more than the {} in use would pass gpu_mem_limit, which is "
-          "{}; raise it or use smaller inputs",
-          bytes, used, limit_);
-  fail(
+  require<OutOfMemory>(
+      limit_ == 0 || used + bytes <= limit_,
+      "out of GPU memory: {} bytes more than the {} in use would pass gpu_mem_limit, which is "
+      "{}; raise it or use smaller inputs",
+      bytes, used, limit_);
+  fail<OutOfMemory>(
       "out of {} memory: cannot allocate {} bytes beside the {} in use; free some or use smaller "
       "inputs",
       kind_ == Kind::Device ? "GPU" : "pinned host", bytes, used);

@@ -35,7 +35,6 @@ std::string describe(Compiler& compiler, const plan::Plan& plan, ir::TapeValues 
       [](const Convolution&) { return LibraryCall{}; },
       [](const Attention&) { return LibraryCall{}; }};
   const GpuPlan gpu_plan(plan);
-  const trace::StepLabels labels = runtime::label_steps(plan);
   Json steps = Json::array();
   std::map<std::string, size_t> numbers;
   std::vector<std::string> sources;
@@ -54,7 +53,7 @@ std::string describe(Compiler& compiler, const plan::Plan& plan, ir::TapeValues 
           {{"kernel", number->second}, {"blocks", kernel->blocks}, {"threads", kernel->threads}});
     }
     if (const auto* loop = gpu_plan.host_loop(index, values)) launches *= loop->trips.in(values);
-    const trace::StepLabel& label = (*labels)[index];
+    const trace::StepLabel label = runtime::name_step(plan.steps[index], plan);
     steps.push_back({{"name", label.name},
                      {"op_name", label.op_name},
                      {"nodes", label.nodes},

@@ -32,6 +32,8 @@ class Size {
   int64_t pin() const;
   // A number that divides it in every Run, or 0 if it is 0. Records nothing.
   int64_t known_factor() const;
+  // Where TapeValues has it, or -1 if it is static.
+  int slot() const { return slot_; }
   int64_t in(TapeValues values) const { return is_static() ? sample_ : values[slot_]; }
 
   // Whether both are the same expression. Records nothing.

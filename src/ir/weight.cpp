@@ -24,6 +24,11 @@ Block Weight::bytes() const {
   return bytes;
 }
 
+bool Weight::is_held() const {
+  const std::scoped_lock lock(mutex_);
+  return held_ != nullptr;
+}
+
 void Weight::release(std::function<void(std::byte*)> restore) const {
   const std::scoped_lock lock(mutex_);
   restore_ = std::move(restore);

@@ -24,6 +24,9 @@ class Weight {
 
   Block bytes() const;
 
+  // False once it has been released.
+  bool is_held() const;
+
   // Lets the bytes go once nobody else holds them, so that a packed weight is held once.
   // `restore` must write them again whenever a later plan asks for them.
   void release(std::function<void(std::byte*)> restore) const;

@@ -7,7 +7,7 @@
 #include "cuda/api/inventory.h"
 #include "cuda/api/nvrtc.h"
 #include "cuda/cupti/other_clients.h"
-#include "ort/session_state.h"
+#include "ort/roster.h"
 #include "strobe/strobe.h"
 
 char* strobe_describe_options() try {
@@ -22,20 +22,20 @@ char* strobe_describe_options() try {
 }
 
 int strobe_has_session(const char* name) try {
-  return name != nullptr && strobe::ort::find_session(name) ? 1 : 0;
+  return name != nullptr && strobe::ort::find_session(name).state ? 1 : 0;
 } catch (...) {
   return 0;
 }
 
 char* strobe_describe_session(const char* name) try {
-  const auto state = name != nullptr ? strobe::ort::find_session(name) : nullptr;
+  const auto state = name != nullptr ? strobe::ort::find_session(name).state : nullptr;
   return state ? strdup(state->describe().c_str()) : nullptr;
 } catch (...) {
   return nullptr;
 }
 
 int strobe_trim_session(const char* name) try {
-  const auto state = name != nullptr ? strobe::ort::find_session(name) : nullptr;
+  const auto state = name != nullptr ? strobe::ort::find_session(name).state : nullptr;
   if (state) state->trim();
   return state ? 1 : 0;
 } catch (...) {

@@ -5,36 +5,50 @@
 
 namespace strobe::ort {
 
-Capture::Capture(trace::Recorder::Policy policy, const cuda::Gpu* gpu) : gpu_(gpu) {
-  policy.timing = gpu != nullptr ? trace::Timing::Cupti : trace::Timing::Host;
-  recorder_ = std::make_shared<trace::Recorder>(policy);
-  if (gpu == nullptr) return;
+trace::Timing Capture::include(const cuda::Gpu* gpu) {
+  if (gpu == nullptr) return trace::Timing::Host;
+  const std::scoped_lock lock(mutex_);
+  gpus_.insert(gpu);
+  if (timing_ != trace::Timing::Host || !recorder_->is_open()) return timing_;
   try {
     subscription_.emplace(recorder_);
+    timing_ = trace::Timing::Cupti;
   } catch (const std::exception& error) {
     timing_note_ = error.what();
-    policy.timing = trace::Timing::CudaEvents;
-    recorder_ = std::make_shared<trace::Recorder>(policy);
+    timing_ = trace::Timing::CudaEvents;
   }
+  return timing_;
+}
+
+trace::Timing Capture::timing() const {
+  const std::scoped_lock lock(mutex_);
+  return timing_;
+}
+
+std::string Capture::timing_note() const {
+  const std::scoped_lock lock(mutex_);
+  return timing_note_;
 }
 
 // A failure here is the next Run's to report.
-void Capture::wait_for_gpu() const {
-  try_to([&] {
-    for (const std::shared_ptr<cuda::Stream>& stream : cuda::Stream::busy(*gpu_)) {
-      const cuda::CurrentContext context(*gpu_);
-      CUstreamCaptureStatus status{};  // Waiting would break a capture of its owner's.
-      const CUresult asked = cuda::driver().StreamIsCapturing(stream->handle(), &status);
-      if (asked == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_NONE) stream->wait();
-    }
-  });
+void Capture::wait_for_gpus() const {
+  for (const cuda::Gpu* gpu : gpus_) {
+    try_to([&] {
+      for (const std::shared_ptr<cuda::Stream>& stream : cuda::Stream::busy(*gpu)) {
+        const cuda::CurrentContext context(*gpu);
+        CUstreamCaptureStatus status{};  // Waiting would break a capture of its owner's.
+        const CUresult asked = cuda::driver().StreamIsCapturing(stream->handle(), &status);
+        if (asked == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_NONE) stream->wait();
+      }
+    });
+  }
 }
 
 void Capture::collect() {
   if (!recorder_->is_open()) return;
   const std::scoped_lock lock(mutex_);
   if (!subscription_) return;
-  wait_for_gpu();
+  wait_for_gpus();
   subscription_->collect();
 }
 
@@ -42,7 +56,7 @@ void Capture::stop() {
   if (!recorder_->is_open()) return;
   const std::scoped_lock lock(mutex_);
   recorder_->seal();
-  if (subscription_) wait_for_gpu();
+  if (subscription_) wait_for_gpus();
   subscription_.reset();
   recorder_->close();
 }

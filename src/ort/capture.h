@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "cuda/api/gpu.h"
@@ -15,12 +16,18 @@ namespace strobe::ort {
 // A recorder and, on a GPU, the subscription to CUPTI that feeds it. Safe to use from any thread.
 class Capture {
  public:
-  // `gpu` is null on the CPU. If CUPTI cannot be had, CUDA events take its place.
-  Capture(trace::Recorder::Policy policy, const cuda::Gpu* gpu);
+  explicit Capture(const trace::Recorder::Policy& policy)
+      : recorder_(std::make_shared<trace::Recorder>(policy)) {}
+
+  // Prepares for a session on this GPU or, given null, on the CPU, and says how that will be timed.
+  // If CUPTI cannot be had, CUDA events take its place.
+  trace::Timing include(const cuda::Gpu* gpu);
 
   const std::shared_ptr<trace::Recorder>& recorder() const { return recorder_; }
+  // That of a GPU, if it has one.
+  trace::Timing timing() const;
   // Why there is no CUPTI; empty if there is, or on the CPU.
-  const std::string& timing_note() const { return timing_note_; }
+  std::string timing_note() const;
 
   // Has the recorder catch up with all the work that has been queued.
   void collect();
@@ -28,19 +35,20 @@ class Capture {
   void stop();
 
  private:
-  void wait_for_gpu() const;
+  void wait_for_gpus() const;
 
-  const cuda::Gpu* gpu_;
-  std::shared_ptr<trace::Recorder> recorder_;
+  const std::shared_ptr<trace::Recorder> recorder_;
+  mutable std::mutex mutex_;
+  std::set<const cuda::Gpu*> gpus_;
+  trace::Timing timing_ = trace::Timing::Host;
   std::string timing_note_;
-  std::mutex mutex_;
   std::optional<cuda::Subscription> subscription_;
 };
 
 // A scope that also gets the CUDA calls made outside any stage, such as the copies of inputs.
 struct CapturedScope {
-  CapturedScope(std::shared_ptr<trace::Recorder> recorder, const void* session, uint64_t tag)
-      : scope(std::move(recorder), session, tag) {}
+  CapturedScope(const trace::Listener& listener, const void* session, uint64_t tag)
+      : scope(listener, session, tag) {}
 
   trace::Scope scope;
   cuda::CallMarker marker{nullptr};

@@ -47,7 +47,11 @@ std::byte* allocate_output(const Ort::KernelContext& kernel, size_t index,
   try {
     return data_of(kernel.GetOutput(index, shape));
   } catch (const Ort::Exception& error) {
-    if (lower_case(error.what()).find("shape") == std::string::npos) throw;
+    const std::string reason = lower_case(error.what());
+    require<OutOfMemory>(reason.find("failed to allocate") == std::string::npos,
+                         "out of memory for an output; use smaller inputs. ORT says: {}",
+                         error.what());
+    if (reason.find("shape") == std::string::npos) throw;
     fail(
         "an output has the shape [{}], but is bound or declared with another; if the model "
         "declares a stale one, ORT's optimiser may remove it: give strobe.session sess_options "
@@ -107,7 +111,7 @@ void NodeCompute::compute(OrtKernelContext* context) const {
                              [context](int64_t tasks, const std::function<void(int64_t)>& task) {
                                parallel_for(context, tasks, task);
                              }};
-  const RunScopes::Stray stray(state_->runs());
+  const RunScopes::Stray stray(*state_->runs());
   for (const auto& [position, initializer] : inputs_.kept) {
     initializer->fill_once(kernel.GetInput(position), stage_->session().backend(), queue);
   }

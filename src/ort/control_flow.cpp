@@ -5,8 +5,10 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/try_to.h"
 #include "onnx/operator.h"
 #include "ort/tensor_data.h"
+#include "ort/timed_kernel.h"
 #include "runtime/stage.h"
 
 namespace strobe::ort {
@@ -83,7 +85,7 @@ class Transposer : public OrtScanKernelHelper {
                           .outputs = {1},
                           .attributes = {{"perm", order}}};
     stage = std::make_unique<runtime::Stage>(
-        device_.session, onnx::Model{{{"x", type}, {"y", type}}, {node}, {0}, {1}});
+        device_.state->session(), onnx::Model{{{"x", type}, {"y", type}}, {node}, {0}, {1}});
     return *stage;
   }
 
@@ -105,6 +107,13 @@ class Transposer : public OrtScanKernelHelper {
   std::map<std::pair<Order, std::optional<DType>>, std::unique_ptr<runtime::Stage>> stages_;
 };
 
+// Without it the node only lacks a row.
+void try_to_time(void* device, const OrtKernelInfo* info, OrtKernelImpl& kernel) {
+  try_to([&] {
+    time_kernel(kernel, Ort::ConstKernelInfo(info), *static_cast<ControlFlow*>(device)->state);
+  });
+}
+
 // ORT owns the helper once the kernel exists.
 template <typename Helper, auto Create>
 OrtStatus* make_kernel(void* device, const OrtKernelInfo* info, OrtKernelImpl** kernel) noexcept {
@@ -113,11 +122,15 @@ OrtStatus* make_kernel(void* device, const OrtKernelInfo* info, OrtKernelImpl** 
                                            Ort::ConstKernelInfo(info).GetNodeName());
     Ort::ThrowOnError((Ort::GetEpApi().*Create)(info, helper.get(), kernel));
     std::ignore = helper.release();
+    try_to_time(device, info, **kernel);
   });
 }
 
-OrtStatus* make_if(void*, const OrtKernelInfo* info, OrtKernelImpl** kernel) noexcept {
-  return guarded([&] { Ort::ThrowOnError(Ort::GetEpApi().CreateIfKernel(info, kernel)); });
+OrtStatus* make_if(void* device, const OrtKernelInfo* info, OrtKernelImpl** kernel) noexcept {
+  return guarded([&] {
+    Ort::ThrowOnError(Ort::GetEpApi().CreateIfKernel(info, kernel));
+    try_to_time(device, info, **kernel);
+  });
 }
 
 }  // namespace

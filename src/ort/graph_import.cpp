@@ -4,6 +4,8 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/hash.h"
+#include "base/path.h"
 #include "onnx/operator.h"
 
 namespace strobe::ort {
@@ -16,34 +18,46 @@ bool has_four_bits(ONNXTensorElementDataType type) {
   return type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4 || type == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT4;
 }
 
-ir::WeightPtr weight_like(const std::string& name, Ort::ConstValue tensor, DType type,
-                          Block bytes) {
-  const Ort::TensorTypeAndShapeInfo info = tensor.GetTensorTypeAndShapeInfo();
-  const bool is_packed = has_four_bits(info.GetElementType());
-  const Dims dims =
-      is_packed ? Dims{static_cast<int64_t>(info.GetElementCount() + 1) / 2} : info.GetShape();
-  return std::make_shared<ir::Weight>(name, is_packed ? DType::U8 : type, dims, std::move(bytes));
-}
-
 // Shares ORT's memory, since a copy would double the peak while both are alive. The tensor itself
 // dies with its graph, but a sequence made from it holds a counted reference to its contents.
-ir::WeightPtr hold_tensor(const std::string& name, Ort::ConstValue tensor, DType type) {
+Block hold_contents(Ort::ConstValue tensor) {
   const OrtValue* raw = tensor;
   OrtValue* sequence = nullptr;
   Ort::ThrowOnError(Ort::GetApi().CreateValue(&raw, 1, ONNX_TYPE_SEQUENCE, &sequence));
   const std::shared_ptr<OrtValue> owner(sequence, Ort::GetApi().ReleaseValue);
   static std::byte nothing{};  // An empty tensor may have no address.
   auto* data = static_cast<std::byte*>(const_cast<void*>(tensor.GetTensorRawData()));
-  return weight_like(name, tensor, type, Block(owner, data != nullptr ? data : &nothing));
+  return {owner, data != nullptr ? data : &nothing};
+}
+
+// The type and extents of the weight that holds a tensor.
+std::pair<DType, Dims> stored_form(Ort::ConstValue tensor, DType type) {
+  const Ort::TensorTypeAndShapeInfo info = tensor.GetTensorTypeAndShapeInfo();
+  if (!has_four_bits(info.GetElementType())) return {type, info.GetShape()};
+  return {DType::U8, {static_cast<int64_t>(info.GetElementCount() + 1) / 2}};
+}
+
+ir::WeightPtr hold_tensor(const std::string& name, Ort::ConstValue tensor, DType type) {
+  const auto [stored, dims] = stored_form(tensor, type);
+  return std::make_shared<ir::Weight>(name, stored, dims, hold_contents(tensor));
 }
 
 HeldWeight take_weight(const std::string& name, Ort::ConstValue tensor, DType type,
                        runtime::Session& session) {
-  const std::string unique = session.unique_weight_name(name);
-  if (!session.options().keep_initializers) return {hold_tensor(unique, tensor, type)};
+  const auto [stored, dims] = stored_form(tensor, type);
+  if (!session.options().keep_initializers)
+    return {session.add_weight(name, stored, dims, hold_contents(tensor))};
   const Block bytes = allocate_host(static_cast<int64_t>(tensor.GetTensorSizeInBytes()));
-  return {weight_like(unique, tensor, type, bytes),
+  return {session.add_weight(name, stored, dims, bytes),
           std::make_shared<KeptInitializer>(name, tensor, bytes)};
+}
+
+// Enough to tell trained weights apart, and little enough to leave external data on the disk.
+std::string_view middle_of(Ort::ConstValue tensor) {
+  constexpr size_t kSampledBytes = 1024;
+  const size_t size = tensor.GetTensorSizeInBytes();
+  const size_t taken = std::min(size, kSampledBytes);
+  return {static_cast<const char*>(tensor.GetTensorRawData()) + (size - taken) / 2, taken};
 }
 
 // All but the contents.
@@ -106,6 +120,23 @@ std::string name_of(Ort::ConstNode node) {
   return name.empty() ? fmt::format("{}_{}", node.GetOperatorType(), node.GetId()) : name;
 }
 
+// Tells the graphs of one model apart.
+std::string graph_path(Ort::ConstGraph graph) {
+  const Ort::ConstNode parent = graph.GetParentNode();
+  if (parent == nullptr) return "";
+  // The branches of one If may share a name, but rarely their outputs as well.
+  std::string path = fmt::format("{}/{}", name_of(parent), graph.GetName());
+  for (const Ort::ConstValueInfo& output : graph.GetOutputs()) path += "/" + output.GetName();
+  return path;
+}
+
+std::vector<std::string> axis_names_of(Ort::ConstValueInfo value) {
+  if (!describe_value(value).dims) return {};
+  const std::vector<const char*> names =
+      value.TypeInfo().GetTensorTypeAndShapeInfo().GetSymbolicDimensions();
+  return {names.begin(), names.end()};
+}
+
 class Importer {
  public:
   Importer(Ort::ConstGraph graph, KeepWeight keep) : keep_(std::move(keep)) {
@@ -163,12 +194,15 @@ class Importer {
 
 }  // namespace
 
-onnx::Model import_for_claiming(Ort::ConstGraph graph, std::string_view provider) {
-  Importer importer(graph, [](const std::string& name, Ort::ConstValue tensor, DType type) {
+ImportedGraph import_for_claiming(Ort::ConstGraph graph, std::string_view provider) {
+  std::string samples;
+  Importer importer(graph, [&](const std::string& name, Ort::ConstValue tensor, DType type) {
+    samples += hash_of(middle_of(tensor));
     const bool is_scalar = tensor.GetTensorTypeAndShapeInfo().GetElementCount() == 1;
     return is_scalar ? hold_tensor(name, tensor, type) : nullptr;
   });
-  auto node = importer.model().nodes.begin();
+  onnx::Model& model = importer.model();
+  auto node = model.nodes.begin();
   for (const Ort::ConstNode& source : graph.GetNodes()) {
     const char* owner = nullptr;
     Ort::ThrowOnError(Ort::GetApi().Node_GetEpName(source, &owner));
@@ -176,7 +210,21 @@ onnx::Model import_for_claiming(Ort::ConstGraph graph, std::string_view provider
     if (owner != nullptr && owner != provider) node->owner = owner;
     ++node;
   }
-  return std::move(importer.model());
+  ImportedGraph imported{.path = graph_path(graph), .weights_hash = hash_of(samples)};
+  if (const Ort::ConstNode parent = graph.GetParentNode(); parent != nullptr) {
+    imported.parent = name_of(parent);
+  } else {
+    std::vector<Ort::ConstValueInfo> inputs = graph.GetInputs();
+    std::erase_if(inputs, [](Ort::ConstValueInfo input) { return !input.IsRequiredGraphInput(); });
+    model.inputs = importer.ids_of(inputs);
+    model.outputs = importer.ids_of(graph.GetOutputs());
+    std::ranges::transform(inputs, std::back_inserter(imported.axis_names), axis_names_of);
+    const std::filesystem::path file = graph.GetModelPath();
+    imported.name = file.empty() ? graph.GetName() : text_of(file.filename());
+    imported.file = text_of(file);
+  }
+  imported.model = std::move(model);
+  return imported;
 }
 
 ImportedPartition import_partition(Ort::ConstGraph graph, Ort::ConstNode fused,
@@ -200,15 +248,6 @@ ImportedPartition import_partition(Ort::ConstGraph graph, Ort::ConstNode fused,
     }
   }
   return {std::move(model), std::move(inputs)};
-}
-
-std::string graph_path(Ort::ConstGraph graph) {
-  const Ort::ConstNode parent = graph.GetParentNode();
-  if (parent == nullptr) return "";
-  // The branches of one If may share a name, but rarely their outputs as well.
-  std::string path = fmt::format("{}/{}", name_of(parent), graph.GetName());
-  for (const Ort::ConstValueInfo& output : graph.GetOutputs()) path += "/" + output.GetName();
-  return path;
 }
 
 }  // namespace strobe::ort

@@ -12,7 +12,18 @@ namespace strobe::ort {
 
 // A snapshot for deciding a provider's claims. Its nodes are in the order of graph.GetNodes(), and
 // of the constants it holds only scalars.
-onnx::Model import_for_claiming(Ort::ConstGraph graph, std::string_view provider);
+struct ImportedGraph {
+  onnx::Model model;
+  // Tells it apart from the other graphs of its model. It and `parent` are empty for the main one.
+  std::string path;
+  std::string parent;
+  std::string weights_hash;
+  // These, and the model's inputs and outputs, are known only for the main graph.
+  std::string name, file;
+  std::vector<std::vector<std::string>> axis_names;  // Of each input.
+};
+
+ImportedGraph import_for_claiming(Ort::ConstGraph graph, std::string_view provider);
 
 struct HeldWeight {
   ir::WeightPtr weight;
@@ -35,8 +46,5 @@ struct ImportedPartition {
 // A snapshot of a partition, with the inputs and outputs of the node that replaces it.
 ImportedPartition import_partition(Ort::ConstGraph graph, Ort::ConstNode fused,
                                    runtime::Session& session, HeldWeights& held);
-
-// Tells a graph apart from the other graphs of its model.
-std::string graph_path(Ort::ConstGraph graph);
 
 }  // namespace strobe::ort

@@ -20,8 +20,9 @@ void describe_step(const trace::SizedPlan& plan, size_t step, int64_t bytes, kit
                                        {"stage", to_string(plan.label->stage)},
                                        {"step", to_string(step)},
                                        {"step_name", label.name},
+                                       {"type", std::string(label.type)},
                                        {"shape", plan.shape(step)},
-                                       {"flops", to_string(plan.steps[step].flops)},
+                                       {"flops", to_string(plan.flops(step))},
                                        {"bytes", to_string(bytes)}});
   if (plan.label->is_folding) event.args.emplace_back("planning", "true");
 }
@@ -68,7 +69,7 @@ kit::Event event_of(const DeviceRecord& record, const kit::Parent& parent) {
   if (record.step >= 0) {
     const bool is_kernel = record.kind == DeviceRecord::Kind::Kernel;
     describe_step(*record.plan, record.step,
-                  is_kernel ? record.plan->steps[record.step].bytes : record.bytes, event);
+                  is_kernel ? record.plan->bytes(record.step) : record.bytes, event);
     event.args.emplace_back("launch", to_string(record.launch));
     return event;
   }
@@ -87,7 +88,7 @@ void add_steps(const trace::StageRecord& stage, const kit::Parent& parent, kit::
     const trace::Interval time = stage.steps[step];
     kit::Event event{
         stage.plan->step_label(step).name, time.start_ns, time.end_ns, {{"kind", "step"}}};
-    describe_step(*stage.plan, step, stage.plan->steps[step].bytes, event);
+    describe_step(*stage.plan, step, stage.plan->bytes(step), event);
     output.add(event, &parent);
   }
 }
@@ -111,7 +112,7 @@ void add_nodes(const std::set<std::string>& on_gpu, kit::Output& output) {
 
 void add_summary(const Capture& capture, bool observes, int64_t unattributed, kit::Output& output) {
   const trace::Interval now{trace::now_ns(), trace::now_ns()};
-  trace::Timing timing = capture.recorder()->policy().timing;
+  trace::Timing timing = capture.timing();
   if (timing != trace::Timing::Host) {
     // Events cannot be put between another provider's kernels.
     if (observes && timing == trace::Timing::CudaEvents) timing = trace::Timing::Host;

@@ -21,9 +21,8 @@ struct Settings {
 
 class EventScope final : public kit::Attachment {
  public:
-  EventScope(const std::shared_ptr<trace::Recorder>& recorder, const Settings& settings,
-             uint64_t id)
-      : captured_(recorder, settings.owner, id), observes_(settings.observes) {
+  EventScope(const trace::Listener& listener, const Settings& settings, uint64_t id)
+      : captured_(listener, settings.owner, id), observes_(settings.observes) {
     // ORT names an event only when it stops, so the name goes in a mark at the end of the range.
     if (settings.marks_events) range_.emplace("ORT event", id);
   }
@@ -63,18 +62,20 @@ class Profiler final : public kit::Profiler {
     constexpr int64_t kBytesPerStep = 2048;  // Enough for a step that is a Run's only one.
     const int64_t steps = std::clamp<int64_t>(settings_.most_steps, 1 << 10, int64_t{1} << 40);
     on_flush();
-    auto made =
-        std::make_shared<Capture>(trace::Recorder::Policy{.max_bytes = steps * kBytesPerStep,
-                                                          .max_steps = settings_.most_steps,
-                                                          .feeds_ort = true},
-                                  settings_.gpu);
+    auto made = std::make_shared<Capture>(trace::Recorder::Policy{
+        .max_bytes = steps * kBytesPerStep, .max_steps = settings_.most_steps, .feeds_ort = true});
+    const trace::SessionLabel label{.timing = made->include(settings_.gpu)};
     const std::scoped_lock lock(mutex_);
+    label_ = std::make_shared<const trace::SessionLabel>(label);
     capture_ = std::move(made);
   }
 
   std::unique_ptr<kit::Attachment> on_event(uint64_t id) override {
-    const std::shared_ptr<Capture> active = capture();
-    return active ? std::make_unique<EventScope>(active->recorder(), settings_, id) : nullptr;
+    std::unique_lock lock(mutex_);
+    if (!capture_) return nullptr;
+    const trace::Listener listener{capture_->recorder(), label_};
+    lock.unlock();
+    return std::make_unique<EventScope>(listener, settings_, id);
   }
 
   void on_flush() override {
@@ -94,6 +95,7 @@ class Profiler final : public kit::Profiler {
   Settings settings_;
   std::mutex mutex_;
   std::shared_ptr<Capture> capture_;
+  trace::SessionLabelPtr label_;
 };
 
 }  // namespace

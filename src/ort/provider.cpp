@@ -2,15 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
-#include <filesystem>
 
-#include "base/path.h"
 #include "base/text.h"
 #include "ort/compute.h"
 #include "ort/graph_import.h"
 #include "ort/profiler.h"
+#include "ort/roster.h"
 #include "ort/session_config.h"
-#include "strobe/strobe.h"
 
 namespace strobe::ort {
 namespace {
@@ -86,29 +84,27 @@ void Provider::start(const OrtSessionOptions& options, const MakeSession& make_s
   std::shared_ptr<runtime::Session> session;
   defer_errors([&] { session = make_session(read_options(config, name_), warn_once); });
   state_->set_session(session ? session : make_session({}, warn_once), gpu);
-  control_flow_.session = state_->session();
+  control_flow_.state = state_;
 }
 
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo& support) {
-  if (graph.GetParentNode() == nullptr) {
-    const std::filesystem::path path = graph.GetModelPath();
-    state_->set_model({path.empty() ? graph.GetName() : text_of(path.filename()), text_of(path)});
-  }
   const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
   // A body's inputs are already on the device, so leaving it nodes to the host saves no copy.
   const runtime::Options& options = state_->session()->options();
   const bool weighs_copies = (state_->gpu() != nullptr || options.plan_for_arch != 0) &&
                              options.decline_islands && !fallback_is_disabled_ &&
                              graph.GetParentNode() == nullptr;
-  const onnx::Model model = import_for_claiming(graph, name_);
+  ImportedGraph imported = import_for_claiming(graph, name_);
+  state_->outline().name_nodes(imported);
+  const onnx::Model& model = imported.model;
   is_second_ = is_second_ || std::ranges::any_of(model.nodes, [](const onnx::Node& node) {
                  return node.owner.starts_with("Strobe");
                });
-  onnx::Partitioning partitioning = onnx::partition(model, weighs_copies);
+  const onnx::Partitioning partitioning = onnx::partition(model, weighs_copies);
   if (!partitioning.declined.empty()) on_declining();
   // No Run will follow, and ORT's own error names no node.
   if (fallback_is_disabled_) warn_of(logger_, partitioning.declined);
-  state_->set_declined(graph_path(graph), std::move(partitioning.declined));
+  state_->outline().keep(imported, &partitioning);
 
   for (const int index : partitioning.driven) {
     Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddSingleNode(&support, nodes[index]));
@@ -133,6 +129,7 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_
   for (const OrtGraph* graph : graphs) {
     auto [model, inputs] = import_partition(
         Ort::ConstGraph(graph), Ort::ConstNode(fused_nodes[made.size()]), *state_->session(), held);
+    state_->outline().rename(model);
     auto stage = std::make_shared<runtime::Stage>(state_->session(), std::move(model));
     state_->add_stage(stage);
     made.push_back(std::make_unique<NodeCompute>(std::move(stage), std::move(inputs), state_));
@@ -143,12 +140,16 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_
 void Provider::start_run() {
   throw_deferred_error();
   on_run_start();
-  if (!is_second_) std::call_once(first_run_, [&] { warn_of(logger_, state_->declined()); });
-  state_->runs().begin();
+  std::call_once(first_run_, [&] {
+    if (is_second_) return;
+    warn_of(logger_, state_->outline().declined());
+    enrol(state_->runs());
+  });
+  state_->runs()->begin();
 }
 
 void Provider::end_run(const OrtRunOptions* options, bool waits) {
-  state_->runs().end(waits);
+  state_->runs()->end(waits);
   // ORT asks a GPU's allocator to shrink. On the host it has its own, and knows nothing of ours.
   if (options == nullptr || state_->gpu() != nullptr) return;
   const char* arenas =
@@ -157,13 +158,9 @@ void Provider::end_run(const OrtRunOptions* options, bool waits) {
     state_->trim();
 }
 
-// Every provider of the session gets every key, so the others' keys are not errors.
 void Provider::set_dynamic_options(std::span<const char* const> keys, const char* const* values) {
   throw_deferred_error();
-  for (size_t index = 0; index < keys.size(); ++index) {
-    if (std::string_view(keys[index]) == STROBE_SESSION_NAME_KEY && !is_second_)
-      name_session(values[index], state_);
-  }
+  if (!is_second_) take_dynamic_options(keys, values, {state_->runs(), state_}, state_->outline());
 }
 
 void Provider::defer_errors(const std::function<void()>& body) {

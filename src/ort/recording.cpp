@@ -1,21 +1,14 @@
 #include "ort/recording.h"
 
-#include <nlohmann/json.hpp>
-
 #include "cuda/api/inventory.h"
 #include "ort/api.h"
+#include "ort/roster.h"
 #include "strobe/strobe.h"
 
 namespace strobe::ort {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int64_t kLeastBytes = 64 << 10;
-
-std::string dump(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
 
 trace::Recorder::Policy policy_of(const Recording::Request& request) {
   require(request.last_runs >= 0, "last_runs must be positive, not {}", request.last_runs);
@@ -30,49 +23,43 @@ trace::Recorder::Policy policy_of(const Recording::Request& request) {
   return policy;
 }
 
-Json describe_device(const SessionState& state) {
-  const cuda::Gpu* gpu = state.gpu();
-  if (gpu == nullptr) return {{"kind", "cpu"}, {"name", state.session()->backend().description()}};
-  return {{"kind", "cuda"},
-          {"name", gpu->name},
-          {"ordinal", gpu->ordinal},
-          {"architecture", gpu->architecture},
-          {"multiprocessors", gpu->multiprocessors},
-          {"clock_khz", gpu->clock_khz},
-          {"memory_clock_khz", gpu->memory_clock_khz},
-          {"memory_bus_bits", gpu->memory_bus_bits}};
+void describe_timing(trace::Timing timing, const Capture& capture, Json& into) {
+  into["timing"] = format_as(timing);
+  if (timing == trace::Timing::CudaEvents) into["timing_note"] = capture.timing_note();
 }
 
-void describe_timing(const Capture& capture, Json& into) {
-  into["timing"] = format_as(capture.recorder()->policy().timing);
-  if (!capture.timing_note().empty()) into["timing_note"] = capture.timing_note();
+// All that a trace says of a session but its outline.
+Json settings_of(const RunScopes& session, Capture& capture) {
+  Json settings{{"session", session.number()}};
+  settings.update(session.subject().settings);
+  describe_timing(capture.include(session.subject().gpu), capture, settings);
+  // Events cannot be put between another provider's kernels.
+  if (session.subject().is_observed && settings["timing"] == "cuda_events") {
+    settings["timing"] = "host";
+    settings.erase("timing_note");
+  }
+  return settings;
 }
 
-trace::Archive::Header header_of(const SessionState& state, const Capture& capture,
+trace::Archive::Header header_of(const Recording::Request& request, Capture& capture,
                                  int64_t origin_ns) {
   const int64_t unix_ns =
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-  const auto& [name, path] = state.model();
   Json header{{"format", trace::kFormat},
               {"version", strobe_version()},
               {"commit", strobe_commit()},
               {"start_unix_ns", unix_ns - (trace::now_ns() - origin_ns)},
               {"host", host_name()},
               {"pid", process_id()},
-              {"model", {{"name", name}}},
-              {"device", describe_device(state)},
-              {"libraries", {{"onnxruntime", runtime_version()}}},
-              {"options", runtime::option_values(state.session()->options())},
-              {"declined", Json::array()}};
-  if (!path.empty()) header["model"]["path"] = path;
-  describe_timing(capture, header);
-  for (const onnx::Declined& node : state.declined()) {
-    header["declined"].push_back({{"node", node.node}, {"op", node.op}, {"reason", node.reason}});
+              {"libraries", {{"onnxruntime", runtime_version()}}}};
+  if (request.sessions.size() == 1) {
+    header.update(request.sessions[0]->subject().outline->describe(false));
+    header.update(settings_of(*request.sessions[0], capture));
   }
   // Libraries are loaded by the first Run that needs them.
-  return [header, on_gpu = state.gpu() != nullptr] {
+  return [header, &capture] {
     Json whole = header;
-    if (on_gpu) {
+    if (capture.timing() != trace::Timing::Host) {
       for (const auto& library : cuda::loaded_libraries()) {
         whole["libraries"][library.name] = library.version;
       }
@@ -83,11 +70,28 @@ trace::Archive::Header header_of(const SessionState& state, const Capture& captu
 
 }  // namespace
 
-Recording::Recording(SessionState& state, const Request& request)
-    : capture_(policy_of(request), state.gpu()),
-      archive_(capture_.recorder(), request.path, header_of(state, capture_, origin_ns_),
+Recording::Recording(const Request& request)
+    : capture_(policy_of(request)),
+      archive_(capture_.recorder(), request.path, header_of(request, capture_, origin_ns_),
                origin_ns_) {
-  state.runs().listen(capture_.recorder());
+  for (const std::shared_ptr<RunScopes>& session : request.sessions) listen_to(*session);
+  if (request.sessions.empty() && !request.path.empty()) archive_.write_promptly();
+  enrol(*this, request.sessions.empty());
+}
+
+Recording::~Recording() { withdraw(*this); }
+
+void Recording::listen_to(RunScopes& session) {
+  const Subject& subject = session.subject();
+  const auto describe = [outline = subject.outline, settings = settings_of(session, capture_)] {
+    Json whole = outline->describe(true);
+    whole.update(settings);
+    return trace::SessionLabel::Description{dump(whole), outline->workload_inputs()};
+  };
+  session.listen(
+      {capture_.recorder(),
+       std::make_shared<const trace::SessionLabel>(trace::SessionLabel{
+           session.number(), capture_.include(subject.gpu), subject.is_observed, describe})});
 }
 
 void Recording::require_usable() const {
@@ -97,6 +101,7 @@ void Recording::require_usable() const {
 
 void Recording::stop() {
   require_usable();
+  withdraw(*this);
   capture_.stop();
   archive_.stop();
 }
@@ -117,7 +122,7 @@ std::string Recording::describe() const {
               {"dropped_steps", totals.losses.steps},
               {"dropped_records", totals.losses.records},
               {"untimed_records", totals.losses.untimed}};
-  describe_timing(capture_, result);
+  describe_timing(capture_.timing(), capture_, result);
   return dump(result);
 }
 

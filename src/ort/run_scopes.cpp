@@ -10,20 +10,44 @@ namespace strobe::ort {
 namespace {
 
 thread_local int runs_on_this_thread = 0;
+thread_local std::string next_inputs;
+std::atomic<int> session_count = 0;
+
+bool is_open(const trace::Listener& listener) { return listener.recorder->is_open(); }
 
 }  // namespace
 
-RunScopes::~RunScopes() { OpenRun::take(session_.get()); }
+Json describe(const cuda::Gpu& gpu) {
+  return {{"kind", "cuda"},
+          {"name", gpu.name},
+          {"ordinal", gpu.ordinal},
+          {"architecture", gpu.architecture},
+          {"multiprocessors", gpu.multiprocessors},
+          {"clock_khz", gpu.clock_khz},
+          {"memory_clock_khz", gpu.memory_clock_khz},
+          {"memory_bus_bits", gpu.memory_bus_bits},
+          {"resident_threads", gpu.resident_threads},
+          {"resident_blocks", gpu.resident_blocks},
+          {"registers", gpu.registers},
+          {"shared_bytes", gpu.shared_bytes},
+          {"reserved_shared_bytes", gpu.reserved_shared_bytes}};
+}
 
-void RunScopes::listen(std::shared_ptr<trace::Recorder> recorder) {
+void set_next_inputs(std::string json) { next_inputs = std::move(json); }
+
+RunScopes::RunScopes(Subject subject) : subject_(std::move(subject)), number_(++session_count) {}
+
+RunScopes::~RunScopes() { OpenRun::take(identity()); }
+
+void RunScopes::listen(trace::Listener listener) {
   const std::scoped_lock lock(mutex_);
-  Recorders all = listeners_ ? *listeners_ : Recorders{};
-  all.push_back(std::move(recorder));
-  listeners_ = std::make_shared<const Recorders>(std::move(all));
+  Listeners all = listeners_ ? *listeners_ : Listeners{};
+  all.push_back(std::move(listener));
+  listeners_ = std::make_shared<const Listeners>(std::move(all));
   has_listeners_ = true;
 }
 
-std::shared_ptr<const RunScopes::Recorders> RunScopes::listeners() {
+std::shared_ptr<const RunScopes::Listeners> RunScopes::listeners() {
   if (!has_listeners_) return nullptr;
   // In a forked child, a thread that is gone may hold the lock.
   std::unique_lock lock(mutex_, std::defer_lock);
@@ -32,32 +56,34 @@ std::shared_ptr<const RunScopes::Recorders> RunScopes::listeners() {
   } else if (!lock.try_lock()) {
     return nullptr;
   }
-  if (!std::ranges::all_of(*listeners_, &trace::Recorder::is_open)) {
-    Recorders open = *listeners_;
-    std::erase_if(open, [](const auto& recorder) { return !recorder->is_open(); });
+  if (!std::ranges::all_of(*listeners_, is_open)) {
+    Listeners open = *listeners_;
+    std::erase_if(open, std::not_fn(is_open));
     has_listeners_ = !open.empty();
-    listeners_ = std::make_shared<const Recorders>(std::move(open));
+    listeners_ = std::make_shared<const Listeners>(std::move(open));
   }
   return listeners_;
 }
 
 void RunScopes::begin() noexcept {
-  if (const std::unique_ptr<OpenRun> abandoned = OpenRun::take(session_.get())) {
+  if (const std::unique_ptr<OpenRun> abandoned = OpenRun::take(identity())) {
     --runs_on_this_thread;
     finish(*abandoned);
   }
   const uint64_t number = ++runs_;
   ++runs_on_this_thread;
-  if (!has_listeners_ && !session_->options().nvtx) return;
+  if (!has_listeners_ && !subject_.nvtx) return;
   try_to([&] {
-    auto run = std::make_unique<OpenRun>(session_);
-    if (session_->options().nvtx) run->range.emplace("run", number);
-    if (const std::shared_ptr<const Recorders> recorders = listeners()) {
-      for (const std::shared_ptr<trace::Recorder>& recorder : *recorders) {
-        recorder->begin(number);
-        run->scopes.emplace_back(recorder, session_.get(), number);
+    auto run = std::make_unique<OpenRun>(subject_.identity);
+    if (subject_.nvtx) run->range.emplace("run", number);
+    if (const std::shared_ptr<const Listeners> all = listeners()) {
+      for (const trace::Listener& listener : *all) {
+        listener.recorder->begin({number_, number});
+        trace::Scope& scope = run->scopes.emplace_back(listener, identity(), number).scope;
+        if (subject_.is_observed) scope.set_inputs(next_inputs);
       }
     }
+    if (subject_.is_observed) next_inputs.clear();
     ++open_runs_;
     run.release()->start_ns = trace::now_ns();
   });
@@ -65,10 +91,11 @@ void RunScopes::begin() noexcept {
 
 void RunScopes::end(bool waits) noexcept {
   --runs_on_this_thread;
-  const std::unique_ptr<OpenRun> run = OpenRun::take(session_.get());
+  const std::unique_ptr<OpenRun> run = OpenRun::take(identity());
   if (!run) return;
   // ORT waits only after this call, and that time is the Run's. It also reports what went wrong.
-  if (waits && gpu_ != nullptr) try_to([&] { cuda::Stream::wait_for_this_thread(*gpu_); });
+  if (waits && subject_.gpu != nullptr && !subject_.is_observed)
+    try_to([&] { cuda::Stream::wait_for_this_thread(*subject_.gpu); });
   finish(*run);
 }
 
@@ -76,18 +103,26 @@ void RunScopes::finish(OpenRun& run) noexcept {
   --open_runs_;
   try_to([&] {
     const trace::Interval time{run.start_ns, trace::now_ns()};
-    std::optional<trace::Memory> memory;
-    if (const auto use = session_->backend().memory_use()) memory = {use->used, use->held};
+    const std::optional<trace::Memory> memory = subject_.memory ? subject_.memory() : std::nullopt;
     for (CapturedScope& captured : run.scopes) captured.scope.finish(time, memory);
+  });
+}
+
+void RunScopes::add(const trace::NodeRecord& node) noexcept {
+  const Stray stray(*this);
+  try_to([&] {
+    trace::Scope::for_each(identity(), [&](trace::Scope& scope) {
+      if (!scope.recorder()->policy().feeds_ort) scope.add(node);
+    });
   });
 }
 
 RunScopes::Stray::Stray(RunScopes& runs) noexcept {
   if (runs.open_runs_ == 0 || runs_on_this_thread > 0) return;
   try_to([&] {
-    if (const std::shared_ptr<const Recorders> recorders = runs.listeners()) {
-      for (const auto& recorder : *recorders) {
-        scopes_.emplace_back(recorder, runs.session_.get(), runs.runs_);
+    if (const std::shared_ptr<const Listeners> all = runs.listeners()) {
+      for (const trace::Listener& listener : *all) {
+        scopes_.emplace_back(listener, runs.identity(), runs.runs_);
       }
     }
   });

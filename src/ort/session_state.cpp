@@ -1,25 +1,11 @@
 #include "ort/session_state.h"
 
-#include <nlohmann/json.hpp>
-
 namespace strobe::ort {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-struct Names {
-  std::mutex mutex;
-  std::map<std::string, std::weak_ptr<SessionState>> sessions;
-};
-
-Names& names() {
-  static Names& all = *new Names;  // Never destroyed: sessions may outlive static objects.
-  return all;
-}
-
 Json describe_plan(const runtime::Executable& executable) {
   Json steps = Json::array();
-  for (const trace::StepLabel& label : *executable.label->steps) {
+  for (const trace::StepLabel& label : executable.label->steps) {
     steps.push_back({{"name", label.name}, {"op_name", label.op_name}, {"nodes", label.nodes}});
   }
   Json nodes = Json::array();
@@ -48,22 +34,24 @@ Json describe_stage(const runtime::Stage& stage) {
 
 }  // namespace
 
-void SessionState::set_session(std::shared_ptr<runtime::Session> session, const cuda::Gpu* gpu) {
-  runs_ = std::make_unique<RunScopes>(session, gpu);
-  session_ = std::move(session);
-  gpu_ = gpu;
-}
-
-void SessionState::set_declined(const std::string& graph, std::vector<onnx::Declined> declined) {
-  const std::scoped_lock lock(mutex_);
-  declined_[graph] = std::move(declined);
-}
-
-std::vector<onnx::Declined> SessionState::declined() const {
-  const std::scoped_lock lock(mutex_);
-  std::vector<onnx::Declined> all;
-  for (const auto& [graph, nodes] : declined_) all.insert(all.end(), nodes.begin(), nodes.end());
-  return all;
+void SessionState::set_session(const std::shared_ptr<runtime::Session>& session,
+                               const cuda::Gpu* gpu) {
+  const Json device = gpu != nullptr
+                          ? ort::describe(*gpu)
+                          : Json{{"kind", "cpu"}, {"name", session->backend().description()}};
+  const auto memory = [&known = *session]() -> std::optional<trace::Memory> {
+    const auto use = known.backend().memory_use();
+    if (!use) return std::nullopt;
+    return trace::Memory{use->used, use->held, known.weight_bytes()};
+  };
+  session_ = session;
+  runs_ = std::make_shared<RunScopes>(Subject{
+      .identity = session,
+      .gpu = gpu,
+      .nvtx = session->options().nvtx,
+      .outline = outline_,
+      .settings = {{"device", device}, {"options", runtime::option_values(session->options())}},
+      .memory = memory});
 }
 
 void SessionState::add_stage(std::shared_ptr<runtime::Stage> stage) {
@@ -86,14 +74,14 @@ std::string SessionState::describe() const {
   Json result{{"device", session_->backend().description()},
               {"compilations", session_->backend().compilations()},
               {"memory", nullptr},
-              {"declined", Json::array()},
+              {"declined", ort::describe(outline_->declined())},
               {"partitions", Json::array()}};
-  for (const onnx::Declined& node : declined()) {
-    result["declined"].push_back({{"node", node.node}, {"op", node.op}, {"reason", node.reason}});
-  }
   const std::scoped_lock lock(mutex_);
   if (const auto memory = session_->backend().memory_use()) {
-    result["memory"] = {{"used", memory->used}, {"held", memory->held}, {"peak", memory->peak}};
+    result["memory"] = {{"used", memory->used},
+                        {"held", memory->held},
+                        {"peak", memory->peak},
+                        {"weights", session_->weight_bytes()}};
   }
   result["warnings"] = warnings_;
   for (const auto& stage : stages_) {
@@ -101,21 +89,7 @@ std::string SessionState::describe() const {
       result["partitions"].push_back(describe_stage(*measure));
     result["partitions"].push_back(describe_stage(*stage));
   }
-  return result.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-void name_session(const std::string& name, const std::shared_ptr<SessionState>& state) {
-  const std::scoped_lock lock(names().mutex);
-  std::erase_if(names().sessions, [&](const auto& entry) {
-    return entry.second.expired() || entry.second.lock() == state;
-  });
-  names().sessions[name] = state;
-}
-
-std::shared_ptr<SessionState> find_session(const std::string& name) {
-  const std::scoped_lock lock(names().mutex);
-  const auto found = names().sessions.find(name);
-  return found == names().sessions.end() ? nullptr : found->second.lock();
+  return dump(result);
 }
 
 }  // namespace strobe::ort

@@ -31,7 +31,7 @@ std::byte* checked_address(const void* data) {
   if (reinterpret_cast<uintptr_t>(data) >> kMarkShift == kMark) {
     const std::scoped_lock lock(last_failure.mutex);
     if (last_failure.status != nullptr)
-      throw Error(Ort::GetApi().GetErrorMessage(last_failure.status));
+      throw OutOfMemory(Ort::GetApi().GetErrorMessage(last_failure.status));
   }
   return static_cast<std::byte*>(const_cast<void*>(data));
 }

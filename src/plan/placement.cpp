@@ -42,10 +42,17 @@ Access Placement::add_buffer(Buffer buffer, Affine address) {
   return {static_cast<int>(plan_.buffers.size()) - 1, std::move(address)};
 }
 
+Access Placement::add_temporary(DType type, const Shape& shape, Affine address) {
+  return add_buffer({.kind = Buffer::Kind::Temporary,
+                     .type = type,
+                     .elements = element_count(shape),
+                     .shape = shape},
+                    std::move(address));
+}
+
 Access Placement::allocate(ValueId id, const Order& order) {
   const ir::Value& value = graph_[id];
-  return add_buffer({Buffer::Kind::Temporary, value.type, element_count(value.shape)},
-                    dense_address(value.shape, order));
+  return add_temporary(value.type, value.shape, dense_address(value.shape, order));
 }
 
 Access Placement::allocate_result(ValueId id, const Order& order) {
@@ -56,8 +63,7 @@ Access Placement::allocate_result(ValueId id, const Order& order) {
   const int64_t multiple = kRowAlignment / byte_size(value.type);
   Shape shape = value.shape;
   shape.back() = ceil_div(shape.back(), multiple) * multiple;
-  return add_buffer({Buffer::Kind::Temporary, value.type, element_count(shape)},
-                    dense_address(shape, order));
+  return add_temporary(value.type, shape, dense_address(shape, order));
 }
 
 void Placement::add_step(Step step, std::string_view kind, const ir::Origins& chief) {

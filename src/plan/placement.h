@@ -25,6 +25,7 @@ class Placement {
   const Order& wanted(ValueId id) const { return wanted_[id]; }
 
   Access add_buffer(Buffer buffer, Affine address);
+  Access add_temporary(DType type, const Shape& shape, Affine address);
   // A new temporary with the value's type and shape.
   Access allocate(ValueId id, const Order& order);
   // The same for the step that computes it, but with aligned rows if it is among these values.

@@ -1,5 +1,7 @@
 #include "plan/plan.h"
 
+#include <algorithm>
+
 #include "base/overloaded.h"
 #include "plan/passes.h"
 
@@ -61,6 +63,31 @@ std::vector<int> buffers_of(const Step& step) {
           },
       },
       step.work);
+}
+
+std::vector<int> results_of(const Step& step) {
+  std::vector<int> buffers;
+  std::visit(Overloaded{
+                 [&](const Kernel& kernel) {
+                   for (const Store& store : kernel.stores) buffers.push_back(store.access.buffer);
+                 },
+                 [&](const ConvCall& call) { buffers.push_back(call.out.buffer); },
+                 [&](const RoutineCall& call) {
+                   for (const Operand& result : call.results) buffers.push_back(result.buffer);
+                   std::erase(buffers, kAbsent);
+                 },
+                 [&](const LoopCall& call) {
+                   for (const Step& inner : call.body) {
+                     for (const int buffer : results_of(inner)) buffers.push_back(buffer);
+                   }
+                   for (const Cursor& cursor : call.cursors) {
+                     std::ranges::replace(buffers, cursor.buffer, cursor.along.buffer);
+                   }
+                 },
+                 [&](const auto& call) { buffers.push_back(call.out.start.buffer); },
+             },
+             step.work);
+  return buffers;
 }
 
 std::span<const Step> leaves_of(const Step& step) {

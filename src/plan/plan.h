@@ -37,6 +37,7 @@ struct Buffer {
   Size arena_offset;     // Of a temporary, in bytes.
   // A buffer whose memory this one may take over: a caller can then update a cache in place.
   int may_replace = kAbsent;
+  Shape shape;  // For the profiler.
 };
 
 // Elements of a buffer. The address counts elements, not bytes.
@@ -195,6 +196,9 @@ struct Plan {
 
 // The buffers that a step reads or writes, perhaps with repeats.
 std::vector<int> buffers_of(const Step& step);
+
+// Those of them that it writes.
+std::vector<int> results_of(const Step& step);
 
 // The steps of its body if it is a loop, and otherwise the step itself.
 std::span<const Step> leaves_of(const Step& step);

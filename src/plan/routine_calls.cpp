@@ -49,8 +49,7 @@ void schedule_routine(Placement& placement, ValueId id) {
   }
   std::vector<Access> results;
   for (const Shape& shape : result_shapes(placement.graph(), value)) {
-    results.push_back(placement.add_buffer(
-        {Buffer::Kind::Temporary, value.type, element_count(shape)}, row_major_address(shape)));
+    results.push_back(placement.add_temporary(value.type, shape, row_major_address(shape)));
     call.results.push_back(operand_of(results.back(), shape));
   }
   place_results(placement, id, results);

@@ -43,6 +43,7 @@ void place_merge(Placement& placement, ValueId id) {
 Access add_given(Placement& placement, const ir::Value& value, Buffer buffer) {
   buffer.type = value.type;
   buffer.elements = element_count(value.shape);
+  buffer.shape = value.shape;
   return placement.add_buffer(std::move(buffer), row_major_address(value.shape));
 }
 
@@ -66,7 +67,7 @@ Access add_stack(Placement& placement, DType type, const Shape& shape) {
   if (stride.known_factor() % multiple != 0) stride = ceil_div(stride, multiple) * multiple;
   Affine address = row_major_address(shape);
   if (!shape[0].is(1)) address.set_stride(0, stride);
-  return placement.add_buffer({Buffer::Kind::Temporary, type, shape[0] * stride}, address);
+  return placement.add_temporary(type, {shape[0], stride}, address);
 }
 
 Access as_stack(Placement& placement, ValueId id, const ir::Origins& consumer) {
@@ -181,6 +182,7 @@ Plan schedule(const ir::Graph& graph, const std::vector<Group>& groups, const Se
     const int buffer = own_buffer(placement, graph.outputs[index]);
     plan.buffers[buffer].kind = Buffer::Kind::Output;
     plan.buffers[buffer].index = index;
+    plan.buffers[buffer].shape = plan.output_shapes.back();
   }
   allow_updates_in_place(plan);
   return plan;

@@ -5,6 +5,7 @@
 #define RAPIDJSON_SSE2
 #endif
 
+#include <rapidjson/document.h>
 #include <rapidjson/reader.h>
 #include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>
@@ -129,6 +130,16 @@ bool is_one_value(std::string json, Fields& fields) {
   json.append(kPadding, '\0');
   const Parsed parsed = parse_value(std::string_view(json).substr(0, size), fields);
   return parsed.valid && parsed.end == size;
+}
+
+std::string args_of(std::string_view event) {
+  rapidjson::Document document;
+  const std::string padded = std::string(event).append(kPadding, '\0');
+  if (document.Parse(padded.c_str()).HasParseError() || !document.HasMember("args")) return "{}";
+  rapidjson::StringBuffer buffer;
+  rapidjson::Writer<rapidjson::StringBuffer> writer(buffer);
+  document.FindMember("args")->value.Accept(writer);
+  return {buffer.GetString(), buffer.GetSize()};
 }
 
 std::string json_string(std::string_view text) {

@@ -32,6 +32,7 @@ inline constexpr auto kFields = std::to_array<Field>({
     {"stream", true, Table::Tracks},
     {"cat", false, Table::Labels},
     {"name", false, Table::Labels},
+    {"session", true, Table::Labels},
     {"kind", true, Table::Labels},
     {"op_name", true, Table::Labels},
     {"ort_op_name", true, Table::Labels},
@@ -48,6 +49,17 @@ inline constexpr auto kFields = std::to_array<Field>({
     {"flops", true, Table::Details},
     {"bytes", true, Table::Details},
     {"shape", true, Table::Details},
+    {"type", true, Table::Details},
+    {"inputs", true, Table::Details},
+    {"plan", true, Table::Details},
+    {"sizes", true, Table::Details},
+    {"workspace", true, Table::Details},
+    {"registers", true, Table::Details},
+    {"shared_bytes", true, Table::Details},
+    {"block_x", true, Table::Details},
+    {"block_y", true, Table::Details},
+    {"block_z", true, Table::Details},
+    {"args", false, Table::Details},  // Only of a span, since its keys are the user's own.
     {"input_shapes", true, Table::Details},
     {"input_type_shape", true, Table::Details},
     {"output_type_shape", true, Table::Details},
@@ -92,6 +104,9 @@ inline constexpr size_t kPadding = 16;
 Parsed parse_value(std::string_view text, Fields& fields);
 // The same, for text that must be a value and nothing more.
 bool is_one_value(std::string json, Fields& fields);
+
+// The `args` of an event that is valid JSON.
+std::string args_of(std::string_view event);
 
 // The text as a JSON string.
 std::string json_string(std::string_view text);

@@ -23,6 +23,7 @@ std::optional<int64_t> whole(const Value& value, double scale, double most) {
 bool is_note(const Fields& fields) {
   const Value& name = fields[field("name")];
   return fields[field("ph")].is("M") || fields[field("cat")].is("Memory") ||
+         fields[field("cat")].is("Plan") || name.is("strobe_session") || name.is("strobe_end") ||
          name.is("strobe_dropped") || name.is("strobe_timing") || name.is("strobe_profile") ||
          name.is("profile_truncated");
 }
@@ -64,10 +65,20 @@ int32_t Distinct::index_of(const Fields& fields) {
 }
 
 bool Rows::add(const Fields& fields, std::string_view json) {
-  if (is_note(fields)) {
-    append(notes_, json);
-    return true;
+  if (fields[field("cat")].is("Span")) {
+    Fields own = fields;
+    for (size_t index = 0; index < own.size(); ++index) {
+      if (kFields[index].in_args) own[index] = {};
+    }
+    own[field("args")] = {Value::Form::Json, args_of(json)};
+    return add_row(own, json);
   }
+  if (!is_note(fields)) return add_row(fields, json);
+  append(notes_, json);
+  return true;
+}
+
+bool Rows::add_row(const Fields& fields, std::string_view json) {
   if (!fields[field("ph")].is("X")) return true;
 
   const auto start = whole(fields[field("ts")], 1000, kLatestNs);

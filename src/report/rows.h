@@ -35,6 +35,8 @@ class Rows {
   std::string tables() const;
 
  private:
+  bool add_row(const Fields& fields, std::string_view json);
+
   std::vector<StrobeParsedEvent> events_;
   Distinct tracks_{Table::Tracks};
   Distinct labels_{Table::Labels};

@@ -64,6 +64,8 @@ class Backend {
   virtual plan::DeviceTraits traits() const = 0;
   // Whether its memory is the host's.
   virtual bool is_host() const { return true; }
+  // Whether it may round the float operands of a contraction to TF32.
+  virtual bool has_tf32() const { return false; }
   // What a launch needs of its buffers' addresses. The frame copies a tensor that falls short.
   virtual int64_t alignment() const { return 1; }
 

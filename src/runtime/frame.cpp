@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <functional>
 
-#include "runtime/labels.h"
-
 namespace strobe::runtime {
 
 using plan::Buffer;
@@ -64,11 +62,11 @@ void Frame::bind(const ExecutablePtr& executable, const std::vector<int64_t>& va
 
 void Frame::show_plan(trace::Watch& watch) {
   int64_t made_bytes = 0;
-  if (!sized_ || sized_->label != executable_->label || sized_values_ != values_) {
-    if (!sized_ || sized_->label != executable_->label) made_bytes = footprint(*executable_->label);
-    sized_ = label_sizes(executable_->plan, executable_->label, values_);
-    sized_values_ = values_;
-    made_bytes += footprint(*sized_);
+  const bool is_new_plan = !sized_ || sized_->label != executable_->label;
+  if (is_new_plan || sized_->values != values_) {
+    sized_ =
+        std::make_shared<const trace::SizedPlan>(trace::SizedPlan{executable_->label, values_});
+    made_bytes = footprint(*sized_) + (is_new_plan ? executable_->label->footprint : 0);
   }
   watch.set_plan(sized_, made_bytes);
 }

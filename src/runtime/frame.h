@@ -45,7 +45,6 @@ class Frame {
   std::vector<int64_t> values_;
   std::unique_ptr<Launcher> launcher_;
   trace::SizedPlanPtr sized_;  // Made when it is first watched.
-  std::vector<int64_t> sized_values_;
   Block arena_;
   int64_t arena_bytes_ = 0;
   std::vector<std::byte*> addresses_;

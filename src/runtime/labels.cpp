@@ -1,7 +1,9 @@
 #include "runtime/labels.h"
 
 #include <algorithm>
+#include <set>
 
+#include "base/overloaded.h"
 #include "base/text.h"
 #include "onnx/fate.h"
 
@@ -29,22 +31,86 @@ ir::Shape extents_of(const Work& work) {
   }
 }
 
-}  // namespace
+trace::Number number_of(ir::Size size) { return {size.sample(), size.slot()}; }
 
-trace::StepLabels label_steps(const plan::Plan& plan) {
-  auto labels = std::make_shared<std::vector<trace::StepLabel>>();
-  for (const plan::Step& step : plan.steps) {
-    trace::StepLabel label{.name = step.name};
-    std::vector<std::string_view> ops;
-    for (const int origin : step.origins) {
-      const ir::NodeLabel& node = (*plan.nodes)[origin];
-      label.nodes.push_back(node.name);
-      if (std::ranges::count(ops, node.op) == 0) ops.push_back(node.op);
-    }
-    label.op_name = join(ops, "+");
-    labels->push_back(std::move(label));
+std::vector<trace::Number> numbers_of(const ir::Shape& shape) {
+  std::vector<trace::Number> numbers(shape.size());
+  std::ranges::transform(shape, numbers.begin(), number_of);
+  return numbers;
+}
+
+std::string_view type_of(const plan::Step& step, const plan::Plan& plan, bool has_tf32) {
+  const auto contraction = [&](const plan::Access& operand, bool is_exact) {
+    const DType type = plan.buffers[operand.buffer].type;
+    return type == DType::F32 && has_tf32 && !is_exact ? "tf32" : format_as(type);
+  };
+  return std::visit(
+      Overloaded{
+          [&](const plan::MatMulCall& call) { return contraction(call.a.start, false); },
+          [&](const plan::ConvCall& call) { return contraction(call.input, call.exact); },
+          [&](const plan::AttentionCall& call) { return contraction(call.q.start, false); },
+          [&](const plan::LoopCall& call) {
+            const auto flops = [](const plan::Step& inner) { return inner.flops.sample(); };
+            const auto heaviest = std::ranges::max_element(call.body, {}, flops);
+            return heaviest != call.body.end() ? type_of(*heaviest, plan, has_tf32) : "";
+          },
+          [&](const auto&) {
+            const std::vector<int> results = results_of(step);
+            return results.empty() ? "" : format_as(arithmetic_type(plan.buffers[results[0]].type));
+          },
+      },
+      step.work);
+}
+
+// Gives the tensor of each buffer, or kAbsent.
+std::vector<int> label_tensors(const plan::Plan& plan, const Source& source,
+                               std::vector<trace::TensorLabel>& tensors) {
+  const auto add = [&](std::string_view kind, std::string name, DType type,
+                       const ir::Shape& shape) {
+    tensors.push_back({kind, std::move(name), format_as(type), byte_size(type), numbers_of(shape)});
+    return static_cast<int>(tensors.size()) - 1;
+  };
+  const onnx::Model& model = source.model;
+  for (size_t input = 0; input < source.input_shapes.size(); ++input) {
+    const onnx::Value& value = model.values[model.inputs[input]];
+    add("input", value.name, value.type.value_or(DType::I64), source.input_shapes[input]);
   }
-  return labels;
+  const auto tensor_of = [&](const plan::Buffer& buffer) {
+    using Kind = plan::Buffer::Kind;
+    switch (buffer.kind) {
+      case Kind::Input: return buffer.index;
+      case Kind::Output: {
+        const bool is_named = buffer.index < std::ssize(model.outputs);
+        return add("output", is_named ? model.values[model.outputs[buffer.index]].name : "",
+                   buffer.type, buffer.shape);
+      }
+      case Kind::Weight: return add("weight", buffer.weight->name(), buffer.type, buffer.shape);
+      case Kind::Temporary: return add("temporary", "", buffer.type, buffer.shape);
+      case Kind::Cursor: break;
+    }
+    return ir::kAbsent;
+  };
+  std::vector<int> found;
+  found.reserve(plan.buffers.size());
+  for (const plan::Buffer& buffer : plan.buffers) found.push_back(tensor_of(buffer));
+  return found;
+}
+
+trace::StepLabel label_step(const plan::Step& step, const plan::Plan& plan,
+                            const std::vector<int>& tensors, bool has_tf32) {
+  trace::StepLabel label = name_step(step, plan);
+  label.type = type_of(step, plan, has_tf32);
+  label.flops = number_of(step.flops);
+  label.bytes = number_of(step.bytes);
+  label.extents = numbers_of(std::visit([](auto& work) { return extents_of(work); }, step.work));
+  std::set<int> listed{ir::kAbsent};
+  for (const int buffer : results_of(step)) {
+    if (listed.insert(tensors[buffer]).second) label.writes.push_back(tensors[buffer]);
+  }
+  for (const int buffer : buffers_of(step)) {
+    if (listed.insert(tensors[buffer]).second) label.reads.push_back(tensors[buffer]);
+  }
+  return label;
 }
 
 std::vector<trace::NodeFate> label_nodes(const onnx::Model& model, const plan::Plan& plan) {
@@ -65,20 +131,29 @@ std::vector<trace::NodeFate> label_nodes(const onnx::Model& model, const plan::P
   return nodes;
 }
 
-trace::SizedPlanPtr label_sizes(const plan::Plan& plan,
-                                std::shared_ptr<const trace::PlanLabel> label,
-                                ir::TapeValues values) {
-  auto sized = std::make_shared<trace::SizedPlan>(trace::SizedPlan{std::move(label)});
-  sized->steps.reserve(plan.steps.size());
-  for (const plan::Step& step : plan.steps) {
-    for (const ir::Size extent :
-         std::visit([](auto& work) { return extents_of(work); }, step.work)) {
-      sized->extents.push_back(extent.in(values));
-    }
-    sized->steps.push_back({step.flops.in(values), step.bytes.in(values), sized->extents.size()});
+}  // namespace
+
+trace::StepLabel name_step(const plan::Step& step, const plan::Plan& plan) {
+  trace::StepLabel label{.name = step.name};
+  std::vector<std::string_view> ops;
+  for (const int origin : step.origins) {
+    const ir::NodeLabel& node = (*plan.nodes)[origin];
+    label.nodes.push_back(node.name);
+    if (std::ranges::count(ops, node.op) == 0) ops.push_back(node.op);
   }
-  sized->extents.shrink_to_fit();
-  return sized;
+  label.op_name = join(ops, "+");
+  return label;
+}
+
+std::shared_ptr<const trace::PlanLabel> label_plan(trace::PlanLabel label, const plan::Plan& plan,
+                                                   const Source& source, bool has_tf32) {
+  const std::vector<int> tensors = label_tensors(plan, source, label.tensors);
+  for (const plan::Step& step : plan.steps) {
+    label.steps.push_back(label_step(step, plan, tensors, has_tf32));
+  }
+  if (!label.is_folding) label.nodes = label_nodes(source.model, plan);
+  label.footprint = footprint(label);
+  return std::make_shared<const trace::PlanLabel>(std::move(label));
 }
 
 }  // namespace strobe::runtime

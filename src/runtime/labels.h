@@ -7,13 +7,17 @@
 // What the profiler is told of a plan.
 namespace strobe::runtime {
 
-trace::StepLabels label_steps(const plan::Plan& plan);
+// What a plan was lowered from.
+struct Source {
+  const onnx::Model& model;
+  std::span<const ir::Shape> input_shapes;
+};
 
-// `model` is the one that the plan was lowered from.
-std::vector<trace::NodeFate> label_nodes(const onnx::Model& model, const plan::Plan& plan);
+// Only its name, operators and nodes.
+trace::StepLabel name_step(const plan::Step& step, const plan::Plan& plan);
 
-trace::SizedPlanPtr label_sizes(const plan::Plan& plan,
-                                std::shared_ptr<const trace::PlanLabel> label,
-                                ir::TapeValues values);
+// Fills in the steps, tensors and nodes. With `has_tf32`, tensor cores may round float operands.
+std::shared_ptr<const trace::PlanLabel> label_plan(trace::PlanLabel label, const plan::Plan& plan,
+                                                   const Source& source, bool has_tf32);
 
 }  // namespace strobe::runtime

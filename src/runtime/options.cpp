@@ -57,6 +57,9 @@ constexpr auto kOptions = std::to_array<Option>({
      "GPU: the most that folder may hold; 0 switches the cache off."},
     {"plan_for_arch", &Options::plan_for_arch,
      "CPU: also plans and compiles for this GPU architecture, such as 90, for `strobe plan`."},
+    {"record_provider", &Options::record_provider,
+     "Observer: the name of the session's first provider. Its nodes then go to Strobe's "
+     "recordings, and not into ORT's profile."},
 });
 
 }  // namespace

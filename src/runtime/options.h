@@ -18,6 +18,7 @@ struct Options {
   bool nvtx = false;
   std::string cpu_isa = "auto";
   bool cpu_winograd = true;
+  std::string record_provider;
 
   // For a GPU. Checked on every device, so that one call of strobe.session serves any machine.
   int64_t device_id = 0;

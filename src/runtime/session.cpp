@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "plan/planner.h"
 #include "runtime/frame.h"
+#include "runtime/holders.h"
 #include "runtime/room.h"
 
 namespace strobe::runtime {
@@ -13,12 +14,15 @@ Session::Session(Options options, std::unique_ptr<Backend> backend, Preview prev
       preview_(std::move(preview)),
       weights_(*backend_) {}
 
-std::string Session::unique_weight_name(const std::string& name) {
+ir::WeightPtr Session::add_weight(std::string name, DType type, std::vector<int64_t> dims,
+                                  Block bytes) {
   const std::scoped_lock lock(planning_);
-  return weights_.unique_name(name);
+  ir::WeightPtr weight = weights_.add(std::move(name), type, std::move(dims), std::move(bytes));
+  weight_bytes_ += weight->byte_count();
+  return weight;
 }
 
-ExecutablePtr Session::compile(const onnx::Model& model, int stage, ir::Graph graph,
+ExecutablePtr Session::compile(const Source& source, int stage, ir::Graph graph,
                                std::unique_ptr<ir::Tape> tape, const Queue& queue) {
   const std::scoped_lock lock(planning_);
   auto executable = std::make_shared<Executable>();
@@ -40,9 +44,11 @@ ExecutablePtr Session::compile(const onnx::Model& model, int stage, ir::Graph gr
   if (settings.listing) settings.listing("tape", tape->print());
   tape->seal();
   executable->tape = std::move(tape);
-  executable->program = backend_->prepare(executable->plan, weights_, queue);
-  executable->label = std::make_shared<trace::PlanLabel>(trace::PlanLabel{
-      stage, ++plans_, false, label_steps(executable->plan), label_nodes(model, executable->plan)});
+  executable->label = label_plan({stage, ++plans_}, executable->plan, source, backend_->has_tf32());
+  naming_holders(*executable->label, executable->tape->samples(), weight_bytes_, [&] {
+    executable->program = backend_->prepare(executable->plan, weights_, queue);
+  });
+  weight_bytes_ = weights_.bytes();
   return executable;
 }
 
@@ -55,8 +61,8 @@ Block Session::compute_constant(const ir::Graph& graph, int stage, const Queue& 
   WeightStore ingredients(*backend_, true);
   executable->program = backend_->prepare(executable->plan, ingredients, queue);
 
-  executable->label = std::make_shared<trace::PlanLabel>(
-      trace::PlanLabel{stage, 0, true, label_steps(executable->plan)});
+  executable->label =
+      label_plan({stage, 0, true}, executable->plan, {{}, {}}, backend_->has_tf32());
 
   const ir::Value& result = graph[graph.outputs[0].value];
   const int64_t bytes = element_count(result.shape).sample() * byte_size(result.type);

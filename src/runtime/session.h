@@ -25,15 +25,17 @@ class Session {
   const Options& options() const { return options_; }
   Backend& backend() const { return *backend_; }
 
-  // The name that a new weight must have. Subgraphs may reuse the names of initializers.
-  std::string unique_weight_name(const std::string& name);
+  // It may get another name, since subgraphs may reuse those of initializers.
+  ir::WeightPtr add_weight(std::string name, DType type, std::vector<int64_t> dims, Block bytes);
+  // As WeightStore::bytes. It never waits for a plan that is being made.
+  int64_t weight_bytes() const { return weight_bytes_; }
 
   // The number of a new stage, from 0.
   int add_stage() { return stages_++; }
 
   // Plans the graph that a stage's model was lowered to, and prepares it for the device. `tape`
   // holds the slots of its sizes.
-  ExecutablePtr compile(const onnx::Model& model, int stage, ir::Graph graph,
+  ExecutablePtr compile(const Source& source, int stage, ir::Graph graph,
                         std::unique_ptr<ir::Tape> tape, const Queue& queue);
 
  private:
@@ -46,6 +48,7 @@ class Session {
   std::mutex planning_;
   int64_t plans_ = 0;
   WeightStore weights_;
+  std::atomic<int64_t> weight_bytes_ = 0;
 };
 
 }  // namespace strobe::runtime

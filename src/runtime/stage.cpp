@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "onnx/lower.h"
 #include "onnx/measures.h"
+#include "runtime/holders.h"
 #include "runtime/room.h"
 
 namespace strobe::runtime {
@@ -121,15 +122,17 @@ void Stage::run_measured(const Arguments& arguments, const Queue& queue) {
   const plan::Plan& plan = executable->plan;
   const bool is_resized = !frame->is_bound_to(executable, values);
   const bool needs_room = is_resized && session_->backend().is_host();
-  if (needs_room) require_room_on_host(plan, values);
-  if (is_resized) require_bounded_work(session_->backend(), plan, values);
-  std::vector<std::byte*> outputs;
-  outputs.reserve(model_.outputs.size());
-  for (const ir::Shape& shape : plan.output_shapes) {
-    outputs.push_back(arguments.allocate_output(outputs.size(), resolve(shape, values)));
-  }
-  if (needs_room) secure_outputs_on_host(plan, values, outputs);
-  frame->run(executable, values, arguments.inputs, outputs, queue, watch);
+  naming_holders(*executable->label, values, session_->weight_bytes(), [&] {
+    if (needs_room) require_room_on_host(plan, values);
+    if (is_resized) require_bounded_work(session_->backend(), plan, values);
+    std::vector<std::byte*> outputs;
+    outputs.reserve(model_.outputs.size());
+    for (const ir::Shape& shape : plan.output_shapes) {
+      outputs.push_back(arguments.allocate_output(outputs.size(), resolve(shape, values)));
+    }
+    if (needs_room) secure_outputs_on_host(plan, values, outputs);
+    frame->run(executable, values, arguments.inputs, outputs, queue, watch);
+  });
   ++runs_;
   return_frame(queue.stream, std::move(frame));
 }
@@ -155,7 +158,7 @@ ExecutablePtr Stage::build_plan(const FactReader& read, const Queue& queue) {
   }
   ir::Graph graph = onnx::lower(measured_, shapes, facts);
   ExecutablePtr executable =
-      session_->compile(measured_, number_, std::move(graph), std::move(tape), queue);
+      session_->compile({measured_, shapes}, number_, std::move(graph), std::move(tape), queue);
   history_ = std::move(history);
   cache_.insert(executable);
   ++plans_built_;

@@ -17,8 +17,11 @@ class WeightStore {
   explicit WeightStore(Backend& backend, bool borrows = false)
       : backend_(backend), borrows_(borrows) {}
 
-  // Weights are told apart by name. This gives one like `name` that no other has.
-  std::string unique_name(std::string name);
+  // Weights are told apart by name, so it gets one like `name` that no other has.
+  ir::WeightPtr add(std::string name, DType type, std::vector<int64_t> dims, Block bytes);
+
+  // The memory that they take on the device, with those that have yet to be put there.
+  int64_t bytes() const;
 
   // The result of a constant graph, computed by `compute` only if no equal graph came before.
   ir::WeightPtr folded(const ir::Graph& graph, const std::function<Block()>& compute);
@@ -27,14 +30,17 @@ class WeightStore {
   Block plain(const ir::WeightPtr& weight, const Queue& queue);
 
   // The weight on the device as `pack` lays it out. The recipe must tell such layouts apart.
-  Block packed(const ir::WeightPtr& weight, const std::string& recipe,
+  Block packed(const ir::WeightPtr& weight, const std::string& recipe, int64_t bytes,
                const std::function<Block()>& pack);
 
  private:
   Backend& backend_;
   bool borrows_;
   int64_t formed_bytes_ = 0, bytes_at_trim_ = 0;
-  std::set<std::string> names_;
+  int64_t bytes_of_forms_ = 0;
+  std::map<std::string, std::weak_ptr<const ir::Weight>> weights_;
+  // Those that are on the device in some form, or went into a constant that is.
+  std::set<std::string> used_;
   std::map<std::string, ir::WeightPtr> folded_;
   std::map<std::pair<std::string, std::string>, Block> forms_;
 };

@@ -50,13 +50,32 @@ void Archive::keep_draining() noexcept {
   });
 }
 
-void Archive::drain() {
+void Archive::write_promptly() {
+  constexpr int64_t kFreeNs = 20'000'000;
+  constexpr int64_t kShareOfTime = 50;
+  recorder_->on_finish([this] {
+    const std::scoped_lock lock(mutex_);
+    const int64_t start = now_ns();
+    if (prompt_ns_ > kFreeNs + (start - origin_ns_) / kShareOfTime) return;
+    drain();
+    prompt_ns_ += now_ns() - start;
+  });
+}
+
+// A flight recorder has forgotten where its time began.
+void Archive::write_end(Writer& writer) const {
+  if (recorder_->policy().last_runs == 0)
+    writer.write_end(stopped_ns_ != 0 ? stopped_ns_ : now_ns());
+}
+
+void Archive::drain(bool ends) {
   if (!problem_.empty()) return;
   try {
     recorder_->drain([&](const Batch& batch) {
       if (!writer_) writer_.emplace(TraceFile::temporary(), header_(), origin_ns_);
       writer_->write(batch);
     });
+    if (writer_ && ends) write_end(*writer_);
     if (writer_) writer_->flush(recorder_->totals().losses);
   } catch (const std::exception& error) {
     recorder_->stop_waiting();
@@ -65,11 +84,15 @@ void Archive::drain() {
 }
 
 void Archive::stop() {
+  const int64_t now = now_ns();
   recorder_->close();
+  recorder_->on_finish(nullptr);
   std::call_once(joined_, [&] {
     if (thread_.joinable()) thread_.join();
   });
   const std::scoped_lock lock(mutex_);
+  const bool is_first = stopped_ns_ == 0;
+  if (is_first) stopped_ns_ = now;
   if (path_.empty()) {
     const Losses losses = recorder_->totals().losses;
     require(problem_.empty() || losses.steps + losses.records == 0,
@@ -78,7 +101,7 @@ void Archive::stop() {
             problem_);
     return;
   }
-  drain();
+  drain(is_first);
   require(problem_.empty(), "{}, and save the recording there", problem_);
 }
 
@@ -97,6 +120,7 @@ void Archive::save(const fs::path& target, const std::function<void()>& catch_up
       Writer writer = writer_ ? writer_->fork(TraceFile(scratch))
                               : Writer(TraceFile(scratch), header_(), origin_ns_);
       for (const BatchPtr& batch : batches) writer.write(*batch);
+      write_end(writer);
       writer.flush(recorder_->totals().losses);
     }
     fs::rename(scratch, file);

@@ -22,6 +22,10 @@ class Archive {
           int64_t origin_ns);
   ~Archive();
 
+  // Has each Run and span written by the thread that ends it, as far as that costs little. Then a
+  // process that is killed, as the workers of a pool are, loses nothing.
+  void write_promptly();
+
   // Closes the recorder and completes the file at `path`. Throws if that could not be written, or
   // if records were dropped because the temporary file could not be.
   void stop();
@@ -31,7 +35,8 @@ class Archive {
 
  private:
   void keep_draining() noexcept;
-  void drain();
+  void drain(bool ends = false);
+  void write_end(Writer& writer) const;
 
   std::shared_ptr<Recorder> recorder_;
   std::filesystem::path path_;
@@ -40,7 +45,9 @@ class Archive {
 
   std::mutex mutex_;
   std::optional<Writer> writer_;
-  std::string problem_;  // Why draining has stopped.
+  int64_t stopped_ns_ = 0;
+  int64_t prompt_ns_ = 0;  // Spent on writing promptly.
+  std::string problem_;    // Why draining has stopped.
   std::once_flag joined_;
   std::thread thread_;
 };

@@ -17,9 +17,16 @@ Interval StepTimes::operator[](size_t step) const {
   return {start, std::max(start, at(step + 1))};
 }
 
+int64_t NodeRecord::footprint() const {
+  size_t bytes = sizeof(*this) + name.size() + provider.size() + input_shapes.size() +
+                 output_shapes.size() + inputs.size() * sizeof(NamedShape);
+  for (const NamedShape& input : inputs) bytes += input.name.size();
+  return static_cast<int64_t>(bytes);
+}
+
 int64_t Batch::steps() const {
-  int64_t count = 0;
-  for (const StageRecord& stage : stages) count += std::ssize(stage.plan->steps);
+  int64_t count = std::ssize(nodes);
+  for (const StageRecord& stage : stages) count += std::ssize(*stage.plan);
   return count;
 }
 
@@ -32,6 +39,8 @@ int64_t Batch::footprint() const {
     bytes += stage.steps.marks.capacity() * sizeof(int64_t) + kPerAllocation;
   }
   for (const Note& note : notes) bytes += note.input_shapes.capacity();
+  for (const NodeRecord& node : nodes) bytes += node.footprint();
+  bytes += inputs.size() + (span ? sizeof(Span) + span->name.size() + span->args.size() : 0);
   return static_cast<int64_t>(bytes) + label_bytes;
 }
 

@@ -23,11 +23,39 @@ struct StepTimes {
   Interval operator[](size_t step) const;
 };
 
+// The scratch memory that a step needs while it runs.
+struct Workspace {
+  size_t step;
+  int64_t bytes;
+};
+using Workspaces = std::shared_ptr<const std::vector<Workspace>>;
+
 // One execution of a stage.
 struct StageRecord {
   SizedPlanPtr plan;
   Interval time;
   StepTimes steps;
+  Workspaces workspaces;  // Null if the Run failed.
+};
+
+// One execution of a node that ORT drives: another provider's, or an If, Loop or Scan of Strobe's.
+struct NodeRecord {
+  std::string name;
+  std::string op;
+  Interval time;
+  // Of another provider's. The shapes are JSON, as ORT gives them.
+  std::string provider, input_shapes, output_shapes;
+  // Of Strobe's, since its bodies see only slices of them.
+  std::vector<NamedShape> inputs;
+
+  int64_t footprint() const;
+};
+
+// A stretch of the user's own program.
+struct Span {
+  std::string name;
+  std::string args;  // A JSON object.
+  Interval time;
 };
 
 // Work that a steady Run does not do.
@@ -73,21 +101,30 @@ struct DeviceRecord {
 struct Memory {
   int64_t used = 0;
   int64_t held = 0;
+  int64_t weights = 0;
 
   bool operator==(const Memory&) const = default;
 };
 
 // Records of one scope, which reach the recorder together. Most Runs make one batch on the host.
 struct Batch {
-  uint64_t tag = 0;  // The Run's number, or the ID of ORT's event.
+  uint64_t tag = 0;         // The Run's number, the span's, or the ID of ORT's event.
+  SessionLabelPtr session;  // A span has none.
   int32_t thread = 0;
   std::optional<Interval> run;  // In the last batch of a Run.
   std::optional<Memory> memory;
+  std::string inputs;  // The JSON of a Run's shapes, if its caller gave them.
+  std::shared_ptr<const Span> span;
   std::vector<StageRecord> stages;
+  std::vector<NodeRecord> nodes;
   std::vector<Note> notes;
   std::vector<DeviceRecord> device;
   int64_t label_bytes = 0;  // Of the labels that were made for these records.
 
+  // What the batches of one Run share, and no others.
+  using Key = std::pair<int, uint64_t>;
+  Key key() const { return {session ? session->number : 0, tag}; }
+  bool is_last() const { return run || span; }
   int64_t steps() const;
   int64_t footprint() const;
 };

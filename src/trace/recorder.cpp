@@ -7,42 +7,56 @@
 
 namespace strobe::trace {
 
-const char* format_as(Timing timing) {
-  return timing == Timing::Host ? "host" : timing == Timing::Cupti ? "cupti" : "cuda_events";
-}
-
-void Recorder::begin(uint64_t tag) {
+void Recorder::begin(Batch::Key key) {
   if (policy_.last_runs == 0) return;
   const std::scoped_lock lock(mutex_);
-  kept_.try_emplace(tag);
+  kept_.try_emplace(key);
 }
 
 void Recorder::add(Batch batch) {
   if (!is_open() || (is_sealed_ && batch.device.empty())) return;
-  const int64_t bytes = batch.footprint();
-  const int64_t steps = batch.steps();
-  const BatchPtr added = std::make_shared<const Batch>(std::move(batch));
+  const bool is_last = batch.is_last();
+  keep(std::make_shared<const Batch>(std::move(batch)));
+  if (!is_last || !has_call_) return;
+  const std::scoped_lock lock(calling_);
+  if (on_finish_) on_finish_();
+}
+
+void Recorder::on_finish(std::function<void()> call) {
+  const std::scoped_lock lock(calling_);
+  has_call_ = call != nullptr;
+  on_finish_ = std::move(call);
+}
+
+void Recorder::keep(const BatchPtr& batch) {
+  const int64_t bytes = batch->footprint();
+  const int64_t steps = batch->steps();
   std::unique_lock lock(mutex_);
-  if (policy_.last_runs > 0 && !kept_.contains(added->tag)) return;
+  const auto is_forgotten = [&] {
+    return policy_.last_runs > 0 && !batch->span && !kept_.contains(batch->key());
+  };
+  if (is_forgotten()) return;
   // CUPTI's records come on a thread that serves every session, so it never waits.
   const bool fits =
-      steps <= policy_.max_steps - totals_.steps && make_room(bytes, added->device.empty(), lock);
-  if (!open_ || (policy_.last_runs > 0 && !kept_.contains(added->tag))) return;
+      steps <= policy_.max_steps - totals_.steps && make_room(bytes, batch->device.empty(), lock);
+  if (!open_ || is_forgotten()) return;
   if (fits) {
-    Kept& kept = kept_[added->tag];
-    kept.batches.push_back(added);
+    Kept& kept = kept_[batch->key()];
+    kept.batches.push_back(batch);
     kept.bytes += bytes;
     bytes_ += bytes;
-    if (added->run) kept.finished_as = ++totals_.runs;
+    if (batch->is_last()) kept.finished_as = ++finishes_;
+    totals_.runs += batch->run ? 1 : 0;
     totals_.steps += steps;
     totals_.bytes += bytes;
     totals_.peak_bytes = std::max(totals_.peak_bytes, bytes_);
   } else {
     totals_.losses.steps += steps;
-    totals_.losses.records += std::ssize(added->device);
+    totals_.losses.records += std::ssize(batch->device) + (batch->span ? 1 : 0);
   }
-  if (policy_.last_runs > 0 && added->run) {
-    finished_.push_back(added->tag);
+  if (policy_.last_runs > 0 && batch->is_last()) {
+    finished_.push_back({batch->key(), batch->run.has_value()});
+    runs_in_finished_ += batch->run ? 1 : 0;
     forget_surplus_runs();
   }
   if (is_drained_ && bytes_ > policy_.max_bytes / 2) filled_.notify_one();
@@ -58,19 +72,21 @@ bool Recorder::make_room(int64_t bytes, bool may_wait, std::unique_lock<std::mut
     emptied_.wait(lock, may_go_on);
     totals_.waited_ns += now_ns() - start;
   }
-  while (bytes_ + bytes > policy_.max_bytes && !finished_.empty()) forget_oldest_run();
+  while (bytes_ + bytes > policy_.max_bytes && !finished_.empty()) forget_oldest();
   return bytes_ + bytes <= policy_.max_bytes;
 }
 
 // The oldest is the first to have finished: a slow Run is the one most worth keeping.
-void Recorder::forget_oldest_run() {
-  bytes_ -= kept_[finished_.front()].bytes;
-  kept_.erase(finished_.front());
+void Recorder::forget_oldest() {
+  const auto [key, is_run] = finished_.front();
+  bytes_ -= kept_[key].bytes;
+  kept_.erase(key);
+  runs_in_finished_ -= is_run ? 1 : 0;
   finished_.pop_front();
 }
 
 void Recorder::forget_surplus_runs() {
-  while (holds_ == 0 && std::ssize(finished_) > policy_.last_runs) forget_oldest_run();
+  while (holds_ == 0 && runs_in_finished_ > policy_.last_runs) forget_oldest();
 }
 
 void Recorder::count(const Losses& losses) {
@@ -93,21 +109,21 @@ void Recorder::close() {
 std::vector<BatchPtr> Recorder::batches() const {
   const std::scoped_lock lock(mutex_);
   std::vector<BatchPtr> all;
-  for (const auto& [tag, kept] : kept_)
+  for (const auto& [key, kept] : kept_)
     all.insert(all.end(), kept.batches.begin(), kept.batches.end());
   return all;
 }
 
 std::vector<BatchPtr> Recorder::whole_runs(const std::function<void()>& catch_up) {
   std::unique_lock lock(mutex_);
-  const int64_t latest = totals_.runs;
+  const int64_t latest = finishes_;
   ++holds_;
   lock.unlock();
   try_to(catch_up);
   lock.lock();
   --holds_;
   std::vector<BatchPtr> all;
-  for (const auto& [tag, kept] : kept_) {
+  for (const auto& [key, kept] : kept_) {
     // Where Runs are drained, one that seems unfinished may be the rest of one that has gone.
     if (kept.finished_as > latest || (kept.finished_as == 0 && policy_.last_runs > 0)) continue;
     all.insert(all.end(), kept.batches.begin(), kept.batches.end());
@@ -137,17 +153,17 @@ void Recorder::stop_waiting() {
 void Recorder::drain(const std::function<void(const Batch&)>& take) {
   std::unique_lock lock(mutex_);
   // Only what is there now, or busy Runs would keep the caller for ever.
-  const uint64_t last = kept_.empty() ? 0 : kept_.rbegin()->first;
-  while (!kept_.empty() && kept_.begin()->first <= last) {
-    const uint64_t tag = kept_.begin()->first;
-    const BatchPtr batch = kept_.begin()->second.batches.front();
+  std::vector<Batch::Key> keys;
+  for (const auto& [key, kept] : kept_) keys.insert(keys.end(), kept.batches.size(), key);
+  for (const Batch::Key& key : keys) {
+    const BatchPtr batch = kept_[key].batches.front();
     lock.unlock();
     take(*batch);
     const int64_t bytes = batch->footprint();
     lock.lock();
-    std::vector<BatchPtr>& rest = kept_[tag].batches;
+    std::vector<BatchPtr>& rest = kept_[key].batches;
     rest.erase(rest.begin());
-    if (rest.empty()) kept_.erase(tag);
+    if (rest.empty()) kept_.erase(key);
     bytes_ -= bytes;
     if (bytes_ <= policy_.max_bytes / 8 * 5) emptied_.notify_all();
   }

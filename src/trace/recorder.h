@@ -15,10 +15,6 @@
 
 namespace strobe::trace {
 
-// Where the times of steps come from.
-enum class Timing : uint8_t { Host, Cupti, CudaEvents };
-const char* format_as(Timing timing);
-
 struct Totals {
   int64_t runs = 0;
   int64_t steps = 0;
@@ -39,7 +35,6 @@ class Recorder {
     // Someone calls `drain`, so a Run that finds no room waits. Otherwise its records are dropped.
     bool is_drained = false;
     bool feeds_ort = false;
-    Timing timing = Timing::Host;
   };
 
   explicit Recorder(const Policy& policy) : policy_(policy), is_drained_(policy.is_drained) {}
@@ -50,10 +45,13 @@ class Recorder {
   bool is_open() const { return open_ && is_usable(); }
 
   // Announces a Run, so that its batches can be told from those of one that has been forgotten.
-  void begin(uint64_t tag);
+  void begin(Batch::Key key);
   // Keeps the batch whole, or counts it as lost. Ignored once closed.
   void add(Batch batch);
   void count(const Losses& losses);
+  // From now on the thread that ends a Run or a span calls this. Once it has been replaced, it is
+  // no longer running.
+  void on_finish(std::function<void()> call);
   // From now on it takes only CUPTI's records, which come late.
   void seal() { is_sealed_ = true; }
   void close();
@@ -75,12 +73,17 @@ class Recorder {
   struct Kept {
     std::vector<BatchPtr> batches;
     int64_t bytes = 0;
-    // The value of `totals_.runs` that counted it, or 0 while it is running.
+    // The value of `finishes_` that counted it, or 0 while it is running.
     int64_t finished_as = 0;
   };
+  struct Finished {
+    Batch::Key key;
+    bool is_run;
+  };
 
+  void keep(const BatchPtr& batch);
   bool make_room(int64_t bytes, bool may_wait, std::unique_lock<std::mutex>& lock);
-  void forget_oldest_run();
+  void forget_oldest();
   void forget_surplus_runs();
 
   const Policy policy_;
@@ -91,11 +94,23 @@ class Recorder {
   mutable std::mutex mutex_;
   std::condition_variable filled_, emptied_;
   bool is_drained_;
-  std::map<uint64_t, Kept> kept_;  // By tag.
-  std::deque<uint64_t> finished_;  // Oldest first; only with last_runs.
+  std::map<Batch::Key, Kept> kept_;
+  std::deque<Finished> finished_;  // Oldest first; only with last_runs.
+  int64_t runs_in_finished_ = 0;
+  int64_t finishes_ = 0;
   int holds_ = 0;
   int64_t bytes_ = 0;
   Totals totals_;
+
+  std::mutex calling_;
+  std::atomic<bool> has_call_ = false;
+  std::function<void()> on_finish_;
+};
+
+// One who wants the records of a session.
+struct Listener {
+  std::shared_ptr<Recorder> recorder;
+  SessionLabelPtr session;
 };
 
 }  // namespace strobe::trace

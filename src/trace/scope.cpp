@@ -5,10 +5,10 @@
 
 namespace strobe::trace {
 
-Scope::Scope(std::shared_ptr<Recorder> recorder, const void* session, uint64_t tag)
-    : recorder_(std::move(recorder)),
+Scope::Scope(const Listener& listener, const void* session, uint64_t tag)
+    : recorder_(listener.recorder),
       session_(session),
-      batch_{.tag = tag, .thread = thread_id()} {}
+      batch_{.tag = tag, .session = listener.session, .thread = thread_id()} {}
 
 bool Scope::is_current() const {
   for (const Scope* inner = innermost(); inner != this; inner = inner->outer()) {
@@ -18,14 +18,23 @@ bool Scope::is_current() const {
 }
 
 void Scope::add(StageRecord stage, int64_t label_bytes) {
-  // A loop may run a stage any number of times.
-  constexpr int64_t kMostGatheredBytes = 256 << 10;
-  is_used_ = true;
-  gathered_bytes_ += sizeof(stage) + stage.steps.marks.size() * sizeof(int64_t) + label_bytes;
+  const size_t bytes = sizeof(stage) + stage.steps.marks.size() * sizeof(int64_t);
   batch_.label_bytes += label_bytes;
   batch_.stages.push_back(std::move(stage));
-  if (gathered_bytes_ > std::min(kMostGatheredBytes, recorder_->policy().max_bytes / 16))
-    hand_over();
+  gather(static_cast<int64_t>(bytes) + label_bytes);
+}
+
+void Scope::add(NodeRecord node) { gather(batch_.nodes.emplace_back(std::move(node)).footprint()); }
+
+void Scope::gather(int64_t bytes) {
+  // A loop may run its body any number of times.
+  constexpr int64_t kMostGatheredBytes = 256 << 10;
+  is_used_ = true;
+  gathered_bytes_ += bytes;
+  if (gathered_bytes_ <= std::min(kMostGatheredBytes, recorder_->policy().max_bytes / 16)) return;
+  gathered_bytes_ = 0;
+  recorder_->add(std::exchange(
+      batch_, {.tag = batch_.tag, .session = batch_.session, .thread = batch_.thread}));
 }
 
 void Scope::add(const Note& note) {
@@ -36,12 +45,9 @@ void Scope::add(const Note& note) {
 void Scope::finish(std::optional<Interval> run, std::optional<Memory> memory) {
   batch_.run = run;
   batch_.memory = memory;
-  if (run || !batch_.stages.empty() || !batch_.notes.empty()) hand_over();
-}
-
-void Scope::hand_over() {
+  if (!run && gathered_bytes_ == 0 && batch_.notes.empty()) return;
   gathered_bytes_ = 0;
-  recorder_->add(std::exchange(batch_, {.tag = batch_.tag, .thread = batch_.thread}));
+  recorder_->add(std::exchange(batch_, {.tag = batch_.tag, .session = batch_.session}));
 }
 
 }  // namespace strobe::trace

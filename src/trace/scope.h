@@ -12,15 +12,19 @@ namespace strobe::trace {
 class Scope : public ThreadStacked<Scope> {
  public:
   // `session` is only compared.
-  Scope(std::shared_ptr<Recorder> recorder, const void* session, uint64_t tag);
+  Scope(const Listener& listener, const void* session, uint64_t tag);
 
   const std::shared_ptr<Recorder>& recorder() const { return recorder_; }
+  const SessionLabelPtr& label() const { return batch_.session; }
+  bool has_cupti() const { return label()->timing == Timing::Cupti; }
   uint64_t tag() const { return batch_.tag; }
   // Whether it has ever had a record.
   bool is_used() const { return is_used_; }
 
   void add(StageRecord stage, int64_t label_bytes);
+  void add(NodeRecord node);
   void add(const Note& note);
+  void set_inputs(const std::string& json) { batch_.inputs = json; }
   // Without this, the records that it still holds are discarded.
   void finish(std::optional<Interval> run = {}, std::optional<Memory> memory = {});
 
@@ -34,7 +38,7 @@ class Scope : public ThreadStacked<Scope> {
 
  private:
   bool is_current() const;
-  void hand_over();
+  void gather(int64_t bytes);
 
   std::shared_ptr<Recorder> recorder_;
   const void* session_;

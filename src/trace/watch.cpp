@@ -10,7 +10,7 @@ Watch::Watch(const void* session, int stage, bool nvtx)
     : session_(session), stage_(stage), nvtx_(nvtx) {
   Scope::for_each(session, [&](const Scope& scope) {
     is_recorded_ = true;
-    wants_times_ |= scope.recorder()->policy().timing != Timing::Cupti;
+    wants_times_ |= !scope.has_cupti();
   });
   if (is_recorded_) record_.time.start_ns = now_ns();
 }
@@ -35,7 +35,7 @@ void Watch::set_plan(SizedPlanPtr plan, int64_t label_bytes) {
 
 void Watch::start_clock() noexcept {
   StepTimes& times = record_.steps;
-  if (!wants_times_ || !try_to([&] { times.marks.resize(record_.plan->steps.size() + 1); })) return;
+  if (!wants_times_ || !try_to([&] { times.marks.resize(record_.plan->size() + 1); })) return;
   marks_ = times.marks.data();
   times.span.start_ns = now_ns();
   marks_[0] = ticks();
@@ -56,9 +56,9 @@ void Watch::hand_over() {
     times.span.end_ns = record_.time.end_ns;
     times.marks.resize(marked_ + 1);
   }
-  const Losses untimed{.steps = std::ssize(record_.plan->steps)};
+  const Losses untimed{.steps = std::ssize(*record_.plan)};
   const auto give = [&](Scope& scope, StageRecord record) {
-    if (scope.recorder()->policy().timing == Timing::Cupti) {
+    if (scope.has_cupti()) {
       record.steps = {};
     } else if (record.steps.marks.empty()) {
       scope.recorder()->count(untimed);

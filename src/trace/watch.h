@@ -29,6 +29,8 @@ class Watch : public ThreadStacked<Watch> {
   // `label_bytes` is the footprint of what had to be made for this execution.
   void set_plan(SizedPlanPtr plan, int64_t label_bytes);
 
+  void set_workspaces(const Workspaces& workspaces) { record_.workspaces = workspaces; }
+
   // A launcher that runs its steps on this thread starts the clock just before the first.
   void start_clock() noexcept;
   void enter(size_t step) noexcept {

@@ -60,73 +60,148 @@ void Writer::write(const Batch& batch) {
     text_.clear();
   }
   if (batch.device.empty()) name_thread(batch.thread);
-  if (batch.run) {
-    begin(R"("X","cat":"Run")", R"("run")", process_, batch.thread, *batch.run);
-    text_ += fmt::format(R"("run":{}}}}})", batch.tag);
+  if (batch.span) {
+    begin(R"("X","cat":"Span")", json_string(batch.span->name), process_, batch.thread,
+          batch.span->time);
+    text_.append(batch.span->args, 1) += '}';
+    return;
   }
+  session_of(batch).inputs.read(batch);
+  if (batch.run) write_run(batch, *batch.run);
   for (const StageRecord& stage : batch.stages) write(batch, stage);
+  for (const NodeRecord& node : batch.nodes) write(batch, node);
   for (const Note& note : batch.notes) write(batch, note);
   for (const DeviceRecord& record : batch.device) write(batch, record);
-  if (batch.run && batch.memory && batch.memory != memory_) {
-    memory_ = batch.memory;
-    begin(R"("C","cat":"Memory")", R"("memory")", process_, batch.thread, {batch.run->end_ns},
-          false);
-    text_ += fmt::format(R"("used":{},"held":{}}}}})", batch.memory->used, batch.memory->held);
-  }
 }
 
-const Writer::PlanText& Writer::text_of(const SizedPlanPtr& plan, int32_t thread, int64_t time_ns) {
+void Writer::write_end(int64_t time_ns) {
+  begin(R"("i","s":"g","cat":"Api")", R"("strobe_end")", process_, process_, {time_ns}, false);
+  text_ += "}}";
+}
+
+Writer::Session& Writer::session_of(const Batch& batch) {
+  const auto known = sessions_.find(batch.session->number);
+  if (known != sessions_.end()) return known->second;
+  auto [json, inputs] = batch.session->describe();
+  begin(R"("i","s":"g","cat":"Api")", R"("strobe_session")", process_, process_, {origin_ns_},
+        false);
+  text_.append(json, 1) += '}';
+  return sessions_.emplace(batch.session->number, Session{RunInputs(std::move(inputs))})
+      .first->second;
+}
+
+void Writer::write_run(const Batch& batch, Interval time) {
+  Session& session = session_of(batch);
+  const std::string seen = session.inputs.take(batch.tag);
+  begin(R"("X","cat":"Run")", R"("run")", process_, batch.thread, time);
+  identify(batch);
+  text_ += fmt::format(R"(,"inputs":{}}}}})", batch.inputs.empty() ? seen : batch.inputs);
+  if (!batch.memory || batch.memory == session.memory) return;
+  session.memory = batch.memory;
+  // A counter's args are its series, so its ID names the session.
+  begin(fmt::format(R"("C","id":{},"cat":"Memory")", batch.session->number), R"("memory")",
+        process_, batch.thread, {time.end_ns}, false);
+  text_ += fmt::format(R"("used":{},"held":{},"weights":{}}}}})", batch.memory->used,
+                       batch.memory->held, batch.memory->weights);
+}
+
+const Writer::PlanText& Writer::text_of(const Batch& batch, const SizedPlanPtr& plan,
+                                        int32_t thread, int64_t time_ns) {
   if (const auto known = plan_texts_.find(plan.get()); known != plan_texts_.end())
     return known->second;
   const PlanLabel& label = *plan->label;
-  if (!label.is_folding && plans_.insert(label.number).second) write_plan(label, thread, time_ns);
+  auto& plans = session_of(batch).plans;
+  if (!label.is_folding && !plans.contains(label.number))
+    plans[label.number] = write_plan(batch, label, thread, time_ns);
   if (plan_texts_.size() >= kMostPlanTexts) plan_texts_.clear();
-  PlanText& text = plan_texts_[plan.get()] = {plan};
-  for (size_t index = 0; index < plan->steps.size(); ++index) {
+  const auto value_in = [&](int slot) { return plan->values[slot]; };
+  PlanText& text = plan_texts_[plan.get()] = {plan, join(plans[label.number], ",", value_in)};
+  for (size_t index = 0; index < plan->size(); ++index) {
     const StepLabel& step = plan->step_label(index);
     const std::string name = json_string(step.name);
     text.steps.push_back(
-        {name,
-         fmt::format(R"(,"stage":{},"step":{},"step_name":{},"op_name":{},"nodes":{},)"
-                     R"("shape":"{}",{}"flops":{},"bytes":)",
-                     label.stage, index, name, json_string(step.op_name),
-                     kit::json_array(step.nodes), plan->shape(index),
-                     label.is_folding ? R"("planning":true,)" : "", plan->steps[index].flops)});
+        {name, fmt::format(R"(,"stage":{},"step":{},"step_name":{},"op_name":{},"nodes":{},)"
+                           R"("type":"{}","shape":"{}",{}"flops":{},"bytes":)",
+                           label.stage, index, name, json_string(step.op_name),
+                           kit::json_array(step.nodes), step.type, plan->shape(index),
+                           label.is_folding ? R"("planning":true,)" : "", plan->flops(index))});
   }
   return text;
 }
 
-void Writer::write_plan(const PlanLabel& plan, int32_t thread, int64_t time_ns) {
-  begin(R"("i","s":"t","cat":"Plan")", R"("plan")", process_, thread, {time_ns}, false);
-  const auto describe = [](const NodeFate& node) {
-    return fmt::format(R"({{"name":{},"op":{},"fate":"{}","steps":[{}]}})", json_string(node.name),
-                       json_string(node.op), node.fate, join(node.steps, ","));
+std::vector<int> Writer::write_plan(const Batch& batch, const PlanLabel& plan, int32_t thread,
+                                    int64_t time_ns) {
+  std::vector<int> slots;
+  std::map<int, int64_t> references;
+  const auto extent = [&](Number number) {
+    if (number.slot < 0) return number.constant;
+    const auto [entry, is_new] = references.try_emplace(number.slot, -1 - std::ssize(slots));
+    if (is_new) slots.push_back(number.slot);
+    return entry->second;
   };
-  text_ += fmt::format(R"("stage":{},"plan":{},"nodes":[{}]}}}})", plan.stage, plan.number,
-                       join(plan.nodes, ",", describe));
+  const auto tensor = [&](const TensorLabel& label) {
+    return fmt::format(R"({{"kind":"{}","name":{},"type":"{}","element_bytes":{},"shape":[{}]}})",
+                       label.kind, json_string(label.name), label.type, label.element_bytes,
+                       join(label.shape, ",", extent));
+  };
+  const auto step = [](const StepLabel& label) {
+    return fmt::format(R"({{"name":{},"reads":[{}],"writes":[{}]}})", json_string(label.name),
+                       join(label.reads, ","), join(label.writes, ","));
+  };
+  const auto node = [](const NodeFate& label) {
+    return fmt::format(R"({{"name":{},"op":{},"fate":"{}","steps":[{}]}})", json_string(label.name),
+                       json_string(label.op), label.fate, join(label.steps, ","));
+  };
+  begin(R"("i","s":"t","cat":"Plan")", R"("plan")", process_, thread, {time_ns}, false);
+  text_ += fmt::format(
+      R"("session":{},"stage":{},"plan":{},"nodes":[{}],"steps":[{}],"tensors":[{}]}}}})",
+      batch.session->number, plan.stage, plan.number, join(plan.nodes, ",", node),
+      join(plan.steps, ",", step), join(plan.tensors, ",", tensor));
+  return slots;
 }
 
 void Writer::write(const Batch& batch, const StageRecord& stage) {
-  const PlanText& text = text_of(stage.plan, batch.thread, stage.time.start_ns);
+  const PlanText& text = text_of(batch, stage.plan, batch.thread, stage.time.start_ns);
   const PlanLabel& label = *stage.plan->label;
   begin(R"("X","cat":"Stage")", fmt::format(R"("stage {}")", label.stage), process_, batch.thread,
         stage.time);
-  text_ +=
-      fmt::format(R"("run":{},"stage":{},"plan":{}}}}})", batch.tag, label.stage, label.number);
+  identify(batch);
+  const auto workspace = [](const Workspace& needed) {
+    return fmt::format(R"("{}":{})", needed.step, needed.bytes);
+  };
+  text_ += fmt::format(R"(,"stage":{},"plan":{},"sizes":[{}],"workspace":{{{}}}}}}})", label.stage,
+                       label.number, text.sizes,
+                       stage.workspaces ? join(*stage.workspaces, ",", workspace) : "");
   for (size_t index = 0; index < stage.steps.size(); ++index) {
     begin(R"("X","cat":"Kernel")", text.steps[index].name, process_, batch.thread,
           stage.steps[index]);
-    text_ += R"("kind":"step","run":)";
-    number(static_cast<int64_t>(batch.tag));
+    text_ += R"("kind":"step",)";
+    identify(batch);
     text_ += text.steps[index].args;
-    number(stage.plan->steps[index].bytes);
+    number(stage.plan->bytes(index));
     text_ += "}}";
   }
 }
 
+void Writer::write(const Batch& batch, const NodeRecord& node) {
+  const std::string name = json_string(node.name);
+  begin(node.provider.empty() ? R"("X","cat":"Control")" : R"("X","cat":"Kernel")", name, process_,
+        batch.thread, node.time);
+  identify(batch);
+  const auto out = std::back_inserter(text_);
+  fmt::format_to(out, R"(,"op_name":{},"nodes":[{}])", json_string(node.op), name);
+  if (!node.provider.empty()) {
+    fmt::format_to(out,
+                   R"(,"kind":"node","provider":{},"input_type_shape":{},"output_type_shape":{})",
+                   json_string(node.provider), node.input_shapes, node.output_shapes);
+  }
+  text_ += "}}";
+}
+
 void Writer::write(const Batch& batch, const Note& note) {
   begin(R"("X","cat":"Api")", json_string(note.name), process_, batch.thread, note.time);
-  text_ += fmt::format(R"("run":{},"stage":{},)", batch.tag, note.stage);
+  identify(batch);
+  text_ += fmt::format(R"(,"stage":{},)", note.stage);
   text_ += std::string_view(note.name) == kPlanNote
                ? fmt::format(R"("input_shapes":{}}}}})", json_string(note.input_shapes))
                : fmt::format(R"("compiled":{},"cached":{}}}}})", note.compiled, note.cached);
@@ -137,26 +212,36 @@ void Writer::write(const Batch& batch, const DeviceRecord& record) {
   name_thread(record.thread);
   if (record.is_call()) {
     begin(R"("X","cat":"Api")", json_string(record.name), process_, record.thread, record.time);
-    fmt::format_to(out, R"("run":{},"correlation":{},"waits":{}}}}})", batch.tag,
-                   record.correlation, record.kind == DeviceRecord::Kind::Wait);
+    identify(batch);
+    fmt::format_to(out, R"(,"correlation":{},"waits":{}}}}})", record.correlation,
+                   record.kind == DeviceRecord::Kind::Wait);
     return;
   }
   const int64_t process = kFirstGpuProcess + record.gpu;
   name_track(process, kWholeProcess, fmt::format("GPU {}", record.gpu));
   name_track(process, record.stream, fmt::format("stream {}", record.stream));
-  const PlanText* plan =
-      record.step >= 0 ? &text_of(record.plan, record.thread, record.time.start_ns) : nullptr;
+  const PlanText* plan = record.step >= 0
+                             ? &text_of(batch, record.plan, record.thread, record.time.start_ns)
+                             : nullptr;
   const bool is_kernel = record.kind == DeviceRecord::Kind::Kernel;
 
   begin(R"("X","cat":"Kernel")", json_string(record.name), process, record.stream, record.time);
-  fmt::format_to(out, R"("kind":"{}","run":{})", record.kind_name(), batch.tag);
+  fmt::format_to(out, R"("kind":"{}",)", record.kind_name());
+  identify(batch);
   if (plan != nullptr) {
     fmt::format_to(out, R"({}{},"launch":{})", plan->steps[record.step].args,
-                   is_kernel ? record.plan->steps[record.step].bytes : record.bytes, record.launch);
+                   is_kernel ? record.plan->bytes(record.step) : record.bytes, record.launch);
   } else {
-    unattributed_ += record.lacks_step() ? 1 : 0;
+    // Another provider's node is named only when it ends, so the reader finds it by the time.
+    const bool has_node = batch.session->is_observed && record.queued_ns != 0;
+    const bool is_unattributed = record.lacks_step() && !has_node;
+    unattributed_ += is_unattributed ? 1 : 0;
     fmt::format_to(out, R"({},"nodes":[],"flops":0,"bytes":{})",
-                   record.lacks_step() ? R"(,"unattributed":true)" : "", record.bytes);
+                   is_unattributed ? R"(,"unattributed":true)" : "", record.bytes);
+    if (has_node) {
+      text_ += R"(,"parent_ts":)";
+      microseconds(record.queued_ns - origin_ns_);
+    }
   }
   if (is_kernel) {
     fmt::format_to(out,
@@ -209,6 +294,13 @@ void Writer::begin(std::string_view phase_and_category, std::string_view name, i
     microseconds(time.end_ns - time.start_ns);
   }
   text_ += ",\"args\":{";
+}
+
+void Writer::identify(const Batch& batch) {
+  text_ += R"("session":)";
+  number(batch.session->number);
+  text_ += R"(,"run":)";
+  number(static_cast<int64_t>(batch.tag));
 }
 
 void Writer::number(int64_t value) {

@@ -10,8 +10,8 @@ namespace strobe::trace {
 namespace {
 
 Batch run_of(uint64_t number, size_t steps) {
-  auto plan = std::make_shared<SizedPlan>();
-  plan->steps.resize(steps);
+  const auto label = std::make_shared<PlanLabel>(PlanLabel{.steps = std::vector<StepLabel>(steps)});
+  const auto plan = std::make_shared<SizedPlan>(SizedPlan{label});
   return {.tag = number,
           .run = Interval{},
           .stages = {{.plan = plan, .steps = {std::vector<int64_t>(steps + 1)}}}};
@@ -40,11 +40,21 @@ TEST(Recorder, CountsWhatDoesNotFit) {
 
 TEST(Recorder, KeepsTheRunsThatFinishedLast) {
   Recorder recorder({.last_runs = 2});
-  for (uint64_t run = 1; run <= 4; ++run) recorder.begin(run);
+  for (uint64_t run = 1; run <= 4; ++run) recorder.begin({0, run});
   for (const uint64_t run : {2, 3, 4, 1}) recorder.add(run_of(run, 1));
   recorder.add({.tag = 2, .device = {DeviceRecord{}}});
   recorder.add({.tag = 4, .device = {DeviceRecord{}}});
   EXPECT_EQ(tags(recorder), (std::vector<uint64_t>{1, 4, 4}));
+}
+
+TEST(Recorder, KeepsTheSpansAmongItsLastRuns) {
+  Recorder recorder({.last_runs = 2});
+  for (uint64_t run = 1; run <= 4; ++run) {
+    recorder.begin({0, run});
+    recorder.add(run_of(run, 1));
+    recorder.add({.tag = 10 + run, .span = std::make_shared<Span>()});
+  }
+  EXPECT_EQ(tags(recorder), (std::vector<uint64_t>{3, 4, 12, 13, 14}));
 }
 
 TEST(Recorder, MakesRunsWaitForItsDrain) {
@@ -82,9 +92,9 @@ TEST(Scope, OnlyTheInnermostOfARecorderAndSessionListens) {
     Scope::for_each(&ours, [&](const Scope& scope) { found.push_back(scope.tag()); });
     return found;
   };
-  const Scope outer(first, &ours, 1);
-  auto middle = std::make_unique<Scope>(first, &ours, 2);
-  const Scope other(second, &theirs, 3);
+  const Scope outer({first}, &ours, 1);
+  auto middle = std::make_unique<Scope>(Listener{first}, &ours, 2);
+  const Scope other({second}, &theirs, 3);
   EXPECT_EQ(listening(), std::vector<uint64_t>{2});
   middle.reset();
   EXPECT_EQ(listening(), std::vector<uint64_t>{1});

@@ -93,7 +93,7 @@ def test_a_full_disk_costs_a_streamed_trace_no_run_and_no_record(tmp_path):
         serve(session, 30)
         with pytest.raises(strobe.StrobeError, match=r"File too large.*save the recording there"):
             recording.stop()
-    assert Trace(path).header["format"] == 1
+    assert Trace(path).header["format"] == 2
     assert saved(recording).runs() == list(range(2, 32))
 
 

@@ -68,7 +68,7 @@ for _ in range(3):
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 """
     finished(code, tmp_path)
-    assert Trace(tmp_path / "trace.json").header["format"] == 1
+    assert Trace(tmp_path / "trace.json").header["format"] == 2
 
 
 def test_starting_and_ending_profiles_while_threads_run(tmp_path):

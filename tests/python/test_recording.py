@@ -37,7 +37,7 @@ def test_the_header_says_what_ran_where_and_when(tmp_path):
     onnx.save(parse(DECLINED), tmp_path / "m.onnx")
     before = time.time_ns()
     header = record(with_fallback(tmp_path / "m.onnx", max_plans=3), {"x": normal(4)}).header
-    assert (header["format"], header["version"]) == (1, strobe.__version__)
+    assert (header["format"], header["version"]) == (2, strobe.__version__)
     assert before - 10**6 <= header["start_unix_ns"] <= time.time_ns()
     assert header["pid"] == os.getpid()
     assert header["model"] == {"name": "m.onnx", "path": str(tmp_path / "m.onnx")}

@@ -96,7 +96,7 @@ def test_warm_up_is_set_apart_from_the_statistics(of_ort):
     report = of_ort(events)
     assert (report.runs, report.warmup, report.timed_runs) == (23, 2, 21)
     assert report.latency_ms == approx(
-        {"median": 0.11, "p95": 0.119, "min": 0.1, "max": 0.12, "mean": 0.11}
+        {"median": 0.11, "p95": 0.119, "p99": 0.1198, "min": 0.1, "max": 0.12, "mean": 0.11}
         | {"spread": 10 / 110, "first": 1}
     )
     (a,) = report.steps

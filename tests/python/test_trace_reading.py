@@ -172,7 +172,7 @@ REFUSED = {
         {"traceEvents": [event("cpu_op", "aten::add", 1, 2)]}
     ),
     "is cut short or damaged before its first event": '[\n{"cat" : "Sess',
-    "has format 2, and this Strobe reads up to 1": '{"metadata": {"strobe": {"format": 2}}}',
+    "has format 3, and this Strobe reads up to 2": '{"metadata": {"strobe": {"format": 3}}}',
     "is a damaged gzip file": b"\x1f\x8b" + b"\xff" * 40,
     "nests more than 64 deep": "[" * 1_000_000,
     "holds a number too long": '[{"cat":"Node","ph":"X","ts":1,"dur":1,"pid":' + "1" * 5000 + "}]",

@@ -1,7 +1,7 @@
 """What each event of a trace means: its run, its role, and the step that its time belongs to."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -10,6 +10,7 @@ from ..errors import StrobeError
 from ..providers import ORT_CPU
 from ..registration import CPU_PROVIDER, GPU_PROVIDER
 from ..traces.trace import Array, Label, Trace
+from ..traces.untrusted import Untrusted
 from .intervals import latest, own_time
 
 _STROBE = (GPU_PROVIDER, CPU_PROVIDER)
@@ -17,6 +18,7 @@ _STROBE = (GPU_PROVIDER, CPU_PROVIDER)
 _OPENVINO = "OV::"
 _NODE_ENDING = "_kernel_time"
 COPY_OPS = ("MemcpyFromHost", "MemcpyToHost")
+CONTROL_OPS = ("If", "Loop", "Scan")
 # ONNX Runtime inserts these, so no model has them.
 _INSERTED_OPS = (*COPY_OPS, "ReorderInput", "ReorderOutput")
 # What becomes "_" where an event of Strobe's names its parent.
@@ -35,6 +37,9 @@ class Role(IntEnum):
     COPY = 5
     WAIT = 6
     PLAN = 7
+    # An If, Loop or Scan that ONNX Runtime drives for Strobe.
+    CONTROL = 8
+    SPAN = 9
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,7 @@ class StepKey:
     nodes: tuple[str, ...]
     # Its place in the plan if it is Strobe's, and otherwise empty.
     index: str = ""
+    session: str = ""
 
 
 @dataclass
@@ -53,6 +59,9 @@ class Activity:
     # For each run, in the order of their starts.
     run_start: Array
     run_end: Array
+    # An index into `sessions`, and the entry of the trace's details that has its inputs, or -1.
+    run_session: Array
+    run_detail: Array
     # For each event. `run` and `step` are indices, or -1.
     run: Array
     role: Array
@@ -64,38 +73,56 @@ class Activity:
     detail: Array
     execution: Array
     keys: list[StepKey]
-    # Whether the first run is the first that the session made.
-    starts_cold: bool
+    sessions: dict[str, Untrusted]
+    # For each, whether its first run here is the first that it made.
+    starts_cold: list[bool]
     warnings: list[str]
+
+
+class NoRunsError(StrobeError):
+    pass
 
 
 def interpret(trace: Trace) -> Activity:
     labels, warnings = trace.labels, list(trace.warnings)
+    sessions = trace.sessions()
     is_node = trace.where([_is_node(label) for label in labels])
     is_kernel = trace.where([label.category == "Kernel" for label in labels])
     on_gpu = np.array(["stream" in each for each in trace.tracks], bool)[trace.track] & is_kernel
-    if trace.header.child("device").text("kind") == "cuda" or any(
-        label.provider == GPU_PROVIDER for label in labels
-    ):
-        on_gpu |= trace.where([label.kind == "step" for label in labels])
+    has_gpu = {n for n, each in sessions.items() if each.child("device").text("kind") == "cuda"}
+    has_gpu |= {label.session for label in labels if label.provider == GPU_PROVIDER}
+    on_gpu |= trace.where([label.kind == "step" and label.session in has_gpu for label in labels])
+    has_gpu |= {labels[at].session for at in np.unique(trace.label[on_gpu])}
 
     node_labels = {label.name: at for at, label in enumerate(labels) if _is_node(label)}
     node_labels = {_UNSAFE.sub("_", name): at for name, at in node_labels.items()} | node_labels
     parent = _parents(trace, is_node, node_labels)
     runs, run_start, run_end = _runs(trace, is_node | is_kernel, warnings)
-    run = _assign(trace, runs, run_start, run_end, parent, on_gpu)
+    places = {number: at for at, number in enumerate(sessions)}
+    label_session = np.array([places.get(label.session, -1) for label in labels], np.int64)
+    run = _assign(trace, label_session, runs, run_start, run_end, parent, on_gpu)
 
     keys: dict[StepKey, int] = {}
     nodes = {name: labels[at] for name, at in node_labels.items()}
-    own = GPU_PROVIDER if on_gpu.any() else CPU_PROVIDER
-    label_keys = [_key(label, nodes.get(label.parent), own) for label in labels]
+    label_keys = [
+        _key(label, nodes.get(label.parent), label.session in has_gpu) for label in labels
+    ]
     label_steps = [keys.setdefault(key, len(keys)) if key else -1 for key in label_keys]
     step = np.array(label_steps, np.int32)[trace.label]
-    providers = {label.provider for label in nodes.values()} - {ORT_CPU, ""}
-    roles = [_role(*each, bool(providers)) for each in zip(labels, label_keys, strict=True)]
+    others = [
+        label
+        for label in labels
+        if (_is_node(label) or label.kind == "node") and label.provider not in (ORT_CPU, "")
+    ]
+    providers, mixed = {label.provider for label in others}, {label.session for label in others}
+    roles = [_role(*each, mixed) for each in zip(labels, label_keys, strict=True)]
     role = np.array(roles, np.int8)[trace.label]
+    run[role == Role.SPAN] = -1
 
     observed = trace.where([label.kind == "node" for label in labels])
+    queued, queuer = _queued_by_nodes(trace, run, observed, on_gpu)
+    step[queued[role[queued] != Role.COPY]] = step[queuer[role[queued] != Role.COPY]]
+    parent[queued] = queuer
     idle = _stood_in_for(trace, is_node, is_kernel, observed, parent, bool(on_gpu.any()))
     step[idle], role[idle] = -1, Role.OTHER
     if (lost := (step >= 0) & (run < 0)).any():
@@ -115,20 +142,25 @@ def interpret(trace: Trace) -> Activity:
     borrows = (parent >= 0) & trace.where([not label.step for label in labels])
     borrows &= trace.where([not _is_partition(label) for label in labels])[parent]
     execution = np.where(borrows, parent, np.arange(len(parent)))
-    names = {label.name for label in labels if label.category == "Session"}
+    was_made = ("Session", "session_initialization") in {(e.category, e.name) for e in labels}
+    run_session = label_session[trace.label[runs]] if runs.size else np.zeros(1, np.int64)
+    first_ever = set(run_session[: runs.size][trace.run[runs] == 1].tolist())
     return Activity(
         trace=trace,
         run_start=run_start,
         run_end=run_end,
+        run_session=run_session,
+        run_detail=trace.detail[runs] if runs.size else np.full(1, -1),
         run=run,
         role=role,
         step=step,
-        own_ns=_own_times(trace, is_node, is_kernel & observed),
+        own_ns=_own_times(trace, is_node, is_kernel & observed, role, on_gpu),
         on_gpu=on_gpu,
         detail=trace.detail[execution],
         execution=np.where(trace.launch >= 0, -1 - trace.launch, execution),
         keys=list(keys),
-        starts_cold="session_initialization" in names or bool((trace.run[runs[:1]] == 1).any()),
+        sessions=sessions,
+        starts_cold=[was_made or at in first_ever for at in range(len(sessions))],
         warnings=warnings,
     )
 
@@ -157,9 +189,16 @@ def _node_key(name: str, label: Label) -> StepKey:
     return StepKey(name, op_name, label.provider, (name,) if is_users else ())
 
 
-def _key(label: Label, parent: Label | None, strobe_provider: str) -> StepKey | None:
+def _key(label: Label, parent: Label | None, has_gpu: bool) -> StepKey | None:
+    key = _key_in_session(label, parent, GPU_PROVIDER if has_gpu else CPU_PROVIDER)
+    return replace(key, session=label.session) if key and label.session else key
+
+
+def _key_in_session(label: Label, parent: Label | None, strobe_provider: str) -> StepKey | None:
     if _is_node(label):
         return _node_key(label.name.removesuffix(_NODE_ENDING), label)
+    if label.category == "Control":
+        return StepKey(label.name, label.op_name, strobe_provider, label.nodes, "control")
     if label.category != "Kernel" or label.planning:
         return None
     provider = label.provider or (parent.provider if parent else "")
@@ -179,15 +218,20 @@ def _key(label: Label, parent: Label | None, strobe_provider: str) -> StepKey | 
     return StepKey(label.name, label.op_name or "(kernel)", provider, ())
 
 
-def _role(label: Label, key: StepKey | None, has_accelerator: bool) -> Role:
+def _role(label: Label, key: StepKey | None, with_accelerator: set[str]) -> Role:
+    if label.category == "Span":
+        return Role.SPAN
     if _is_run(label):
         return Role.RUN
     if label.planning:
         return Role.PLAN
     if (label.category == "Kernel" and _is_copy(label)) or (key and key.op_name in COPY_OPS):
         return Role.COPY
+    if key and key.op_name in CONTROL_OPS and key.provider in _STROBE and not label.step:
+        return Role.CONTROL
     if key:
-        return Role.FALLBACK if has_accelerator and key.provider == ORT_CPU else Role.DEVICE
+        has_fallen_back = key.provider == ORT_CPU and label.session in with_accelerator
+        return Role.FALLBACK if has_fallen_back else Role.DEVICE
     if label.category == "Stage":
         return Role.STAGE
     if label.category == "Api" and label.name in ("strobe_plan", "strobe_compile"):
@@ -221,8 +265,9 @@ def _runs(trace: Trace, is_work: Array, warnings: list[str]) -> tuple[Array, Arr
         return runs, trace.start[runs], trace.start[runs] + trace.duration[runs]
     if not is_work.any():
         cause = "".join(f" ({warning})" for warning in trace.warnings[:1])
-        raise StrobeError(
-            f"{trace.path} holds 0 runs{cause}; run the session before the profile ends"
+        raise NoRunsError(
+            f"{trace.path} holds 0 runs{cause}; run the session before the profile ends. One that "
+            "does not use Strobe is recorded only if made after strobe.install(observe=True)"
         )
     warnings.append("the only run is unfinished, so its time is that of the part recorded")
     start, end = trace.start[is_work], (trace.start + trace.duration)[is_work]
@@ -230,16 +275,23 @@ def _runs(trace: Trace, is_work: Array, warnings: list[str]) -> tuple[Array, Arr
 
 
 def _assign(
-    trace: Trace, runs: Array, run_start: Array, run_end: Array, parent: Array, on_gpu: Array
+    trace: Trace,
+    label_session: Array,
+    runs: Array,
+    run_start: Array,
+    run_end: Array,
+    parent: Array,
+    on_gpu: Array,
 ) -> Array:
     """Each event's run: by its number, else its thread, else its parent, else the time alone."""
     if not runs.size:
         return np.where((trace.start >= run_start) & (trace.start <= run_end), 0, -1)
     if (trace.run[runs] >= 0).all():
-        by_number = np.argsort(trace.run[runs])
-        numbers = trace.run[runs][by_number]
-        place = np.minimum(np.searchsorted(numbers, trace.run), len(runs) - 1)
-        return np.where(numbers[place] == trace.run, by_number[place], -1)
+        number = (label_session << 32)[trace.label] + trace.run
+        by_number = np.argsort(number[runs])
+        numbers = number[runs][by_number]
+        place = np.minimum(np.searchsorted(numbers, number), len(runs) - 1)
+        return np.where(numbers[place] == number, by_number[place], -1)
 
     run = latest(trace.track[runs], run_start, trace.track, trace.start)
     elsewhere = ~np.isin(trace.track, trace.track[runs])
@@ -250,6 +302,20 @@ def _assign(
     adopted = elsewhere & (parent >= 0)
     run[adopted] = run[parent[adopted]]
     return run
+
+
+def _queued_by_nodes(
+    trace: Trace, run: Array, observed: Array, on_gpu: Array
+) -> tuple[Array, Array]:
+    """In a recording of another provider: its work on a GPU, and the node that queued each."""
+    work = np.flatnonzero(on_gpu & (trace.parent_start >= 0) & (trace.run >= 0))
+    nodes = np.flatnonzero(observed) if work.size else work
+    if not nodes.size:
+        return nodes, nodes
+    found = latest(run[nodes], trace.start[nodes], run[work], trace.parent_start[work])
+    end = (trace.start + trace.duration)[nodes[found]]
+    is_within = (found >= 0) & (trace.parent_start[work] <= end)
+    return work[is_within], nodes[found[is_within]]
 
 
 def _stood_in_for(
@@ -265,7 +331,7 @@ def _stood_in_for(
     labels = trace.labels
     has_steps = any(label.step for label in labels)
     only_launches = [
-        (has_steps and label.provider in _STROBE)
+        (has_steps and label.provider in _STROBE and label.op_name not in CONTROL_OPS)
         or (has_gpu and bool(_QUEUEING.search(label.provider)))
         for label in labels
     ]
@@ -273,10 +339,14 @@ def _stood_in_for(
     return idle
 
 
-def _own_times(trace: Trace, is_node: Array, observed: Array) -> Array:
-    """The time of a node with a subgraph, such as If, leaves out the nodes inside it."""
+def _own_times(trace: Trace, is_node: Array, observed: Array, role: Array, on_gpu: Array) -> Array:
+    """The time of a node with a subgraph, such as If, leaves out the nodes or steps inside it."""
     own = trace.duration.copy()
-    for nested in (np.flatnonzero(is_node), np.flatnonzero(observed)):
+    is_control = (role == Role.CONTROL) & ~is_node
+    # On a GPU the host's part of the steps is their stage, which launches them.
+    inside = (Role.STAGE,) if on_gpu.any() else (Role.DEVICE, Role.PLAN)
+    driven = is_control | np.isin(role, inside) if is_control.any() else is_control
+    for nested in map(np.flatnonzero, (is_node, observed, driven)):
         nested = nested[np.argsort(trace.track[nested], kind="stable")]
         for events in np.split(nested, np.flatnonzero(np.diff(trace.track[nested])) + 1):
             own[events] = own_time(trace.start[events], trace.duration[events])

@@ -6,6 +6,7 @@ import math
 import os
 import statistics
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,10 +14,14 @@ import numpy as np
 from ..errors import StrobeError
 from ..traces.trace import Array
 from ..wording import listed
-from .matching import Match, match
-from .noise import ENOUGH_RUNS, LEAST_NOISE, STEPS_FOR_A_DRIFT, Shift, Verdict, machines_part, shift
-from .reporting import latencies, report
+from .differences import Setting, find_settings, weaknesses
+from .grouped import distinct
+from .matching import match
+from .noise import LEAST_NOISE, STEPS_FOR_A_DRIFT, Shift, Times, Verdict, machines_part, shift
+from .pairing import Pair, PairedRuns, pair_models, pair_workloads
+from .reporting import report
 from .results import Report
+from .summaries import latencies, latency_of
 
 if TYPE_CHECKING:
     from ..graphs.model import ModelSource
@@ -47,6 +52,22 @@ class Change:
     b_us: float
     change_us: float
     verdict: Verdict
+    model: str = ""
+
+
+@dataclass
+class Compared:
+    """A model, or one of its workloads, on both sides."""
+
+    name: str
+    model: str
+    runs_a: int
+    runs_b: int
+    a_ms: float
+    b_ms: float
+    change_percent: float
+    verdict: Verdict
+    per_item: bool
 
 
 @dataclass
@@ -55,6 +76,7 @@ class Unmatched:
     op_name: str
     nodes: list[str]
     per_run_us: float
+    model: str = ""
 
 
 @dataclass(repr=False)
@@ -70,6 +92,10 @@ class Diff:
     only_in_a: list[Unmatched]
     only_in_b: list[Unmatched]
     warnings: list[str]
+    sessions: list[Compared]
+    workloads: list[Compared]
+    settings: list[Setting]
+    per_item: bool
 
     def exceeds(self, percent: float) -> bool:
         """Whether B is slower than A by more than this, and by more than the noise."""
@@ -78,6 +104,22 @@ class Diff:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return asdict(self)
+
+    def to_html(self) -> str:
+        """One page that needs no network."""
+        from ..display.html import diff_page
+
+        return diff_page(self)
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        from ..display.files import write_text
+
+        write_text(Path(path), self.to_html())
+
+    def _repr_html_(self) -> str:
+        from ..display.html import framed
+
+        return framed(self.to_html())
 
     def __repr__(self) -> str:
         from ..display.diff_text import print_diff
@@ -104,164 +146,222 @@ def diff(
         each if isinstance(each, Report) else report(each, model=model, warmup=warmup)
         for each in (a, b)
     )
-    warnings = _weaknesses(before, after)
-    least_noise = noise_percent / 100
-    runs_a, runs_b = _comparable_runs(before, after, warnings)
-    resolution = _resolution(before, after)
-    groups = match(before.evidence.table.steps, after.evidence.table.steps)
-    matched = [group for group in groups if all(group)]
-    times_a = _times_of_groups(before, [mine for mine, _ in matched])
-    times_b = _times_of_groups(after, [mine for _, mine in matched])
-    times = list(zip(times_a, times_b, strict=True))
-    shifts = [shift(*pair, least_noise, resolution) for pair in times]
-    machine = _machine(before, after, shifts)
-    shifts = [each.without(machine) for each in shifts]
-    whole = shift(runs_a, runs_b, least_noise, resolution).without(machine)
+    sides = _Sides(before, after, noise_percent / 100)
+    settings = find_settings(before, after, sides.models)
+    warnings = weaknesses(before, after, sides.models, sides.pairs, sides.runs, settings)
+    runs = sides.latencies()
+    if unprofiled := _unprofiled(sides, warnings):
+        runs = unprofiled
+    rows, only_in_a, only_in_b = _match_steps(sides)
+    machine = _machine(before, after, [moved for _, moved, _ in rows])
+    whole = (sides.shift(*runs) or Shift(0, 0, 0)).without(machine)
     if abs(machine.median) > LEAST_NOISE:
         warnings.append(
             f"the machine itself changed B's times by {math.expm1(machine.median):+.0%}, as fixed "
             "work between the runs confirms; the verdicts leave that out"
         )
-    if whole.verdict() == "within noise" and whole.noise > math.log1p(max(_NOISY, least_noise)):
+    if whole.verdict() == "within noise" and whole.noise > math.log1p(
+        max(_NOISY, sides.least_noise)
+    ):
         warnings.append("with this much noise a real change may go unseen; quieten the machine")
+    sessions, workloads = _compare_parts(sides, runs, machine)
     return Diff(
         verdict=whole.verdict(),
-        change_percent=100 * math.expm1(whole.median),
+        change_percent=whole.change_percent,
         noise_percent=100 * abs(math.expm1(math.copysign(whole.noise, whole.median))),
-        a=_side(before, runs_a),
-        b=_side(after, runs_b),
-        changes=_changes(before, after, matched, times, shifts, whole),
-        only_in_a=_unmatched(before, [at for mine, theirs in groups if not theirs for at in mine]),
-        only_in_b=_unmatched(after, [at for theirs, mine in groups if not theirs for at in mine]),
+        a=_side(before, unprofiled and unprofiled[0]),
+        b=_side(after, unprofiled and unprofiled[1]),
+        changes=_judge(rows, machine, whole),
+        only_in_a=only_in_a,
+        only_in_b=only_in_b,
         warnings=warnings,
+        sessions=sessions,
+        workloads=workloads,
+        settings=settings,
+        per_item=any(pair.per_item for pair in sides.pairs),
     )
 
 
-def _resolution(*reports: Report) -> float:
-    return 1000 if any("ort" in each.timing for each in reports) else 1
+class _Sides:
+    """Two reports, with their runs paired."""
+
+    def __init__(self, before: Report, after: Report, least_noise: float) -> None:
+        self.reports, self.least_noise = (before, after), least_noise
+        self.traffic = before.evidence.traffic, after.evidence.traffic
+        self.models = pair_models(*self.traffic)
+        if not self.models:
+            raise StrobeError(
+                f"the traces have no model in common: A has {before.model}, and B {after.model}; "
+                "compare recordings of the same program"
+            )
+        self.pairs: list[Pair] = [
+            pair for models in self.models for pair in pair_workloads(*self.traffic, models)
+        ]
+        self.runs = (
+            PairedRuns.of(self.traffic[0], [pair.a for pair in self.pairs], self.pairs),
+            PairedRuns.of(self.traffic[1], [pair.b for pair in self.pairs], self.pairs),
+        )
+
+    def latencies(self) -> tuple[Times, Times]:
+        a, b = (
+            Times(traffic.times.wall, runs.pair, runs.items)
+            for traffic, runs in zip(self.traffic, self.runs, strict=True)
+        )
+        return a, b
+
+    def shift(self, a: Times, b: Times) -> Shift | None:
+        is_rounded = any("ort" in each.timing for each in self.reports)
+        return shift(a, b, self.least_noise, 1000 if is_rounded else 1)
+
+    def times_of(self, side: int, steps: list[int]) -> Times:
+        """The sum of these steps, in each run that had any."""
+        cells, runs = self.reports[side].evidence.table.cells, self.runs[side]
+        starts = np.append(cells.times.first, len(cells.runs))
+        spans = (starts[np.searchsorted(cells.step, [at, at + 1])] for at in steps)
+        samples = np.concatenate([np.arange(*span) for span in spans])
+        run, place = distinct(cells.runs[samples])
+        return Times(
+            np.bincount(place, cells.times.values[samples]), runs.pair[run], runs.items[run]
+        )
 
 
 def _machine(before: Report, after: Report, steps: list[Shift]) -> Shift:
     """Nothing, unless `strobe profile` made both traces on one host's CPU, with one provider."""
-    a, b = (_saved(side, "yardstick_ns") for side in (before, after))
+    a, b = (Times.alike(_saved(side, "yardstick_ns")) for side in (before, after))
     places = {(side.device, each.host) for side in (before, after) for each in side.traces}
-    if not (a.size and b.size and len(places) == 1):
-        return Shift(0, 0, 0)
-    return machines_part(shift(a, b, 0, 0), steps)
+    yardstick = shift(a, b, 0, 0) if len(places) == 1 else None
+    return machines_part(yardstick, steps) if yardstick else Shift(0, 0, 0)
 
 
 def _saved(side: Report, key: str) -> Array:
-    notes = [each.trace.note("strobe_profile") for each in side.evidence.activities]
+    notes = [each.trace.note("strobe_profile") for each in side.evidence.traffic.activities]
     return np.array([number for note in notes for number in note.numbers(key)])
 
 
-def _side(side: Report, runs: Array) -> Side:
-    paths = listed([each.path for each in side.traces])
-    return Side(paths, side.model, side.device, len(runs), latencies(runs / 1e6))
+def _side(side: Report, unprofiled: Times | None) -> Side:
+    paths, traffic = listed([each.path for each in side.traces]), side.evidence.traffic
+    if unprofiled:
+        return Side(paths, side.model, side.device, len(unprofiled.ns), latencies(unprofiled.ns))
+    return Side(
+        paths, side.model, side.device, side.timed_runs, latency_of(traffic, traffic.chosen)
+    )
 
 
-def _by_strobes_recorder(side: Report) -> bool:
-    return all("format" in each.trace.header for each in side.evidence.activities)
-
-
-def _comparable_runs(before: Report, after: Report, warnings: list[str]) -> tuple[Array, Array]:
+def _unprofiled(sides: _Sides, warnings: list[str]) -> tuple[Times, Times] | None:
     """Two profilers slow a run by different amounts. `strobe profile` saves unprofiled runs too."""
-    if _by_strobes_recorder(before) != _by_strobes_recorder(after):
-        a, b = (_saved(side, "unprofiled_ms") * 1e6 for side in (before, after))
-        cause = "ONNX Runtime's profiler slows one side more than Strobe's recorder does the other"
-        if a.size and b.size:
-            warnings.append(f"{cause}; the verdict is from their unprofiled runs")
-            return a, b
-        warnings.append(f"{cause}; make both traces with strobe profile")
-    return before.evidence.times.wall, after.evidence.times.wall
+    by_ort = [any(model.is_profiled_by_ort for model in side.models) for side in sides.traffic]
+    if by_ort[0] == by_ort[1]:
+        return None
+    a, b = (Times.alike(_saved(side, "unprofiled_ms") * 1e6) for side in sides.reports)
+    cause = "ONNX Runtime's profiler slows one side more than Strobe's recorder does the other"
+    if not (a.ns.size and b.ns.size and len(sides.pairs) == 1):
+        warnings.append(f"{cause}, by 5 to 12 us a node; strobe profile times a model without it")
+        return None
+    warnings.append(f"{cause}; the verdict is from their unprofiled runs")
+    for times, runs in zip((a, b), sides.runs, strict=True):
+        times.items *= runs.items[runs.pair == 0].mean()
+    return a, b
 
 
-def _times_of_groups(side: Report, groups: list[list[int]]) -> list[Array]:
-    """For each group, its time in each run that had any of its steps."""
-    table, runs = side.evidence.table, side.timed_runs
-    group_of = np.full(len(table.steps), len(groups))
-    for at, steps in enumerate(groups):
-        group_of[steps] = at
-    keys = group_of[table.sample_step] * runs + table.sample_run
-    pairs, pair = np.unique(keys, return_inverse=True)
-    bounds = np.searchsorted(pairs // runs, np.arange(1, len(groups) + 1))
-    return np.split(np.bincount(pair, table.sample_ns), bounds)[:-1]
+def _compare_parts(
+    sides: _Sides, runs: tuple[Times, Times], machine: Shift
+) -> tuple[list[Compared], list[Compared]]:
+    """Each model, and each of A's workloads or ranges of them."""
+    before = sides.reports[0]
+    range_of = {at: n for n, members in enumerate(sides.traffic[0].ranges) for at in members}
+    shown = np.array([range_of[pair.a[0]] for pair in sides.pairs])
+    model = np.array([before.workloads[at].session for at in shown])
 
-
-def _changes(
-    before: Report,
-    after: Report,
-    groups: list[Match],
-    times: list[tuple[Array, Array]],
-    shifts: list[Shift],
-    whole: Shift,
-) -> list[Change]:
-    # What moved every step alike was the machine, unless the whole run has really changed.
-    is_drift = whole.verdict() == "within noise" and len(shifts) >= STEPS_FOR_A_DRIFT
-    drift = statistics.median(each.median for each in shifts) if is_drift else 0.0
-    least_us = _LEAST_CHANGE * 1000 * min(side.latency_ms["median"] for side in (before, after))
-
-    changes = []
-    for (in_a, in_b), (a, b), moved in zip(groups, times, shifts, strict=True):
-        steps_a = [before.evidence.table.steps[at] for at in in_a]
-        steps_b = [after.evidence.table.steps[at] for at in in_b]
-        a_us, b_us = float(np.median(a)) / 1000, float(np.median(b)) / 1000
-        is_real = (
-            moved.verdict() == moved.verdict(drift)
-            and a_us * abs(math.expm1(moved.median)) > least_us
+    def compare(name: str, session: int, pairs: Array) -> Compared:
+        a, b = (
+            Times(each.ns, np.where(np.isin(each.pair, pairs), each.pair, -1), each.items)
+            for each in runs
         )
-        longest_first = sorted(steps_a + steps_b, key=lambda step: -step.per_run_us)
-        names = [name for step in longest_first for name in [step.chief or step.name, *step.nodes]]
-        changes.append(
-            Change(
+        moved = (sides.shift(a, b) or Shift(0, 0, 0)).without(machine)
+        return Compared(
+            name=name,
+            model=before.sessions[session].model,
+            runs_a=int((a.pair >= 0).sum()),
+            runs_b=int((b.pair >= 0).sum()),
+            a_ms=moved.a_ns / 1e6,
+            b_ms=moved.b_ns / 1e6,
+            change_percent=moved.change_percent,
+            verdict=moved.verdict(),
+            per_item=any(sides.pairs[at].per_item for at in pairs),
+        )
+
+    return [
+        compare(before.sessions[at].model, at, np.flatnonzero(model == at))
+        for at in np.unique(model)
+    ], [
+        compare(
+            before.workloads[at].name, before.workloads[at].session, np.flatnonzero(shown == at)
+        )
+        for at in np.unique(shown)
+    ]
+
+
+def _match_steps(
+    sides: _Sides,
+) -> tuple[list[tuple[Change, Shift, float]], list[Unmatched], list[Unmatched]]:
+    """Each match comes with its shift, and the least change in microseconds that counts."""
+    tables = [each.evidence.table.steps for each in sides.reports]
+    matched: list[set[int]] = [set(), set()]
+    rows = []
+    for models in sides.models:
+        own = [
+            [at for at, s in enumerate(t) if s.session == m]
+            for t, m in zip(tables, models, strict=True)
+        ]
+        paired = [
+            (times.ns / times.items)[(traffic.model == m) & (times.pair >= 0)]
+            for times, traffic, m in zip(sides.latencies(), sides.traffic, models, strict=True)
+        ]
+        least_us = _LEAST_CHANGE * min(float(np.median(each)) for each in paired) / 1000
+        for group in match([tables[0][at] for at in own[0]], [tables[1][at] for at in own[1]]):
+            in_a, in_b = ([own[side][at] for at in group[side]] for side in (0, 1))
+            moved = in_a and in_b and sides.shift(sides.times_of(0, in_a), sides.times_of(1, in_b))
+            if not moved:
+                continue
+            matched[0].update(in_a)
+            matched[1].update(in_b)
+            steps_a, steps_b = [tables[0][at] for at in in_a], [tables[1][at] for at in in_b]
+            longest_first = sorted(steps_a + steps_b, key=lambda step: -step.per_run_us)
+            names = [
+                name for step in longest_first for name in [step.chief or step.name, *step.nodes]
+            ]
+            change = Change(
                 nodes=list(dict.fromkeys(names)),
                 ops_a=[step.op_name for step in steps_a],
                 ops_b=[step.op_name for step in steps_b],
-                a_us=a_us,
-                b_us=b_us,
-                change_us=b_us - a_us,
-                verdict=moved.verdict() if is_real else "within noise",
+                a_us=moved.a_ns / 1000,
+                b_us=moved.b_ns / 1000,
+                change_us=(moved.b_ns - moved.a_ns) / 1000,
+                verdict="within noise",
+                model=sides.reports[0].sessions[models[0]].model,
             )
-        )
+            rows.append((change, moved, least_us))
+    return rows, _unmatched(sides.reports[0], matched[0]), _unmatched(sides.reports[1], matched[1])
+
+
+def _judge(rows: list[tuple[Change, Shift, float]], machine: Shift, whole: Shift) -> list[Change]:
+    shifts = [moved.without(machine) for _, moved, _ in rows]
+    # What moved every step alike was the machine, unless the whole run has really changed.
+    is_drift = whole.verdict() == "within noise" and len(shifts) >= STEPS_FOR_A_DRIFT
+    drift = statistics.median(each.median for each in shifts) if is_drift else 0.0
+    for (change, _, least_us), moved in zip(rows, shifts, strict=True):
+        is_large = change.a_us * abs(math.expm1(moved.median)) > least_us
+        if is_large and moved.verdict() == moved.verdict(drift):
+            change.verdict = moved.verdict()
+    changes = [change for change, _, _ in rows]
     return sorted(changes, key=lambda each: (each.verdict == "within noise", -abs(each.change_us)))
 
 
-def _unmatched(side: Report, indices: list[int]) -> list[Unmatched]:
-    steps = sorted((side.evidence.table.steps[at] for at in indices), key=lambda s: -s.per_run_us)
-    return [Unmatched(step.name, step.op_name, step.nodes, step.per_run_us) for step in steps]
-
-
-def _different_shapes(before: Report, after: Report) -> str | None:
-    if before.inputs and after.inputs:
-        pairs = [(name, shape, after.inputs.get(name)) for name, shape in before.inputs.items()]
-        changed = [f"{name} is {list(a)} and {list(b)}" for name, a, b in pairs if b and a != b]
-        return listed(changed) or None
-    # Only steps that are the same on both sides are sure to write the same tensor.
-    shapes = {(step.name, step.provider, *step.nodes): step.shape for step in before.steps}
-    for step in after.steps:
-        shape = shapes.get((step.name, step.provider, *step.nodes))
-        if shape and step.shape and shape != step.shape:
-            return f"{step.chief or step.name} gives {shape} and {step.shape}"
-    return None
-
-
-def _weaknesses(before: Report, after: Report) -> list[str]:
-    warnings = []
-    hosts = [listed(sorted({each.host for each in s.traces} - {""})) for s in (before, after)]
-    for what, (a, b) in {
-        "devices": (before.device, after.device),
-        "hosts": hosts,
-        "ways of timing steps": (before.timing, after.timing),
-    }.items():
-        if a and b and a != b:
-            warnings.append(f"the {what} differ: {a} and {b}")
-    if shapes := _different_shapes(before, after):
-        warnings.append(f"the shapes differ: {shapes}")
-    if min(before.timed_runs, after.timed_runs) < ENOUGH_RUNS:
-        warnings.append(
-            f"with {before.timed_runs} and {after.timed_runs} timed run(s) the spread is unknown, "
-            f"so a wide one is assumed; record at least {ENOUGH_RUNS} on each side"
+def _unmatched(side: Report, matched: set[int]) -> list[Unmatched]:
+    steps = [step for at, step in enumerate(side.evidence.table.steps) if at not in matched]
+    return [
+        Unmatched(
+            step.name, step.op_name, step.nodes, step.per_run_us, side.sessions[step.session].model
         )
-    for name, side in (("A", before), ("B", after)):
-        warnings += [f"{name}: {warning}" for warning in side.warnings]
-    return warnings
+        for step in sorted(steps, key=lambda step: -step.per_run_us)
+    ]

@@ -1,20 +1,20 @@
 """What is worth doing about a report, ranked by the time at stake."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from ..graphs.costs import MOVING_OPS, is_product
-from ..providers import ORT_CPU
 from ..registration import GPU_PROVIDER
+from ..traces.trace import Array
 from ..wording import duration, listed, plural
-from .activity import COPY_OPS, Role
-from .groups import add_up
+from .activity import CONTROL_OPS, COPY_OPS, Role
 from .results import Finding, Report
 from .runs import launch_bound
 from .steps import Step
 
-# Shares of the median run. Less than the first is lost in the noise between two sessions.
+# Shares of the typical run. Less than the first is lost in the noise between two sessions.
 _LEAST_AT_STAKE = 0.02
 _NOTABLE = 0.1
 _FAR_BELOW_ROOFLINE = 0.2
@@ -34,6 +34,8 @@ def find(report: Report) -> list[Finding]:
         _overridable_weights,
         _below_roofline,
         _data_movement,
+        _busy_cores,
+        _control_flow,
         _host_overhead,
         _unsteady,
     )
@@ -43,7 +45,12 @@ def find(report: Report) -> list[Finding]:
 
 
 def _run_us(report: Report) -> float:
-    return sum(report.split_ms.values()) * 1000
+    return report.typical_ms * 1000
+
+
+def _typical_us(report: Report, nanoseconds: Array) -> float:
+    """Of a time that each run has."""
+    return report.evidence.traffic.typical(nanoseconds) / 1000
 
 
 def _chosen(report: Report, test: Callable[[Step], bool]) -> tuple[list[int], list[Step], float]:
@@ -53,21 +60,22 @@ def _chosen(report: Report, test: Callable[[Step], bool]) -> tuple[list[int], li
 
 
 def _by_operator(steps: list[Step]) -> str:
+    times: dict[str, float] = defaultdict(float)
+    for step in steps:
+        times[step.op_name] += step.per_run_us
     return listed(
-        [f"{each.name} ({duration(each.per_run_us)})" for each in add_up(steps, "operator")]
+        [
+            f"{name} ({duration(us)})"
+            for name, us in sorted(times.items(), key=lambda each: -each[1])
+        ]
     )
 
 
-def _is_fallback(report: Report) -> Callable[[Step], bool]:
-    mixed = bool(report.declined) or any(step.provider != ORT_CPU for step in report.steps)
-    return lambda step: mixed and step.provider == ORT_CPU
-
-
 def _fallback(report: Report) -> Finding | None:
-    indices, steps, us = _chosen(report, _is_fallback(report))
+    indices, steps, us = _chosen(report, report.fell_back())
     if not steps:
         return None
-    copies = float(np.median(report.evidence.times.inner_copies)) / 1000
+    copies = _typical_us(report, report.evidence.traffic.times.inner_copies)
     evidence = f"The CPU provider runs {_by_operator(steps)}."
     if copies:
         evidence += f" Copies to and from it take {duration(copies)} more."
@@ -85,13 +93,13 @@ def _fallback(report: Report) -> Finding | None:
 
 
 def _replanning(report: Report) -> Finding | None:
+    traffic = report.evidence.traffic
     planning = report.evidence.times.planning
     if not planning.any():
         return None
     shapes = []
-    for activity, measured in zip(
-        report.evidence.activities, report.evidence.measured, strict=True
-    ):
+    for trace, activity in enumerate(traffic.activities):
+        measured = traffic.chosen[traffic.runs_of(trace)]
         plans = (activity.role == Role.PLAN) & np.append(measured, False)[activity.run]
         details = np.unique(activity.trace.detail[plans])
         shapes += [activity.trace.details[at].text("input_shapes") for at in details]
@@ -109,13 +117,12 @@ def _replanning(report: Report) -> Finding | None:
 
 
 def _launch_bound(report: Report) -> Finding | None:
-    evidence = report.evidence
-    if not (us := float(np.median(evidence.times.launch_gaps)) / 1000):
+    evidence, traffic = report.evidence, report.evidence.traffic
+    if not (us := _typical_us(report, traffic.times.launch_gaps)):
         return None
     stretches = []
-    for activity, measured, step_of in zip(
-        evidence.activities, evidence.measured, evidence.table.step_of, strict=True
-    ):
+    for trace, activity in enumerate(traffic.activities):
+        measured, step_of = traffic.chosen[traffic.runs_of(trace)], evidence.table.step_of[trace]
         events, gaps, stretch = launch_bound(activity)
         gaps = gaps * measured[activity.run[events]]
         if gaps.any():
@@ -124,7 +131,6 @@ def _launch_bound(report: Report) -> Finding | None:
             stretches.append((gaps[longest].sum(), busy, step_of[events[longest]].tolist()))
     idle, busy, members = max(stretches)
     steps = [evidence.table.steps[at] for at in members]
-    ranks = {id(step): at for at, step in enumerate(report.steps)}
     ours = steps[0].provider == GPU_PROVIDER
     return Finding(
         "launch_bound",
@@ -140,12 +146,12 @@ def _launch_bound(report: Report) -> Finding | None:
             else "Set the provider's enable_cuda_graph, with bound inputs and outputs. "
         )
         + "A larger batch gives each launch more work.",
-        sorted({ranks[id(step)] for step in steps}),
+        sorted({evidence.rank[at] for at in members}),
     )
 
 
 def _unbound_io(report: Report) -> Finding | None:
-    us = float(np.median(report.evidence.times.io_copies)) / 1000
+    us = _typical_us(report, report.evidence.traffic.times.io_copies)
     return Finding(
         "unbound_io",
         "Inputs and outputs are copied in every run",
@@ -157,14 +163,15 @@ def _unbound_io(report: Report) -> Finding | None:
 
 
 def _overridable_weights(report: Report) -> Finding | None:
-    attribution = report.evidence.attribution
-    foldable = set(attribution.foldable)
-    indices, steps, us = _chosen(report, lambda s: bool(s.nodes) and foldable.issuperset(s.nodes))
+    attributions = report.evidence.attributions
+    foldable = [set(each.foldable) for each in attributions]
+    count = sum(each.overridable_weights for each in attributions)
+    indices, steps, us = _chosen(report, lambda s: set() < set(s.nodes) <= foldable[s.session])
     return Finding(
         "overridable_weights",
         "Weights are listed as inputs, so they cannot be folded",
         us,
-        f"{attribution.overridable_weights} initializers are also graph inputs, which any Run may "
+        f"{count} initializers are also graph inputs, which any Run may "
         f"replace. That keeps {plural(len(steps), 'step')} in every run: {_by_operator(steps)}.",
         "Remove them from graph.input, or export with keep_initializers_as_inputs=False.",
         indices,
@@ -220,15 +227,47 @@ def _data_movement(report: Report) -> Finding | None:
     )
 
 
+def _busy_cores(report: Report) -> Finding | None:
+    waits = report.evidence.times.for_threads / 1000
+    if np.count_nonzero(waits) < _NOTABLE * len(waits):  # Any machine is busy now and then.
+        return None
+    return Finding(
+        "busy_cores",
+        "Threads wait for a core",
+        float(waits.mean()),
+        f"In {np.count_nonzero(waits)} of {len(waits)} runs the work was done, but a thread that "
+        f"had lost its core kept the run waiting, for up to {duration(waits.max())}.",
+        "Use no more threads than there are free cores: lower intra_op_num_threads, or --threads. "
+        "Count the threads of other sessions and programs too.",
+    )
+
+
+def _control_flow(report: Report) -> Finding | None:
+    indices, steps, us = _chosen(report, lambda step: step.op_name in CONTROL_OPS)
+    if us < 2 * _NOTABLE * _run_us(report):
+        return None
+    return Finding(
+        "control_flow",
+        "Time goes to entering loops and branches",
+        us,
+        f"Beside the work of their bodies, ONNX Runtime spends this on {_by_operator(steps)}. The "
+        f"longest is {steps[0].chief or steps[0].name}.",
+        "Do more in each iteration, or replace the loop with one operator, such as CumSum or LSTM.",
+        indices,
+    )
+
+
 def _host_overhead(report: Report) -> Finding | None:
-    times = report.evidence.times
-    _, _, fallback = _chosen(report, _is_fallback(report))
-    explained = fallback + float(np.median(times.planning + times.launch_gaps)) / 1000
-    us = report.split_ms["host"] * 1000 - explained
+    traffic = report.evidence.traffic
+    has_fallen_back = report.fell_back()
+    _, _, driven = _chosen(report, lambda s: has_fallen_back(s) or s.op_name in CONTROL_OPS)
+    explained = driven + _typical_us(report, traffic.times.planning + traffic.times.launch_gaps)
+    host_share = report.split_ms["host"] / (sum(report.split_ms.values()) or 1)
+    us = host_share * _run_us(report) - explained
     if us < 2 * _NOTABLE * _run_us(report) or not report.steps:
         return None
-    calls = sum(step.calls for step in report.steps)
-    profiled_by_ort = any("format" not in a.trace.header for a in report.evidence.activities)
+    calls = round(sum(step.calls * step.runs for step in report.steps) / report.timed_runs)
+    profiled_by_ort = any(model.is_profiled_by_ort for model in traffic.models)
     return Finding(
         "host_overhead",
         "Much of the run is in no step",
@@ -241,16 +280,21 @@ def _host_overhead(report: Report) -> Finding | None:
 
 
 def _unsteady(report: Report) -> Finding | None:
-    times = report.evidence.times
-    us = (times.wall - times.planning) / 1000
-    median, p95 = np.percentile(us, (50, 95)).tolist()
-    if len(us) < _RUNS_FOR_A_TAIL or p95 < _UNSTEADY * median:
+    traffic = report.evidence.traffic
+    times = traffic.times
+    us = (times.wall - times.planning - times.for_threads) / 1000
+    grouped = traffic.by_workload(us)
+    usual = np.repeat(grouped.quantile(0.5), grouped.count)
+    if len(usual) < _RUNS_FOR_A_TAIL:
+        return None
+    tail = float(np.percentile(grouped.values / np.maximum(usual, 1e-3), 95))
+    if tail < _UNSTEADY:
         return None
     return Finding(
         "unsteady",
-        "Some runs take much longer than the rest",
-        float(us.mean()) - median,
-        f"The median run takes {duration(median)}, and one in twenty over {duration(p95)}.",
-        "If the inputs are of one size, something else wants the machine: stop it, or use fewer "
-        "threads than there are free cores.",
+        "Some runs take much longer than others of the same shapes",
+        float(np.mean(grouped.values - usual)),
+        f"One in twenty takes over {tail:.1f} times the median of its workload.",
+        "Unless their values steer the work, the cores are busy with something else: stop it, or "
+        "use fewer threads than there are free cores.",
     )

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from .steps import Step
 
 NO_MODULE = "(no module)"
-# Bounds the work that one name can cause.
-_DEEPEST_MODULE = 24
 
 
 @dataclass
@@ -19,12 +17,7 @@ class Group:
     share: float = 0.0
     flops: int = 0
     bytes: int = 0
-
-
-def module_of(node: str) -> str:
-    """`/encoder/layer.3/MatMul` and `encoder.layer.3.fc` are in `/encoder/layer.3`."""
-    parts = node.split("/") if "/" in node else re.split(r"\.(?!\d)", node)
-    return "".join(f"/{part}" for part in parts[:-1][:_DEEPEST_MODULE] if part)
+    session: int = 0
 
 
 def _enclosing(module: str) -> list[str]:
@@ -43,13 +36,16 @@ GROUPINGS: dict[str, Callable[[Step], Iterable[str]]] = {
 
 
 def add_up(steps: list[Step], grouping: str) -> list[Group]:
-    groups: dict[str, Group] = {}
+    """Each model has groups of its own."""
+    groups: dict[tuple[int, str], Group] = {}
     for step in steps:
+        # Its FLOPs and bytes count for the share of runs that it is in, as its time does.
+        presence = step.per_run_us / step.median_us if step.median_us else 1
         for name in GROUPINGS[grouping](step):
-            total = groups.setdefault(name, Group(name))
+            total = groups.setdefault((step.session, name), Group(name, session=step.session))
             total.steps += 1
             total.per_run_us += step.per_run_us
             total.share += step.share
-            total.flops += step.flops
-            total.bytes += step.bytes
+            total.flops += round(step.flops * presence)
+            total.bytes += round(step.bytes * presence)
     return sorted(groups.values(), key=lambda each: -each.per_run_us)

@@ -8,12 +8,13 @@ between two identical sessions does not. So a change must exceed the spread of t
 import math
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from ..traces.trace import Array
+from .grouped import Grouped
 
 Verdict = Literal["faster", "slower", "within noise"]
 
@@ -21,7 +22,8 @@ LEAST_NOISE = 0.05
 ENOUGH_RUNS = 10
 # Two single runs of the same work often differ by this much.
 _NOISE_OF_ONE_RUN = 0.25
-_FAST_RUNS = 10
+_FAST_RUNS = 0.1
+_RUNS_FOR_A_SPREAD = 3
 STEPS_FOR_A_DRIFT = 5
 # Too small for a BLAS library to use threads, or to push a model out of the cache.
 _YARDSTICK = np.ones((48, 48), np.float32)
@@ -30,15 +32,23 @@ _YARDSTICK_REPEATS = 8
 
 @dataclass(frozen=True)
 class Shift:
-    """All three are logarithms of ratios, so that swapping the sides only changes signs."""
+    """The first three are logarithms of ratios, so that swapping the sides only changes signs."""
 
     median: float
     # Of the fastest runs, which other work on the machine disturbs least.
     fastest: float
     noise: float
+    a_ns: float = 0
+    b_ns: float = 0
 
     def without(self, other: "Shift") -> "Shift":
-        return Shift(self.median - other.median, self.fastest - other.fastest, self.noise)
+        return replace(
+            self, median=self.median - other.median, fastest=self.fastest - other.fastest
+        )
+
+    @property
+    def change_percent(self) -> float:
+        return 100 * math.expm1(self.median)
 
     def verdict(self, drift: float = 0.0) -> Verdict:
         shifts = self.median - drift, self.fastest - drift
@@ -47,20 +57,59 @@ class Shift:
         return "faster" if max(shifts) < -self.noise else "within noise"
 
 
-def shift(before: Array, after: Array, least_noise: float, resolution_ns: float) -> Shift:
-    """`resolution_ns` is the clock's tick, below which no difference means anything."""
-    (fast_a, median_a), (fast_b, median_b) = (
-        np.log(np.maximum(np.percentile(side, (_FAST_RUNS, 50)), 1)).tolist()
-        for side in (before, after)
-    )
-    runs = min(len(before), len(after))
+@dataclass
+class Times:
+    """Of one side: each time in nanoseconds, the pair of workloads that it is in, and its items."""
+
+    ns: Array
+    pair: Array
+    items: Array
+
+    @classmethod
+    def alike(cls, ns: Array) -> "Times":
+        return cls(ns, np.zeros(len(ns), np.int64), np.ones(len(ns)))
+
+
+def shift(before: Times, after: Times, least_noise: float, resolution_ns: float) -> Shift | None:
+    """Compares within each pair, and weighs the pairs by their time. None if there is no pair.
+
+    `resolution_ns` is the clock's tick, below which no difference means anything.
+    """
+    common = np.intersect1d(before.pair[before.pair >= 0], after.pair)
+    if not common.size:
+        return None
+    sides, weights = [], np.zeros(len(common))
+    for times in (before, after):
+        kept = np.isin(times.pair, common)
+        sides.append(
+            Grouped.of(times.pair[kept], np.maximum(times.ns, 1)[kept] / times.items[kept])
+        )
+        weights += np.bincount(times.pair[kept], times.items[kept])[common]
+    a, b = sides
+    levels = [
+        float(side.quantile(fraction) @ (weights / weights.sum()))
+        for side in sides
+        for fraction in (_FAST_RUNS, 0.5)
+    ]
+    fast_a, median_a, fast_b, median_b = map(math.log, levels)
+    fastest, spread = fast_b - fast_a, math.hypot(median_a - fast_a, median_b - fast_b)
+    stakes = weights * (a.quantile(0.5) + b.quantile(0.5))
+    is_sparse = np.minimum(a.count, b.count) < _RUNS_FOR_A_SPREAD
+    if is_sparse.sum() >= ENOUGH_RUNS and 2 * stakes[is_sparse].sum() > stakes.sum():
+        # Few shapes come twice, so the pairs' disagreement stands for the spread of the runs.
+        ratios = np.log(b.quantile(0.5) / a.quantile(0.5))
+        order = np.argsort(ratios)
+        below = np.cumsum(stakes[order]) - stakes[order] / 2
+        low, fastest, high = np.interp((0.25, 0.5, 0.75), below / stakes.sum(), ratios[order])
+        spread = max(spread, high - low)
+    runs = min(a.count.sum(), b.count.sum())
     noise = max(
-        math.hypot(median_a - fast_a, median_b - fast_b),
+        spread,
         math.log1p(least_noise),
         math.log1p(_NOISE_OF_ONE_RUN / math.sqrt(runs)) if runs < ENOUGH_RUNS else 0,
         math.log1p(2 * resolution_ns / math.exp(min(median_a, median_b))),
     )
-    return Shift(median_b - median_a, fast_b - fast_a, noise)
+    return Shift(median_b - median_a, float(fastest), float(noise), levels[1], levels[3])
 
 
 def yardstick_ns() -> int:

@@ -1,17 +1,21 @@
 """What `strobe report` finds, as plain data."""
 
 import os
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from ..traces.trace import Array
-from .activity import Activity
+from ..providers import ORT_CPU
+from ..traces.outline import Outline
 from .attribution import Attribution
 from .groups import Group
+from .memory import Memory
 from .roofline import Ceilings
 from .runs import RunTimes
 from .steps import Step, StepTable
+from .summaries import SessionSummary, SpanSummary, WorkloadSummary
+from .traffic import Traffic
 
 
 @dataclass
@@ -41,13 +45,23 @@ class TraceSummary:
 
 @dataclass
 class Evidence:
-    """The arrays behind a report. `activities` and `measured` have an entry for each trace."""
+    """The arrays behind a report."""
 
-    activities: list[Activity]
-    measured: list[Array]
-    times: RunTimes
+    traffic: Traffic
     table: StepTable
-    attribution: Attribution
+    # The place of each of the table's steps in the report.
+    rank: list[int]
+    # For each of the report's workloads.
+    memories: list[Memory | None]
+    # For each of its sessions.
+    attributions: list[Attribution]
+    outlines: list[Outline]
+    modules: list[dict[str, str]]
+
+    @property
+    def times(self) -> RunTimes:
+        """Of the runs that the report's figures are of."""
+        return self.traffic.times.only(self.traffic.chosen)
 
 
 @dataclass(repr=False)
@@ -73,13 +87,30 @@ class Report:
     dropped_records: int
     untimed_records: int
     unattributed_records: int
-    declined: list[dict[str, str]]
+    declined: list[dict[str, Any]]
     traces: list[TraceSummary]
     warnings: list[str]
+    sessions: list[SessionSummary]
+    workloads: list[WorkloadSummary]
+    spans: list[SpanSummary]
+    recorded_ms: float
+    outside_share: float
+    # The median of each workload, weighted by its runs. It is what the steps' times add up to.
+    typical_ms: float
+    items_per_s: float
+    memory: Memory | None
+    # In words, if the report is of only some of its sessions or workloads.
+    selection: str
     evidence: Evidence
     # Only from `strobe profile`: what profiling adds to the median, as a share of it, and the file.
     overhead: float | None = None
     trace: str | None = None
+
+    def fell_back(self) -> Callable[[Step], bool]:
+        """Tells whether a step is ONNX Runtime's CPU provider's in a session that has another."""
+        mixed = {each["session"] for each in self.declined}
+        mixed |= {step.session for step in self.steps if step.provider != ORT_CPU}
+        return lambda step: step.provider == ORT_CPU and step.session in mixed
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -89,7 +120,7 @@ class Report:
                 return [plain(each) for each in value]
             if isinstance(value, dict):
                 return {key: plain(each) for key, each in value.items()}
-            return asdict(value) if hasattr(value, "__dataclass_fields__") else value
+            return plain(vars(value)) if hasattr(value, "__dataclass_fields__") else value
 
         left_out = {"evidence"} if self.trace else {"evidence", "overhead", "trace"}
         return {

@@ -1,21 +1,27 @@
 """The most that a device can compute and move, and how near each step comes."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
 
 from ..command_sessions import quiet_options
-from ..registration import import_onnxruntime
+from ..registration import import_onnxruntime, load_session
+from ..traces.trace import Array
 from ..traces.untrusted import Untrusted
 from ..wording import plural
-from .steps import Step
+from .steps import Cells, Step
 
 _PRODUCT_SIZE = 768
 # In floats: 96 MiB, which exceeds the last-level cache of most processors.
 _STREAM_LENGTH = 3 << 23
 _TRIES = 4
+# Dense multiply-adds of 16-bit floats on the tensor cores of one multiprocessor in a clock, worked
+# out from NVIDIA's data sheets, by the first architecture that has the rate. TF32 has half of it.
+_TENSOR_RATES = {70: 512, 80: 1024, 86: 512, 90: 2048, 100: 4096, 120: 512}
+# The same for float64, on tensor cores where they have it. Other GPUs do 2.
+_DOUBLE_RATES = {60: 32, 70: 32, 80: 64, 90: 128, 100: 64}
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,8 @@ class Ceilings:
     # "measured", "queried", "given" or "observed", and what that means here.
     source: str = "given"
     how: str = "as given"
+    # For steps of other types than float32, where those have ceilings of their own.
+    gflops_by_type: dict[str, float] = field(default_factory=dict, hash=False)
 
     @staticmethod
     def from_note(note: Untrusted) -> "Ceilings | None":
@@ -39,24 +47,32 @@ def queried(device: Untrusted) -> Ceilings | None:
     architecture = int("".join(filter(str.isdecimal, device.text("architecture")))[:4] or 0)
     # Float results for each clock and multiprocessor, as the CUDA programming guide lists them.
     lanes = 64 if architecture in (60, 70, 72, 75, 80) else 128
-    gflops = 2 * lanes * device.count("multiprocessors") * device.count("clock_khz") / 1e6
+    per_lane = 2 * device.count("multiprocessors") * device.count("clock_khz") / 1e6
     gbytes = 2 * device.count("memory_clock_khz") * device.count("memory_bus_bits") / 8e6
-    how = "from the GPU's clocks, for float32; tensor cores can do more"
-    return Ceilings(gflops, gbytes, "queried", how) if gflops and gbytes else None
+    rates = {"f64": _DOUBLE_RATES.get(architecture, 2)}
+    if known := [rate for first, rate in _TENSOR_RATES.items() if first <= architecture]:
+        rates["f16"] = known[-1]
+        if architecture >= 80:
+            rates |= {"bf16": known[-1], "tf32": known[-1] // 2}
+    by_type = {name: rate * per_lane for name, rate in rates.items()}
+    how = "from the GPU's clocks; a step is held to the rate of its own type"
+    return (
+        Ceilings(lanes * per_lane, gbytes, "queried", how, by_type) if per_lane and gbytes else None
+    )
 
 
-def observed(steps: list[Step]) -> Ceilings | None:
-    # ONNX Runtime rounds each time down to whole microseconds, which would flatter a short step.
-    longest = [(step, 1000 * (step.median_us + step.calls)) for step in steps]
-    gflops = max((step.flops / ns for step, ns in longest), default=0)
-    gbytes = max((step.bytes / ns for step, ns in longest), default=0)
+def observed(cells: Cells, chosen: Array, tick_ns: int) -> Ceilings | None:
+    """From the `chosen` cells. A clock that rounds down to `tick_ns` would flatter a short step."""
+    longest = np.maximum(cells.median_ns + tick_ns * cells.calls, 1)[chosen]
+    gflops, gbytes = (
+        float((amount[chosen] / longest).max(initial=0)) for amount in (cells.flops, cells.bytes)
+    )
     how = "the best rates of this trace's own steps; the device may reach more"
     return Ceilings(gflops, gbytes, "observed", how) if gflops and gbytes else None
 
 
-def at_least(ceilings: Ceilings, steps: list[Step]) -> Ceilings:
+def at_least(ceilings: Ceilings, best: Ceilings | None) -> Ceilings:
     """A step that computed faster than the measurement shows that the machine was busy for that."""
-    best = observed(steps)
     if best is None or best.gflops <= ceilings.gflops:
         return ceilings
     how = f"{ceilings.how}; the fastest step beat that MatMul, and sets the rate"
@@ -86,7 +102,7 @@ def _best_seconds(op: str, shape: tuple[int, ...], threads: int) -> float:
     node = helper.make_node(op, ["x", "x"] if op == "MatMul" else ["x"], ["y"])
     graph = helper.make_graph([node], op, [x], [y])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = load_session(model.SerializeToString(), options, ["CPUExecutionProvider"])
     binding = session.io_binding()
     source = np.ones(shape, np.float32)
     # In place, so that no line of the cache is read only to be overwritten.
@@ -102,7 +118,7 @@ def _best_seconds(op: str, shape: tuple[int, ...], threads: int) -> float:
 
 
 def place(step: Step, ceilings: Ceilings) -> None:
-    computing = step.flops / ceilings.gflops / 1000
+    computing = step.flops / ceilings.gflops_by_type.get(step.type, ceilings.gflops) / 1000
     moving = step.bytes / ceilings.gbytes_per_s / 1000
     if step.median_us and (computing or moving):
         step.roofline_share = max(computing, moving) / step.median_us

@@ -1,4 +1,4 @@
-"""Each run's time, split by what it was spent on, and which runs were still warming up."""
+"""Each run's time, split by what it was spent on."""
 
 from dataclasses import dataclass, fields
 from typing import Self
@@ -7,12 +7,13 @@ import numpy as np
 
 from ..traces.trace import Array
 from .activity import COPY_OPS, Activity, Role
-from .intervals import covered
+from .intervals import covered, latest
 
 # A launch takes microseconds. A longer gap has another cause, such as a node on the CPU.
 _LONGEST_LAUNCH_GAP_NS = 200_000
 _SHORTEST_STRETCH = 3
-_SLOW_START = 1.5
+# Dismissing the threads of a stage takes microseconds, unless one has lost its core.
+_LONGEST_DISMISSAL_NS = 50_000
 
 
 @dataclass
@@ -32,6 +33,8 @@ class RunTimes:
     io_copies: Array
     inner_copies: Array
     launch_gaps: Array
+    # The part of `waiting` that is for threads which had no core.
+    for_threads: Array
 
     def only(self, chosen: Array) -> Self:
         return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
@@ -77,19 +80,39 @@ def time_runs(activity: Activity) -> RunTimes:
         return np.bincount(activity.run[events], amounts, count).astype(float)
 
     starved, gaps, _ = launch_bound(activity)
+    for_threads = np.minimum(total(*_waits_for_threads(activity)), wall - not_host)
+    not_orts = np.isin(role, (Role.STAGE, Role.PLAN, Role.CONTROL))
     return RunTimes(
         wall=wall,
         device=device,
         copies=busy - device,
-        waiting=not_host - busy,
+        waiting=not_host - busy + for_threads,
         in_steps=widened(device, is_device, is_step),
-        outside_stages=wall
-        - widened(not_host, is_device | is_copy | is_wait, np.isin(role, (Role.STAGE, Role.PLAN))),
+        outside_stages=wall - widened(not_host, is_device | is_copy | is_wait, not_orts),
         planning=union(role == Role.PLAN),
         io_copies=total(copies[~inner], trace.duration[copies[~inner]]),
         inner_copies=total(copies[inner], trace.duration[copies[inner]]),
         launch_gaps=total(starved, gaps),
+        for_threads=for_threads,
     )
+
+
+def _waits_for_threads(activity: Activity) -> tuple[Array, Array]:
+    """The stages on the CPU that ended long after their last step, and how long."""
+    trace = activity.trace
+    stages = np.flatnonzero((activity.role == Role.STAGE) & (activity.run >= 0))
+    if not stages.size:
+        return stages, stages
+    steps = np.flatnonzero((activity.role == Role.DEVICE) & ~activity.on_gpu)
+    if not steps.size:
+        return steps, steps
+    end = trace.start + trace.duration
+    last = latest(trace.track[steps], trace.start[steps], trace.track[stages], end[stages] - 1)
+    step = steps[last]
+    wait = end[stages] - end[step]
+    is_own = (last >= 0) & (trace.start[step] >= trace.start[stages])
+    chosen = is_own & (wait > _LONGEST_DISMISSAL_NS)
+    return stages[chosen], wait[chosen]
 
 
 def launch_bound(activity: Activity) -> tuple[Array, Array, Array]:
@@ -107,13 +130,3 @@ def launch_bound(activity: Activity) -> tuple[Array, Array, Array]:
     length = np.bincount(stretch[starved], minlength=len(kernels))
     chosen = starved & (length[stretch] >= _SHORTEST_STRETCH)
     return kernels[1:][chosen], gap[chosen], stretch[chosen]
-
-
-def count_warmup(activity: Activity, times: RunTimes) -> int:
-    """The session's first run and the slow ones that follow it, up to a quarter of all."""
-    count = len(times.wall)
-    slow = (times.wall > _SLOW_START * np.median(times.wall)) | (times.planning > 0)
-    warmup = int(activity.starts_cold and count > 1)
-    while warmup < count // 4 and slow[warmup]:
-        warmup += 1
-    return warmup

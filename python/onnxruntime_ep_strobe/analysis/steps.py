@@ -1,17 +1,18 @@
-"""Steps with their times over the measured runs."""
+"""Steps with their times, taken within each workload and then weighted by its runs."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from ..graphs.costs import Tensors, cost_in_trace, tensors_in
-from ..providers import ORT_CPU
 from ..traces.trace import Array
 from .activity import Activity, StepKey
-from .runs import RunTimes
+from .declined import declined_times
+from .grouped import Grouped, distinct
+from .occupancy import describe_launch
+from .traffic import Traffic
 
-_QUARTILES_AND_P95 = (0.25, 0.5, 0.75, 0.95)
 _KERNELS_LISTED = 8
 
 
@@ -23,15 +24,15 @@ class Step:
     op_name: str
     nodes: list[str]
     provider: str
-    median_us: float
-    p95_us: float
+    median_us: float = 0.0
+    p95_us: float = 0.0
     # The distance between the quartiles, as a share of the median.
-    spread: float
+    spread: float = 0.0
     # Over all the measured runs, and how many of those it was in.
-    total_us: float
-    runs: int
+    total_us: float = 0.0
+    runs: int = 0
     # Its median, counted for the share of runs that it is in. Steps are ranked by this.
-    per_run_us: float
+    per_run_us: float = 0.0
     share: float = 0.0
     calls: int = 1
     flops: int = 0
@@ -45,6 +46,15 @@ class Step:
     # Its rate as a share of what the ceilings allow, and the ceiling that it is under.
     roofline_share: float | None = None
     bound: str = ""
+    # An index into the report's sessions, and the type in which it computes.
+    session: int = 0
+    type: str = ""
+    # For each of its kernels: `name`, `threads`, `registers`, `shared_bytes` and `occupancy`.
+    launches: list[dict[str, Any]] = field(default_factory=list)
+    # In the largest workload that has it. A tensor has `kind`, `name`, `type`, `shape` and `bytes`.
+    reads: list[dict[str, Any]] = field(default_factory=list)
+    writes: list[dict[str, Any]] = field(default_factory=list)
+    workspace_bytes: int = 0
 
     @property
     def chief(self) -> str:
@@ -54,147 +64,229 @@ class Step:
 
 
 @dataclass
+class Cells:
+    """An entry for each step in each workload that it ran in."""
+
+    # Its nanoseconds in each of those runs, and the runs in the same order.
+    times: Grouped
+    runs: Array
+    step: Array
+    workload: Array
+    median_ns: Array
+    # In the run with the median time, so that their ratio is a rate that occurred.
+    calls: Array
+    flops: Array
+    bytes: Array
+
+
+@dataclass
 class StepTable:
     """`steps` is in the order in which they first ran, and the other lists follow it."""
 
     steps: list[Step]
-    keys: list[StepKey]
+    # What each is in each of its plans.
+    keys: list[list[StepKey]]
+    # Of Strobe's: the step for a model, a name, and how many so named precede it in its plan.
+    by_name: dict[tuple[int, str, int], int]
+    cells: Cells
+    # The cell of each in which it ran most, and what another provider's node read and wrote there.
+    usual: Array
     inputs: list[Tensors]
     outputs: list[Tensors]
-    # An entry for each step in each run that it was in.
-    sample_step: Array
-    sample_run: Array
-    sample_ns: Array
     # For each trace, the step of each event, or -1.
     step_of: list[Array]
+    runs_with_work: int
 
 
-def tabulate(activities: list[Activity], times: list[RunTimes], measured: list[Array]) -> StepTable:
-    """`measured` flags the runs of each trace that count."""
-    numbers: dict[StepKey, int] = {}
-    step_of, run_of, columns, first_run = [], [], [], 0
-    for activity, time, chosen in zip(activities, times, measured, strict=True):
-        run_number = np.append(np.where(chosen, np.cumsum(chosen) - 1 + first_run, -1), -1)
-        first_run += int(chosen.sum())
-        run = run_number[activity.run]
-        events = np.flatnonzero((activity.step >= 0) & (run >= 0))
-        first = np.full(len(activity.keys), np.iinfo(np.int64).max)
-        np.minimum.at(first, activity.step[events], events)
-        number = np.full(len(activity.keys) + 1, -1, np.int32)
-        for local in np.argsort(first)[: (first < len(run)).sum()]:
-            number[local] = numbers.setdefault(activity.keys[local], len(numbers))
-        step_of.append(number[activity.step])
-        run_of.append(run)
-        columns.append((step_of[-1][events], run[events], activity.own_ns[events]))
-        for key, share in _declined_shares(activity).items():
-            step = np.full(chosen.sum(), numbers.setdefault(key, len(numbers)), np.int32)
-            columns.append((step, run_number[:-1][chosen], time.outside_stages[chosen] * share))
+class _Rows:
+    """Gives a step of Strobe's one row in all plans, though its place and nodes differ in them."""
 
-    step, run, own = map(np.concatenate, zip(*columns, strict=True))
-    pairs, pair = np.unique(step.astype(np.int64) * first_run + run, return_inverse=True)
-    sample_step, sample_run = np.divmod(pairs, first_run)
-    sample_ns = np.bincount(pair, own, len(pairs)).astype(float)
-    steps, typical_run = _statistics(list(numbers), sample_step, sample_run, sample_ns)
-    none: list[Tensors] = [[] for _ in steps]
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.keys: list[list[StepKey]] = []
+        self.by_name: dict[tuple[int, str, int], int] = {}
+        self._others: dict[tuple[int, StepKey], int] = {}
+
+    def find(self, model: int, key: StepKey, namesakes_before: int = 0) -> int:
+        key = replace(key, session="") if key.session else key
+        if key.index.isdecimal():
+            row = self.by_name.setdefault((model, key.name, namesakes_before), len(self.steps))
+        else:
+            row = self._others.setdefault((model, key), len(self.steps))
+        if row == len(self.steps):
+            step = Step(key.name, "", [], key.provider, session=model)
+            step.estimated = key.index == "share"
+            self.steps.append(step)
+            self.keys.append([])
+        if key not in self.keys[row]:
+            step = self.steps[row]
+            step.nodes = list(dict.fromkeys([*step.nodes, *key.nodes]))
+            operators = filter(None, [*step.op_name.split("+"), *key.op_name.split("+")])
+            step.op_name = "+".join(dict.fromkeys(operators)) if self.keys[row] else key.op_name
+            self.keys[row].append(key)
+        return row
+
+
+def tabulate(traffic: Traffic) -> StepTable:
+    """The figures of its steps are left to `weigh`."""
+    rows, columns, step_of, sample_of, samples = _Rows(), [], [], [], 0
+    for at, activity in enumerate(traffic.activities):
+        chosen, first_run = traffic.chosen[traffic.runs_of(at)], traffic.first_runs[at]
+        models = dict(zip(activity.sessions, traffic.model_of_session[at], strict=True))
+        events = np.flatnonzero((activity.step >= 0) & np.append(chosen, False)[activity.run])
+        # A sample is the time of one step in one run.
+        pairs, sample = distinct(
+            activity.step[events] * np.int64(len(chosen)) + activity.run[events]
+        )
+        key, run = np.divmod(pairs, len(chosen))
+        ns = np.bincount(sample, activity.own_ns[events], len(pairs)).astype(float)
+        step = _rows_of_samples(rows, activity, models, key, run, sample)
+        of_key = np.full(len(activity.keys) + 1, -1, np.int32)
+        of_key[key] = step
+        step_of.append(of_key[activity.step])
+        step_of[-1][events] = step[sample]
+        sample_of.append((events, sample + samples))
+        columns.append((step, run + first_run, ns))
+        outside = traffic.times.outside_stages[traffic.runs_of(at)]
+        for each, runs, share in declined_times(activity, chosen, outside, key, run, ns):
+            row = rows.find(models[each.session], each)
+            columns.append((np.full(len(runs), row), runs + first_run, share))
+        samples = sum(len(each[0]) for each in columns)
+
+    step, run, ns = map(np.concatenate, zip(*columns, strict=True))
+    times = Grouped.of(step * len(traffic.workloads) + traffic.workload[run], ns)
+    cell_step, cell_workload = np.divmod(times.keys, len(traffic.workloads))
+    sizes = (np.zeros(len(times.keys)) for _ in range(3))
+    cells = Cells(times, run[times.places], cell_step, cell_workload, times.quantile(0.5), *sizes)
+    by_count = np.lexsort((cells.median_ns, times.count, cell_step))
+    usual = by_count[np.searchsorted(cell_step, np.arange(len(rows.steps)), "right") - 1]
+    none: list[Tensors] = [[] for _ in rows.steps]
+    working = int(np.count_nonzero(np.bincount(run)))
     table = StepTable(
-        steps, list(numbers), none, list(none), sample_step, sample_run, sample_ns, step_of
+        rows.steps, rows.keys, rows.by_name, cells, usual, none, list(none), step_of, working
     )
-    for activity, step, run in zip(activities, step_of, run_of, strict=True):
-        typical = (step >= 0) & (run == np.append(typical_run, -1)[step])
-        _add_sizes(table, activity, step, np.flatnonzero(typical))
+    cell_of_sample = np.full(samples, -1)
+    cell_of_sample[times.middle()] = np.arange(len(times.keys))
+    for activity, (events, sample) in zip(traffic.activities, sample_of, strict=True):
+        cell = cell_of_sample[sample]
+        _add_sizes(table, activity, events[cell >= 0], cell[cell >= 0])
     return table
 
 
-def _declined_shares(activity: Activity) -> dict[StepKey, float]:
-    """Strobe's recorder sees the declined nodes only as the time outside its stages.
+def _rows_of_samples(
+    rows: _Rows, activity: Activity, models: dict[str, int], key: Array, run: Array, sample: Array
+) -> Array:
+    """`key` and `run` are those of each sample, and `sample` is that of each event in turn."""
+    keys = activity.keys
+    namesakes: dict[tuple[str, str], list[int]] = {}
+    for at, each in enumerate(keys):
+        if each.index.isdecimal():
+            namesakes.setdefault((each.session, each.name), []).append(at)
+    family, place = np.full(len(keys), -1), np.zeros(len(keys), np.int64)
+    for number, members in enumerate(each for each in namesakes.values() if len(each) > 1):
+        family[members] = number
+        place[members] = [int(keys[at].index[:9]) for at in members]
+    before = np.zeros(len(key), np.int64)
+    if (shared := np.flatnonzero(family[key] >= 0)).size:
+        group = family[key[shared]] * len(activity.run_start) + run[shared]
+        ordered = Grouped.of(group, place[key[shared]])
+        firsts = np.repeat(ordered.first, ordered.count)
+        before[shared[ordered.places]] = np.arange(len(shared)) - firsts
 
-    `strobe profile` also times them with ONNX Runtime's profiler, which says how to share that.
-    """
-    trace = activity.trace
-    declined = {each.text("node"): each.text("op") for each in trace.header.children("declined")}
-    timed = trace.note("strobe_profile").children("declined_times")
-    if total := sum(each.number("us") for each in timed):
-        return {
-            StepKey(each.text("node"), each.text("op"), ORT_CPU, (each.text("node"),), "share"): (
-                each.number("us") / total
-            )
-            for each in timed
-        }
-    if not declined:
-        return {}
-    ops = "+".join(dict.fromkeys(declined.values()))
-    return {StepKey("declined nodes", ops, ORT_CPU, tuple(declined), "share"): 1.0}
+    kinds, kind = distinct(before * len(keys) + key)
+    first_event = np.zeros(len(kinds), np.int64)
+    first_event[kind[sample][::-1]] = np.arange(len(sample))[::-1]
+    found = np.zeros(len(kinds), np.int64)
+    for at in np.argsort(first_event).tolist():
+        count, each_key = divmod(int(kinds[at]), len(keys))
+        found[at] = rows.find(models[keys[each_key].session], keys[each_key], count)
+    steps: Array = found[kind]
+    return steps
 
 
-def _statistics(
-    keys: list[StepKey], step: Array, run: Array, ns: Array
-) -> tuple[list[Step], Array]:
-    """The steps, and for each the run in which it took its median time."""
-    order = np.lexsort((ns, step))
-    count = np.bincount(step, minlength=len(keys))
-    first = np.cumsum(count) - count
-    us = ns[order] / 1000
-    quantiles = []
-    for quantile in _QUARTILES_AND_P95:
-        place = (count - 1) * quantile
-        below, above = (us[first + near(place).astype(int)] for near in (np.floor, np.ceil))
-        quantiles.append((below + (above - below) * (place % 1)).tolist())
-    totals = (np.bincount(step, ns, len(keys)) / 1000).tolist()
-    runs_with_work = int(np.count_nonzero(np.bincount(run)))
-    steps = [
-        Step(
-            name=key.name,
-            op_name=key.op_name,
-            nodes=list(key.nodes),
-            provider=key.provider,
-            median_us=median,
-            p95_us=p95,
-            spread=(high - low) / median if median else 0.0,
-            total_us=total,
-            runs=runs,
-            per_run_us=median * (runs / runs_with_work),
-            estimated=key.index == "share",
+def _add_sizes(table: StepTable, activity: Activity, events: Array, cell: Array) -> None:
+    """`events` are those of each cell's median run."""
+    trace, cells = activity.trace, table.cells
+    is_usual = table.usual[cells.step[cell]] == cell
+    _add_kernels(table, activity, events[is_usual], cells.step[cell[is_usual]])
+
+    # One event stands for each execution. A copy or a memset has its own bytes, and not its step's.
+    is_copy = np.array([label.kind in ("memcpy", "memset") for label in trace.labels], bool)
+    order = np.lexsort((is_copy[trace.label[events]], activity.execution[events], cell))
+    events, cell = events[order], cell[order]
+    is_first = np.append(True, (np.diff(cell) != 0) | (np.diff(activity.execution[events]) != 0))
+    events, cell = events[is_first[: len(cell)]], cell[is_first[: len(cell)]]
+
+    # The cost of a step of Strobe's is in the trace. That of a node depends on its operator too.
+    step, detail = cells.step[cell], activity.detail[events]
+    kinds = [keys[0].op_name if not keys[0].index else None for keys in table.keys]
+    operators = list(dict.fromkeys(kinds))
+    kind = np.array([operators.index(each) for each in kinds], np.int64)[step]
+    pairs, pair = distinct(kind * len(trace.details) + detail)
+    costs = np.zeros((len(pairs), 2))
+    for at, each in enumerate(pairs.tolist()):
+        op, sizes = operators[each // len(trace.details)], trace.details[each % len(trace.details)]
+        costs[at] = (
+            (sizes.count("flops"), sizes.count("bytes")) if op is None else cost_in_trace(op, sizes)
         )
-        for key, low, median, high, p95, total, runs in zip(
-            keys, *quantiles, totals, count.tolist(), strict=True
-        )
-    ]
-    whole = sum(each.per_run_us for each in steps)
-    for each in steps:
-        each.share = each.per_run_us / whole if whole else 0.0
-    return steps, run[order][first + (count - 1) // 2]
+    cells.calls += np.bincount(cell, minlength=len(cells.step))
+    cells.flops += np.bincount(cell, costs[pair, 0], len(cells.step))
+    cells.bytes += np.bincount(cell, costs[pair, 1], len(cells.step))
+
+    is_usual = table.usual[step] == cell
+    for row, at in dict(
+        zip(step[is_usual].tolist(), detail[is_usual].tolist(), strict=True)
+    ).items():
+        sizes = trace.details[at]
+        table.inputs[row] = tensors_in(sizes, "input_type_shape")
+        table.outputs[row] = tensors_in(sizes, "output_type_shape")
+        first_output = ["x".join(map(str, each.shape)) for each in table.outputs[row][:1]]
+        table.steps[row].shape = sizes.text("shape") or "".join(first_output)
+        table.steps[row].type = sizes.text("type") or "".join(e.type for e in table.inputs[row][:1])
 
 
-def _add_sizes(table: StepTable, activity: Activity, step_of: Array, events: Array) -> None:
-    """Sizes come from the run with the median time, so that their ratio is a rate that occurred."""
-    trace = activity.trace
-    columns = (step_of, activity.execution, activity.detail, trace.label, activity.on_gpu)
-    executions: dict[tuple[int, int], int] = {}
-    for step, execution, detail, label, on_gpu in zip(
-        *(column[events].tolist() for column in columns), strict=True
-    ):
-        kind, name = trace.labels[label].kind, trace.labels[label].name
-        # A copy or a memset has its own bytes, and not its step's.
-        if kind not in ("memcpy", "memset") or (step, execution) not in executions:
-            executions[step, execution] = detail
-        kernels = table.steps[step].kernels
-        if on_gpu and kind != "step" and name not in kernels and len(kernels) < _KERNELS_LISTED:
-            kernels.append(name)
+def _add_kernels(table: StepTable, activity: Activity, events: Array, steps: Array) -> None:
+    trace, on_gpu = activity.trace, activity.on_gpu[events]
+    for event, at in zip(events[on_gpu].tolist(), steps[on_gpu].tolist(), strict=True):
+        label, step = trace.labels[trace.label[event]], table.steps[at]
+        if label.kind == "step" or label.name in step.kernels:
+            continue
+        if len(step.kernels) < _KERNELS_LISTED:
+            step.kernels.append(label.name)
+            if (
+                "registers" in (sizes := trace.details[trace.detail[event]])
+                and label.kind == "kernel"
+            ):
+                device = activity.sessions[label.session].child("device")
+                step.launches.append({"name": label.name} | describe_launch(sizes, device))
 
-    calls: Counter[int] = Counter()
-    for (step, detail), count in Counter((s, d) for (s, _), d in executions.items()).items():
-        row, sizes = table.steps[step], trace.details[detail]
-        calls[step] += count
-        row.calls = calls[step]
-        table.inputs[step] = tensors_in(sizes, "input_type_shape")
-        table.outputs[step] = tensors_in(sizes, "output_type_shape")
-        if table.keys[step].index:
-            flops, moved = sizes.count("flops"), sizes.count("bytes")
-        else:
-            flops, moved = cost_in_trace(
-                row.op_name, table.inputs[step], table.outputs[step], sizes
-            )
-        row.flops += flops * count
-        row.bytes += moved * count
-        first_output = ["x".join(map(str, each.shape)) for each in table.outputs[step][:1]]
-        row.shape = sizes.text("shape") or "".join(first_output)
+
+def weigh(table: StepTable) -> None:
+    """Gives each step the mean of its figures in its workloads, each counted for its runs."""
+    cells, times = table.cells, table.cells.times
+
+    def total(figures: Array, weights: Array = times.count) -> Array:
+        return np.bincount(cells.step, figures * weights, len(table.steps))
+
+    runs = total(np.ones(len(cells.step)))
+    median, p95 = total(cells.median_ns) / 1000, total(times.quantile(0.95)) / 1000
+    repeated = times.count * (times.count > 1)
+    between = total(times.quantile(0.75) - times.quantile(0.25), repeated)
+    middle = total(cells.median_ns, repeated)
+    columns = {
+        "median_us": median / runs,
+        "p95_us": p95 / runs,
+        "spread": between / np.where(middle > 0, middle, np.inf),
+        "total_us": np.bincount(np.repeat(cells.step, times.count), times.values) / 1000,
+        "per_run_us": median / max(table.runs_with_work, 1),
+        "share": median / (median.sum() or np.inf),
+    }
+    counts = {
+        "runs": runs,
+        "calls": np.maximum(total(cells.calls) / runs, 1),
+        "flops": total(cells.flops) / runs,
+        "bytes": total(cells.bytes) / runs,
+    }
+    for name, column in (columns | counts).items():
+        for step, value in zip(table.steps, column.tolist(), strict=True):
+            setattr(step, name, round(value) if name in counts else value)

@@ -23,6 +23,15 @@ def options(given: tuple[str, ...]) -> dict[str, str]:
     return _parse("--option", given, str, "fusion=0")
 
 
+def variations(given: tuple[str, ...]) -> dict[str, list[str]]:
+    pairs = _parse("--vary", given, _values, "batch_size=1,8,64")
+    return {name.strip(): values for name, values in pairs.items()}
+
+
+def _values(text: str) -> list[str] | None:
+    return [each for each in re.split(r"[,;\s]+", text.strip().strip("[]()")) if each] or None
+
+
 def _size(text: str) -> int | None:
     return int(text) if re.fullmatch(r"\d{1,100}", text.strip()) else None
 

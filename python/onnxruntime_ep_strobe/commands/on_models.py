@@ -1,6 +1,7 @@
 """The commands that run a model."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from ..feeds import InputRequest, read_arrays
 from ..model_source import locate
 from ..providers import provider_named
 from . import assignments
-from .output import ReportOutput, json_flag, show, with_report_output
+from .output import ReportOutput, html_flag, json_flag, protect, show, with_report_output
 
 _device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
 _provider = click.option(
@@ -21,6 +22,11 @@ _provider = click.option(
     metavar="NAME",
     callback=lambda _, __, typed: typed and provider_named(typed),
     help="Another provider instead, such as CUDAExecutionProvider.",
+)
+_runs = click.option("--runs", type=click.IntRange(min=1), default=50, help="Runs in each pass.")
+_warmup = click.option("--warmup", type=click.IntRange(min=0), default=5, help="Runs before them.")
+_threads = click.option(
+    "--threads", type=click.IntRange(0, 1024), default=0, help="0 is one for each core."
 )
 
 
@@ -88,9 +94,9 @@ def _check_one_place(device: str, provider: str | None) -> None:
 @_with_subject
 @_device
 @_provider
-@click.option("--runs", type=click.IntRange(min=1), default=50, help="Runs in each pass.")
-@click.option("--warmup", type=click.IntRange(min=0), default=5, help="Runs before them.")
-@click.option("--threads", type=click.IntRange(0, 1024), default=0, help="0 is one for each core.")
+@_runs
+@_warmup
+@_threads
 @click.option("--strict", is_flag=True, help="Fail if the provider declines any node.")
 @click.option("--out", type=Path, default="strobe-out", metavar="DIR", help="Where the trace goes.")
 @with_report_output
@@ -117,6 +123,67 @@ def profile(subject: _Subject, output: ReportOutput, **how: Any) -> None:
     with Progress() as progress:
         report = measure(job, progress)
     output.give(report)
+
+
+def _milliseconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not (parts := re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+) *(ms|us|s)?", text.strip().lower())):
+        raise click.BadParameter(f"'{text}' is not a time, such as 20 or 2.5ms.")
+    return float(parts[1]) * {"us": 0.001, "s": 1000}.get(parts[2], 1)
+
+
+@click.command()
+@_with_subject
+@click.option(
+    "--vary",
+    multiple=True,
+    required=True,
+    metavar="NAME=A,B,...",
+    help="A dimension, threads, provider, device or a provider option.",
+)
+@click.option("--max-latency", metavar="MS", callback=_milliseconds, help="A bound on the p95.")
+@_device
+@_provider
+@_runs
+@_warmup
+@_threads
+@html_flag
+@json_flag
+def sweep(
+    subject: _Subject,
+    vary: tuple[str, ...],
+    max_latency: float | None,
+    html: Path | None,
+    json_output: bool,
+    **how: Any,
+) -> None:
+    """Time MODEL in each combination of some settings, and name the best.
+
+    That is the one with the most items a second within --max-latency. If there is none, exit with
+    1. Among the providers, "strobe" is Strobe on --device.
+    """
+    from ..display.sweep_text import print_sweep
+    from ..progress import Progress
+    from ..sweeps.grid import sweep
+    from ..sweeps.trial import Trial
+
+    _check_one_place(how["device"], how["provider"])
+    model = subject.model if isinstance(subject.model, Path) else None
+    protect({"--html": html}, filter(None, [subject.inputs_file]), model)
+    base = Trial(
+        subject.model, subject.inputs, options=subject.options, optimise=subject.optimise, **how
+    )
+    with Progress() as progress:
+        result = sweep(subject.name, base, assignments.variations(vary), max_latency, progress)
+    if html:
+        from ..display.files import write_text
+        from ..display.html import sweep_page
+
+        write_text(html, sweep_page(result))
+    show(
+        json_output, result.to_dict, lambda page: print_sweep(page, result), result.best is not None
+    )
 
 
 @click.command()

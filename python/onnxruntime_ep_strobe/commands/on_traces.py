@@ -11,7 +11,7 @@ import click
 
 from ..errors import StrobeError
 from ..model_source import locate
-from .output import ReportOutput, json_flag, show, with_report_output
+from .output import ReportOutput, html_flag, json_flag, protect, show, with_report_output
 
 if TYPE_CHECKING:
     from ..analysis.roofline import Ceilings
@@ -54,24 +54,39 @@ def _ceilings(text: str | None) -> Ceilings | Literal["measure"] | None:
 @click.option(
     "--ceilings", metavar="GFLOPS,GBS", help="For the roofline; 'measure' takes this CPU's."
 )
+@click.option("--session", metavar="NAME", help="Only this model: a number, or part of its name.")
+@click.option(
+    "--workload", metavar="NAME", help="Only these: a number, a shape, prefill or decode."
+)
 @with_report_output
 def report(
     traces: tuple[Path, ...],
     model: str | None,
     warmup: int | None,
     ceilings: str | None,
+    session: str | None,
+    workload: str | None,
     output: ReportOutput,
 ) -> None:
     """Show where the time goes in traces, and what to do about it.
 
     A TRACE is one of Strobe's, or a profile of ONNX Runtime's from any provider. It may be gzipped.
-    Several are merged on the wall clock.
+    A folder stands for those in it. Several are merged on the wall clock.
     """
-    from ..analysis.reporting import report
+    from ..analysis.reporting import report, trace_files
 
     source = Path(locate(model)) if model else None
-    output.protect(traces, source)
-    output.give(report(*traces, model=source, warmup=warmup, ceilings=_ceilings(ceilings)))
+    output.protect(trace_files(traces), source)
+    output.give(
+        report(
+            *traces,
+            model=source,
+            warmup=warmup,
+            ceilings=_ceilings(ceilings),
+            session=session,
+            workload=workload,
+        )
+    )
 
 
 @click.command()
@@ -86,6 +101,7 @@ def report(
     "--noise", metavar="PERCENT", callback=_percent, help="The least change that counts; else 5."
 )
 @click.option("--top", type=click.IntRange(min=0), default=10, help="Rows to show; 0 is all.")
+@html_flag
 @json_flag
 def diff(
     a: Path,
@@ -95,14 +111,18 @@ def diff(
     fail_above: float | None,
     noise: float | None,
     top: int,
+    html: Path | None,
     json_output: bool,
 ) -> None:
-    """Show what changed from trace A to trace B, node by node."""
+    """Show what changed from trace A to trace B, node by node. Either may be a folder of traces."""
     from ..analysis.comparison import diff
+    from ..analysis.reporting import trace_files
     from ..display.diff_text import print_diff
 
+    source = Path(locate(model)) if model else None
+    protect({"--html": html}, trace_files([a, b]), source)
     floor = {} if noise is None else {"noise_percent": noise}
-    result = diff(a, b, model=locate(model or None), warmup=warmup, **floor)
+    result = diff(a, b, model=source, warmup=warmup, **floor)
     failed = fail_above is not None and result.exceeds(fail_above)
     if fail_above is not None and failed:
         result.warnings.append(f"B is slower by more than --fail-above {fail_above:g}%")
@@ -111,4 +131,6 @@ def diff(
             f"the noise is above --fail-above {fail_above:g}%, so a slowdown between the two "
             "passes; use a quieter machine, or lower --noise"
         )
+    if html:
+        result.save_html(html)
     show(json_output, result.to_dict, lambda page: print_diff(page, result, top), not failed)

@@ -23,6 +23,9 @@ _FAILED = 1
 _RESERVED = (".json", ".gz", ".onnx")
 
 json_flag = click.option("--json", "json_output", is_flag=True, help="Print one JSON object.")
+html_flag = click.option(
+    "--html", type=Path, metavar="FILE", help="Also write an interactive page."
+)
 
 
 def show(
@@ -51,6 +54,22 @@ def _is_named_as_input(path: Path) -> bool:
     return path.suffix in _RESERVED or (path.exists() and suffix in (*_RESERVED, ".ort", ".npz"))
 
 
+def protect(outputs: dict[str, Path | None], files: Iterable[Path], model: Path | None) -> None:
+    """Refuses to replace what the command reads, or what is meant as an argument.
+
+    `strobe report --html *.json` would otherwise overwrite the first trace.
+    """
+    taken = list(files)
+    if model and any(path and path.exists() for path in outputs.values()):
+        taken += files_of(model)
+    for flag, path in outputs.items():
+        if path and (_is_named_as_input(path) or any(_is_same(path, each) for each in taken)):
+            raise StrobeError(
+                f"{flag} would overwrite {path}; name a file for it, as in {flag} report.{flag[2:]}"
+            )
+        taken += [path] if path else []
+
+
 @dataclass
 class ReportOutput:
     json_output: bool
@@ -60,20 +79,13 @@ class ReportOutput:
     csv: Path | None
 
     def protect(self, files: Iterable[Path], model: Path | None) -> None:
-        """Refuses to replace what the command reads, or what is meant as an argument.
+        protect({"--html": self.html, "--csv": self.csv}, files, model)
 
-        `strobe report --html *.json` would otherwise overwrite the first trace.
-        """
-        taken = list(files)
-        if model and any(path and path.exists() for path in (self.html, self.csv)):
-            taken += files_of(model)
-        for flag, path in (("--html", self.html), ("--csv", self.csv)):
-            if path and (_is_named_as_input(path) or any(_is_same(path, each) for each in taken)):
-                raise StrobeError(
-                    f"{flag} would overwrite {path}; name a file for it, as in "
-                    f"{flag} report.{flag[2:]}"
-                )
-            taken += [path] if path else []
+    def as_flags(self) -> list[str]:
+        """For a `strobe report` that may run in another folder."""
+        files = (("--html", self.html), ("--csv", self.csv))
+        flags = [f"{flag}={path.absolute()}" for flag, path in files if path]
+        return [f"--top={self.top}", f"--by={self.by}", *flags, *["--json"] * self.json_output]
 
     def give(self, report: Report) -> None:
         from ..display.report_text import print_report
@@ -106,7 +118,7 @@ def with_report_output(command: Callable[..., None]) -> Callable[..., None]:
         default="step",
         help="What a row is.",
     )
-    @click.option("--html", type=Path, metavar="FILE", help="Also write an interactive page.")
+    @html_flag
     @click.option("--csv", type=Path, metavar="FILE", help="Also write the steps as CSV.")
     @json_flag
     @functools.wraps(command)

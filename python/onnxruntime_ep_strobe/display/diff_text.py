@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from ..analysis.comparison import Change, Diff, Unmatched
+from ..analysis.comparison import Change, Compared, Diff, Unmatched
 from ..wording import duration, listed, plural, printable
 from .terminal import Names, Page, Rows
 
@@ -20,10 +20,17 @@ def print_diff(page: Page, diff: Diff, top: int = 10) -> None:
         )
     colour = "" if diff.verdict == "within noise" else _COLOURS[diff.verdict]
     figures = f": {diff.change_percent:+.1f}%, where the noise is {diff.noise_percent:.1f}%"
+    figures += ", for each item" if diff.per_item else ""
     page.line("Verdict", Text.assemble((diff.verdict, f"bold {colour}"), figures))
+    has_models = len(diff.sessions) > 1
+    if has_models:
+        _print_compared(page, ("Model",), diff.sessions)
+    if len(diff.workloads) > len(diff.sessions):
+        _print_compared(page, ("Model", "Workload")[not has_models :], diff.workloads)
     if diff.changes:
-        rows: Rows = [_row(change) for change in diff.changes[: top or None]]
-        page.table(("A us", "B us", "Change us", "Change", "Verdict"), ("Operators", "Nodes"), rows)
+        rows: Rows = [_row(change, has_models) for change in diff.changes[: top or None]]
+        texts = ("Operators", *["Model"] * has_models, "Nodes")
+        page.table(("A us", "B us", "Change us", "Change", "Verdict"), texts, rows)
     page.gap()
     moved = sum(change.verdict != "within noise" for change in diff.changes)
     page.line("Matched", f"{plural(len(diff.changes), 'group')} of nodes, of which {moved} changed")
@@ -32,7 +39,23 @@ def print_diff(page: Page, diff: Diff, top: int = 10) -> None:
     page.notes(diff.warnings)
 
 
-def _row(change: Change) -> tuple[str | Text | Names, ...]:
+def _print_compared(page: Page, texts: tuple[str, ...], parts: list[Compared]) -> None:
+    rows: Rows = [
+        (
+            f"{each.runs_a}, {each.runs_b}",
+            f"{each.a_ms:.3f}",
+            f"{each.b_ms:.3f}",
+            Text(f"{each.change_percent:+.1f}%", _COLOURS[each.verdict]),
+            Text(each.verdict.removeprefix("within "), _COLOURS[each.verdict]),
+            *[printable(each.model)] * (len(texts) - 1),
+            printable(each.name) + (" (for each item)" if each.per_item else ""),
+        )
+        for each in parts
+    ]
+    page.table(("Runs", "A ms", "B ms", "Change", "Verdict"), texts, rows)
+
+
+def _row(change: Change, with_model: bool) -> tuple[str | Text | Names, ...]:
     colour = _COLOURS[change.verdict]
     before, after = (", ".join(ops) for ops in (change.ops_a, change.ops_b))
     return (
@@ -42,6 +65,7 @@ def _row(change: Change) -> tuple[str | Text | Names, ...]:
         Text(f"{change.change_us / change.a_us:+.0%}" if change.a_us else "-", colour),
         Text(change.verdict.removeprefix("within "), colour),
         Text(printable(before if before == after else f"{before} > {after}"), "cyan"),
+        *[printable(change.model)] * with_model,
         Names(change.nodes),
     )
 

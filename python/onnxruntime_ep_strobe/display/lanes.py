@@ -1,7 +1,5 @@
 """A report's events, laid out in the rows of a timeline and packed for the page."""
 
-import base64
-import zlib
 from typing import Any
 
 import numpy as np
@@ -10,9 +8,19 @@ from ..analysis.activity import Activity, Role
 from ..analysis.intervals import depths, in_outer_first_order
 from ..analysis.results import Report
 from ..traces.trace import Array, Label
+from .page_data import packed
 
-_LEVELS = {"Run": 0, "Session": 0, "Stage": 1, "Node": 1, "Launch": 2, "Kernel": 3}
-_OTHER_LEVEL = 4
+_LEVELS = {
+    "Span": 0,
+    "Run": 1,
+    "Session": 1,
+    "Control": 2,
+    "Stage": 3,
+    "Node": 3,
+    "Launch": 4,
+    "Kernel": 5,
+}
+_OTHER_LEVEL = 6
 _DEEPEST = 7
 # A canvas may be no higher than about 16,000 pixels.
 _MOST_LANES = 300
@@ -20,7 +28,9 @@ _MOST_LANES = 300
 
 def _level(label: Label) -> int:
     """Kinds of events that nest get rows of their own. -1 is for those that say nothing."""
-    if label.name.endswith(("_fence_before", "_fence_after", "Executor::Execute")):
+    if label.category != "Span" and label.name.endswith(
+        ("_fence_before", "_fence_after", "Executor::Execute")
+    ):
         return -1
     return _LEVELS.get(label.category, _OTHER_LEVEL)
 
@@ -67,42 +77,53 @@ def timeline(report: Report) -> dict[str, Any]:
     """`events` holds, for all lanes in turn: each start's distance from the last in nanoseconds as
     float64, then each duration as float32, then each index into `kinds` as int32."""
     evidence = report.evidence
-    rank = {id(step): at for at, step in enumerate(report.steps)}
-    ranks = [rank[id(step)] for step in evidence.table.steps] + [-1]
+    traffic, ranks = evidence.traffic, [*evidence.rank, -1]
     lanes: list[dict[str, object]] = []
-    kinds: list[tuple[str, str, int]] = []
-    runs: list[tuple[float, int, bool]] = []
+    kinds: list[tuple[str, str, int, str]] = []
     none: Array = np.zeros(0)
     starts, durations, kind_of = [none], [none], [none]
-    for activity, summary, measured, step_of in zip(
-        evidence.activities, report.traces, evidence.measured, evidence.table.step_of, strict=True
+    for activity, summary, models, step_of in zip(
+        traffic.activities,
+        report.traces,
+        traffic.model_of_session,
+        evidence.table.step_of,
+        strict=True,
     ):
         trace, offset = activity.trace, summary.offset_ms * 1e6
-        _, first, kind = np.unique(trace.label * 2 + (step_of >= 0), True, True)
-        source = f"{summary.host or trace.path.name}: " if len(report.traces) > 1 else ""
+        # Events are of one kind if they have the same label and step, or are spans with equal args.
+        variant = np.where(activity.role == Role.SPAN, trace.detail, step_of + 1)
+        _, first, kind = np.unique(trace.label.astype(np.int64) << 32 | variant, True, True)
+        source = f"{_source(report, activity)}: " if len(report.traces) > 1 else ""
         for name, events in _lanes(activity)[: _MOST_LANES - len(lanes)]:
             lanes.append({"track": source + name, "count": len(events)})
             starts.append(trace.start[events] + offset)
             durations.append(trace.duration[events])
             kind_of.append(kind[events] + len(kinds))
+        names = {
+            n: report.sessions[m].model for n, m in zip(activity.sessions, models, strict=True)
+        }
         for event in first.tolist():
-            name = trace.labels[trace.label[event]].name.removesuffix("_kernel_time")
-            kinds.append((name, Role(activity.role[event]).name.lower(), ranks[step_of[event]]))
-        lengths = activity.run_end - activity.run_start
-        begins = activity.run_start + offset
-        runs += zip(begins.tolist(), lengths.tolist(), measured.tolist(), strict=True)
-
-    packed = b"".join(
-        (
-            np.diff(np.concatenate(starts), prepend=0).astype("<f8").tobytes(),
-            np.concatenate(durations).astype("<f4").tobytes(),
-            np.concatenate(kind_of).astype("<i4").tobytes(),
-        )
-    )
+            label, role = trace.labels[trace.label[event]], Role(activity.role[event])
+            name = label.name.removesuffix("_kernel_time")
+            name = (names[label.session] or name) if role == Role.RUN else name
+            args = trace.details[trace.detail[event]].child("args").members
+            note = ", ".join(f"{key}={value}" for key, value in args.items())
+            kinds.append((name, role.name.lower(), ranks[step_of[event]], note))
     return {
         "lanes": lanes,
         "kinds": kinds,
-        "runs": sorted(runs),
         "is_cut": len(lanes) == _MOST_LANES,
-        "events": base64.b64encode(zlib.compress(packed, 1)).decode(),
+        "events": packed(
+            np.diff(np.concatenate(starts), prepend=0).astype("<f8"),
+            np.concatenate(durations).astype("<f4"),
+            np.concatenate(kind_of).astype("<i4"),
+        ),
     }
+
+
+def _source(report: Report, activity: Activity) -> str:
+    """What tells this trace from the report's others."""
+    header = activity.trace.header
+    if len({each.host for each in report.traces}) == len(report.traces) and "host" in header:
+        return header.text("host")
+    return f"process {header.text('pid')}" if "pid" in header else activity.trace.path.name

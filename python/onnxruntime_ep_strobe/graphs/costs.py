@@ -13,6 +13,11 @@ _MOST_ELEMENTS = 2**50
 FREE_OPS = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size", "Dropout"}
 # These read as much as they write, however large their input.
 _PICKING_OPS = {"Gather", "GatherND", "GatherElements", "GatherBlockQuantized", "Slice"}
+# These read a row of each of their tables for each token.
+_EMBEDDING_OPS = {"EmbedLayerNormalization", "QEmbedLayerNormalization"}
+# These read a row of a table of cosines, and of one of sines, for each position.
+_ROTATING_OPS = {"RotaryEmbedding", "GroupQueryAttention", "SparseAttention", "PagedAttention"}
+_TYPES = {"float": "f32", "float16": "f16", "bfloat16": "bf16", "double": "f64", "int8": "i8"}
 MOVING_OPS = (
     FREE_OPS
     | _PICKING_OPS
@@ -40,6 +45,8 @@ _PER_ELEMENT = {op: cost for cost, ops in _OPS_BY_COST.items() for op in ops.spl
 class Tensor:
     shape: tuple[int, ...]
     element_bytes: float
+    # As Strobe's steps name theirs.
+    type: str = ""
 
     @property
     def elements(self) -> int:
@@ -60,7 +67,9 @@ def tensors_in(sizes: Untrusted, key: str) -> Tensors:
         for element in each:
             bits = re.search(r"\d{1,2}", element)
             size = int(bits[0]) / 8 if bits else {"bool": 1, "double": 8}.get(element, 4)
-            tensors.append(Tensor(tuple(map(int, each.numbers(element)[:16])), size))
+            tensors.append(
+                Tensor(tuple(map(int, each.numbers(element)[:16])), size, _TYPES.get(element, ""))
+            )
     return tensors if all(each.elements < _MOST_ELEMENTS for each in tensors) else []
 
 
@@ -94,22 +103,53 @@ def _depth(op: str, left: Tensor, result: Tensor) -> int:
     return left.shape[-1]
 
 
+def elements_read(op: str, inputs: Tensors, outputs: Tensors) -> list[int]:
+    """Of each input: all its elements, unless it is a table in which rows are looked up."""
+    read = [each.elements for each in inputs]
+    if not inputs or not outputs:
+        return read
+    if op in _PICKING_OPS:
+        # Indices are read whole, and scales and zero points in step with the codes.
+        share = min(1, outputs[0].elements / max(read[0], 1))
+        return [count if at == 1 else round(count * share) for at, count in enumerate(read)]
+    if op not in _EMBEDDING_OPS | _ROTATING_OPS:
+        return read
+    # Absent inputs shift the later ones in a trace, so tables are known by their rank. A matrix
+    # of IDs or positions passes for one, but has no more rows than there are tokens.
+    rows = inputs[0].elements if op in _EMBEDDING_OPS else _positions(inputs[0])
+    return [
+        min(count, rows * each.shape[1]) if len(each.shape) == 2 else count
+        for count, each in zip(read, inputs, strict=True)
+    ]
+
+
+def _positions(tokens: Tensor) -> int:
+    """It is batch by length by width, or batch by heads by length by width."""
+    return math.prod(tokens.shape[:1]) * math.prod(tokens.shape[-2:-1])
+
+
 def count_bytes(op: str, inputs: Tensors, outputs: Tensors) -> int:
     """Each element read or written, once."""
     written = sum(each.bytes for each in outputs)
     if op in FREE_OPS:
         return 0
-    return 2 * written if op in _PICKING_OPS else written + sum(each.bytes for each in inputs)
+    if op in _PICKING_OPS:
+        return 2 * written
+    read = zip(elements_read(op, inputs, outputs), inputs, strict=True)
+    return written + sum(int(elements * each.element_bytes) for elements, each in read)
 
 
-def cost_in_trace(op: str, inputs: Tensors, outputs: Tensors, sizes: Untrusted) -> tuple[int, int]:
+def cost_in_trace(op: str, sizes: Untrusted) -> tuple[int, int]:
     """FLOPs and bytes from what a node's event says. Before 2022 that is sizes, but no shapes."""
+    inputs, outputs = tensors_in(sizes, "input_type_shape"), tensors_in(sizes, "output_type_shape")
     if op in ("If", "Loop", "Scan", "(partition)"):
         return 0, 0
     if not inputs or not outputs:
         written = sizes.count("output_size")
         read = sizes.count("activation_size") + sizes.count("parameter_size")
-        return 0, 0 if op in FREE_OPS else written + (written if op in _PICKING_OPS else read)
+        return 0, 0 if op in FREE_OPS else written + (
+            written if op in _PICKING_OPS | _EMBEDDING_OPS else read
+        )
     moved = count_bytes(op, inputs, outputs)
     packed = all(len(each.shape) < 2 for each in inputs[1:])
     if op in ("MatMul", "FusedMatMul", "Gemm", "FusedGemm") and packed and outputs[0].shape:

@@ -116,6 +116,23 @@ def nodes_of(graph: onnx.GraphProto) -> list[Node]:
     return nodes
 
 
+def outline_of(graph: onnx.GraphProto, parent: str = "") -> list[dict[str, object]]:
+    """The graph and the bodies within it, in the form of a trace's `graphs`."""
+    nodes, constants = nodes_of(graph), constants_of(graph)
+    producer = {name: at for at, node in enumerate(nodes) for name in node.outputs}
+    listed = [
+        {
+            "name": node.name,
+            "op": node.op,
+            "from": sorted({producer.get(name, -1) for name in set(node.inputs) - constants}),
+        }
+        for node in nodes
+    ]
+    bodies = [(a.g, node.name) for node in nodes for a in node.proto.attribute if a.HasField("g")]
+    inner = [each for body in bodies for each in outline_of(*body)]
+    return [{"parent": parent, "nodes": listed}, *inner]
+
+
 def constants_of(graph: onnx.GraphProto) -> set[str]:
     names = {tensor.name for tensor in graph.initializer}
     return names | {name for n in graph.node if n.op_type == "Constant" for name in n.output}
@@ -126,6 +143,7 @@ class Graph:
 
     def __init__(self, proto: onnx.ModelProto) -> None:
         self.proto = proto
+        self._functions = {(each.domain, each.name) for each in proto.functions}
         graphs = list(graphs_in(proto.graph))
         self.nodes = [node for graph in graphs for node in nodes_of(graph)]
         self.named = {node.name: node for node in reversed(self.nodes)}
@@ -140,6 +158,10 @@ class Graph:
         for node in self.nodes:
             if node.op == "Shape" or all(map(self._is_static, node.inputs)):
                 self.static.add(node)
+
+    def is_call(self, node: Node) -> bool:
+        """Whether it calls one of the model's own functions."""
+        return (node.proto.domain, node.op) in self._functions
 
     def _is_static(self, tensor: str) -> bool:
         return tensor in self.weights or self.producer.get(tensor) in self.static

@@ -36,6 +36,15 @@ def named_after(name: str, graph: Graph) -> Node | None:
     return graph.named[name]
 
 
+def caller_of(name: str, graph: Graph) -> Node | None:
+    """The user's node whose function holds what Strobe calls "caller/node"."""
+    if name in graph.named:
+        return None
+    prefixes = (name[: slash.start()] for slash in re.finditer("/", name))
+    callers = filter(None, map(graph.named.get, prefixes))
+    return next((node for node in callers if not _DECORATION.search(name)), None)
+
+
 def find_origins(traced: list[tuple[str, str]], graph: Graph, model: ModelSource) -> list[Origin]:
     """For each name and operator of a whole session's nodes, in the order in which they ran."""
     anchors = [named_after(name, graph) for name, _ in traced]
@@ -72,7 +81,20 @@ def find_origins(traced: list[tuple[str, str]], graph: Graph, model: ModelSource
         is_plain = unchanged[at] and len(region) == 1
         nodes = sorted(region, key=lambda node: node is not chief)
         origins.append(Origin(nodes, guessed=bool(region) and at not in certain and not is_plain))
+    for at, twin in optimised.twins.items() if optimised else ():
+        if optimised and not origins[at].nodes and (caller := _call_around(twin, optimised, graph)):
+            origins[at] = Origin([caller], guessed=not optimised.complete)
     return origins
+
+
+def _call_around(node: Node, optimised: Optimised, graph: Graph) -> Node | None:
+    """Of an inlined function, only the last nodes give tensors that the user's graph has."""
+    while not (known := [graph.producer[name] for name in node.outputs if name in graph.producer]):
+        after = [each for name in node.outputs for each in optimised.graph.consumers.get(name, ())]
+        if not after:
+            return None
+        node = after[0]
+    return known[0] if graph.is_call(known[0]) else None
 
 
 def _ends(optimised: Optimised, graph: Graph, anchors: list[Node | None]) -> dict[int, list[Node]]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import onnx
 
-from .costs import MOVING_OPS, Tensor, count_bytes, count_flops
+from .costs import MOVING_OPS, Tensor, count_bytes, count_flops, elements_read
 from .model import Graph, Node, graphs_in
 
 # Inference reads the values of small weights, such as a Reshape's shape, and of no others.
@@ -66,9 +66,16 @@ def cost_of(nodes: list[Node], graph: Graph, tensors: Mapping[str, Tensor]) -> t
 
     flops = sum(count_flops(node.op, find(node.inputs), find(node.outputs)) for node in nodes)
     made = [name for node in nodes for name in node.outputs]
-    read = [name for node in nodes for name in node.inputs if name not in made]
+    # A table counts only for the rows that are looked up in it.
+    read: dict[str, Tensor] = {}
+    for node in nodes:
+        inputs = [tensors[name] for name in node.inputs]
+        counts = elements_read(node.op, inputs, find(node.outputs))
+        for name, tensor, count in zip(node.inputs, inputs, counts, strict=True):
+            if name not in made and (name not in read or count > read[name].elements):
+                read[name] = Tensor((count,), tensor.element_bytes)
     written = [
         name for name in made if not set() < set(graph.consumers.get(name, ())) <= set(nodes)
     ]
     op = nodes[0].op if all(node.op in MOVING_OPS for node in nodes) else ""
-    return flops, count_bytes(op, find(read), find(written))
+    return flops, count_bytes(op, list(read.values()), find(written))

@@ -16,7 +16,7 @@ from .untrusted import Untrusted
 
 Array = NDArray[Any]
 
-NEWEST_FORMAT = 1
+NEWEST_FORMAT = 2
 _ORT_EVENT_CAP = 1_000_000
 _ORT_CATEGORIES = ("Session", "Node")
 _WHAT_TO_GIVE = "give a trace from strobe.profile, or from SessionOptions.enable_profiling"
@@ -28,6 +28,8 @@ class Label:
 
     category: str
     name: str
+    # Its number, in a format that has several.
+    session: str
     kind: str
     op_name: str
     provider: str
@@ -73,6 +75,13 @@ class Trace:
             "args"
         )
 
+    def sessions(self) -> dict[str, Untrusted]:
+        """What is known of each session that has events. In older formats the header says it."""
+        said = [note.child("args") for note in self.notes if note.text("name") == "strobe_session"]
+        known = {each.text("session"): each for each in said}
+        numbers = [label.session for label in self.labels if label.category != "Span"]
+        return {number: known.get(number, self.header) for number in numbers}
+
     def where(self, chosen: list[bool]) -> Array:
         """From a flag for each label to one for each event."""
         flags: Array = np.array(chosen, bool)[self.label]
@@ -115,6 +124,7 @@ def _label(fields: Untrusted) -> Label:
     return Label(
         category=fields.text("cat"),
         name=fields.text("name"),
+        session=fields.text("session"),
         kind=fields.text("kind"),
         op_name=fields.text("op_name", "ort_op_name", "ov_node_type"),
         provider=fields.text("provider"),

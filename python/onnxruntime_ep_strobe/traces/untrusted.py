@@ -50,6 +50,10 @@ class Untrusted:
     def numbers(self, key: str) -> list[float]:
         return [amount(each) for each in self._elements(key)]
 
+    def integers(self, key: str) -> list[int]:
+        """These may be negative."""
+        return [each for each in self._elements(key) if type(each) is int and abs(each) < _LARGEST]
+
     def _elements(self, key: str) -> list[object]:
         value = self.members.get(key)
         return value if isinstance(value, list) else []

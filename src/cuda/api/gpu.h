@@ -20,6 +20,12 @@ struct Gpu {
   int clock_khz = 0;
   int memory_clock_khz = 0;
   int memory_bus_bits = 0;
+  // What one multiprocessor holds at once, and the shared memory that CUDA keeps in each block.
+  int resident_threads = 0;
+  int resident_blocks = 0;
+  int registers = 0;
+  int shared_bytes = 0;
+  int reserved_shared_bytes = 0;
 };
 
 struct Gpus {

@@ -30,7 +30,9 @@ void Attribution::add(Parsed parsed, int64_t now_ns) {
     if (call != nullptr) call->middle_ns = std::midpoint(time.start_ns, time.end_ns);
   }
 
-  std::map<std::pair<std::shared_ptr<trace::Recorder>, uint64_t>, trace::Batch> batches;
+  std::map<std::tuple<std::shared_ptr<trace::Recorder>, trace::SessionLabelPtr, uint64_t>,
+           trace::Batch>
+      batches;
   std::erase_if(waiting_, [&](const Waiting& waiting) {
     const Call* call = call_of(waiting.activity);
     const auto origin = call != nullptr ? origins_.find(Mark::origin(call->mark)) : nullptr;
@@ -47,7 +49,7 @@ void Attribution::add(Parsed parsed, int64_t now_ns) {
       const std::shared_ptr<trace::Recorder> recorder = listener.recorder.lock();
       if (!recorder) continue;
       if (record.time.start_ns != 0) {
-        batches[{recorder, listener.tag}].device.push_back(record);
+        batches[{recorder, listener.session, listener.tag}].device.push_back(record);
       } else {
         recorder->count({.untimed = 1});
       }
@@ -55,9 +57,11 @@ void Attribution::add(Parsed parsed, int64_t now_ns) {
     return true;
   });
   for (auto& [key, batch] : batches) {
-    batch.tag = key.second;
+    const auto& [recorder, session, tag] = key;
+    batch.session = session;
+    batch.tag = tag;
     batch.device.shrink_to_fit();
-    key.first->add(std::move(batch));
+    recorder->add(std::move(batch));
   }
 }
 

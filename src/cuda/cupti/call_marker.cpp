@@ -17,9 +17,9 @@ CallMarker::CallMarker(const void* session, const trace::SizedPlanPtr& plan,
     trace::Scope::for_each(session, [&](const trace::Scope& scope) {
       const trace::Recorder::Policy& policy = scope.recorder()->policy();
       // Strobe's provider and the observer write to one profile, which must have each record once.
-      if (policy.timing != trace::Timing::Cupti || (policy.feeds_ort && feeds_ort)) return;
+      if (!scope.has_cupti() || (policy.feeds_ort && feeds_ort)) return;
       feeds_ort |= policy.feeds_ort;
-      origin.listeners.push_back({scope.recorder(), scope.tag()});
+      origin.listeners.push_back({scope.recorder(), scope.label(), scope.tag()});
     });
     if (!origin.listeners.empty()) origin_ = origins().open(std::move(origin));
   });

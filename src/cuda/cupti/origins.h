@@ -18,6 +18,7 @@ using GraphSteps = std::unordered_map<uint32_t, int32_t>;
 struct Origin {
   struct Listener {
     std::weak_ptr<trace::Recorder> recorder;
+    trace::SessionLabelPtr session;
     uint64_t tag;
   };
 

@@ -2,21 +2,21 @@
 {
   const ROW = 32,
     NARROWEST = 0.002;
-  const module = (name, parent) => ({ name, parent, us: 0, members: [], children: new Map() });
+  const module = (name, parent) => ({ name, parent, members: [], children: new Map() });
   const root = module("all steps", null);
   for (const step of steps) {
     let node = root;
     const path = [root];
-    for (const part of step.module.split("/").slice(1)) {
+    for (const part of [
+      ...(hasModels ? [modelOf(step)] : []),
+      ...step.module.split("/").slice(1),
+    ]) {
       if (!node.children.has(part)) node.children.set(part, module(part, node));
       path.push((node = node.children.get(part)));
     }
     const leaf = { ...module(step.chief.split("/").pop() || step.op_name, node), step };
     node.children.set(step.index, leaf);
-    for (const each of [...path, leaf]) {
-      each.us += step.per_run_us;
-      each.members.push(step.index);
-    }
+    for (const each of [...path, leaf]) each.members.push(step.index);
   }
   const pathOf = (node) => (node.parent ? `${pathOf(node.parent)}/${node.name}` : "");
   let opened = root;
@@ -46,6 +46,9 @@
 
   function draw() {
     if (!selection.steps) opened = root;
+    (function weigh(node) {
+      return (node.us = node.step?.per_run_us ?? sum([...node.children.values()], weigh));
+    })(root);
     const boxes = [],
       above = [];
     let deepest = 0;
@@ -64,6 +67,5 @@
     byId("flame").replaceChildren(...boxes);
     byId("flame").style.height = `${(deepest + 1) * ROW}px`;
   }
-  views.push(draw);
-  draw();
+  addView(draw);
 }

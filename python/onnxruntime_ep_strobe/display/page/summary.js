@@ -2,36 +2,52 @@
 {
   const latency = data.latency_ms;
   const inputs = Object.entries(data.inputs).map(([name, shape]) => `${name} ${shape.join("×")}`);
+  if (inputs.length > 4) inputs.splice(3, Infinity, `${inputs.length - 3} more inputs`);
   const merged = data.traces.length > 1 && `${data.traces.length} traces`;
-  byId("subtitle").textContent = [data.device, ...inputs, merged, `timed by ${data.timing}`]
+  byId("subtitle").textContent = [
+    data.device,
+    data.selection,
+    ...inputs,
+    merged,
+    `timed by ${data.timing}`,
+  ]
     .filter(Boolean)
     .join("  ·  ");
 
-  const tiles = [
-    ["Median", duration(latency.median * 1000)],
-    ["p95", duration(latency.p95 * 1000)],
-    ["Spread", percent(latency.spread)],
-    ["Timed runs", data.timed_runs.toLocaleString("en")],
-    ["Steps", steps.length.toLocaleString("en")],
-    ["Unattributed", percent(data.unattributed_share)],
-  ];
-  if ("overhead" in data) {
-    const name = data.overhead <= latency.spread ? "Overhead, within noise" : "Overhead";
-    tiles.push([name, percent(data.overhead)]);
-  }
-  for (const [name, value] of tiles) {
-    byId("tiles").append(make("div", {}, make("dt", {}, name), make("dd", {}, value)));
-  }
+  addView(() => {
+    const { percentiles, spread, itemsPerSecond, parts } = scopeFigures();
+    // `strobe profile` takes the latency of the whole from runs that are not in the trace.
+    const stated = [latency.median, latency.p95, latency.p99].map((ms) => ms * 1e6);
+    const [median, p95, p99] = scope.label ? percentiles : stated;
+    const known = (text) => (scope.runs.length ? text : "–");
+    const tiles = [
+      ["Median", known(duration(median / 1000))],
+      ["p95", known(duration(p95 / 1000))],
+      ["p99", known(duration(p99 / 1000))],
+      ["Spread", known(percent(scope.label ? spread : latency.spread))],
+      ["Items/s", known(perSecond(scope.label ? itemsPerSecond : data.items_per_s))],
+      ["Timed runs", scope.runs.length.toLocaleString("en")],
+      ["Steps", steps.filter((step) => step.runs).length.toLocaleString("en")],
+      ["Unattributed", percent(data.unattributed_share)],
+    ];
+    if ("overhead" in data) {
+      const name = data.overhead <= latency.spread ? "Overhead, within noise" : "Overhead";
+      tiles.push([name, percent(data.overhead)]);
+    }
+    showTiles(tiles);
 
-  for (const [part, name] of Object.entries(data.parts)) {
-    const ms = data.split_ms[part];
-    const bar = painted(make("div"), part);
-    bar.style.flex = `${ms * 1e6} 0 0`;
-    if (ms) byId("split-bar").append(bar);
-    byId("split-legend").append(
-      make("span", {}, dot(part), `${name} ${ms ? duration(ms * 1000) : 0}`),
-    );
-  }
+    byId("split-bar").replaceChildren();
+    byId("split-legend").replaceChildren();
+    for (const [part, name] of Object.entries(data.parts)) {
+      const ns = parts[part],
+        bar = painted(make("div"), part);
+      bar.style.flex = `${ns} 0 0`;
+      if (ns) byId("split-bar").append(bar);
+      byId("split-legend").append(
+        make("span", {}, dot(part), `${name} ${ns ? duration(ns / 1000) : 0}`),
+      );
+    }
+  });
 
   for (const finding of data.findings) {
     const stake = make("span", { className: "stake" }, duration(finding.at_stake_us));
@@ -42,11 +58,7 @@
       make("p", { className: "quiet" }, finding.evidence),
       make("p", {}, finding.remedy),
     );
-    if (finding.steps.length) {
-      card.tabIndex = 0;
-      card.onclick = () => select(finding.steps, finding.title, "finding");
-      card.onkeydown = (event) => event.key === "Enter" && card.click();
-    }
+    if (finding.steps.length) onChoose(card, () => select(finding.steps, finding.title, "finding"));
     byId("findings").append(card);
   }
   if (!data.findings.length) {

@@ -17,13 +17,16 @@
     ["GB/s", (row) => rate(row.bytes, row.median_us), optional(threeDigits)],
   ];
   const SHARE = ["Share", (row) => row.share, percent];
+  const MODEL = hasModels ? [["Model", modelOf]] : [];
   const STEP_COLUMNS = [
     SHARE,
     ["Median", (row) => row.median_us, duration],
     ["p95", (row) => row.p95_us, duration],
-    ["Spread", (row) => (row.runs > 1 ? row.spread : null), optional(percent)],
+    ["Spread", (row) => row.spread || null, optional(percent)],
     ...RATES,
     ["Of roof", (row) => row.roofline_share, optional((share) => `${(100 * share).toFixed(0)}%`)],
+    ...(data.memory ? [["Writes", (row) => sum(row.writes, (each) => each.bytes), volume]] : []),
+    ...MODEL,
     ["Operators", (row) => row.op_name],
     ["Shape", (row) => row.shape],
     ["Nodes", nodesOf],
@@ -33,16 +36,19 @@
     ["Time", (row) => row.median_us, duration],
     ["Steps", (row) => row.members.length, String],
     ...RATES,
+    ...MODEL,
     ["Group", (row) => row.name],
   ];
 
   function grouped(members, key) {
     const groups = new Map();
     for (const step of members) {
-      const name = key(step);
-      if (!groups.has(name)) {
-        groups.set(name, {
+      const name = key(step),
+        id = `${step.session} ${name}`;
+      if (!groups.has(id)) {
+        groups.set(id, {
           name,
+          session: step.session,
           family: step.family,
           members: [],
           share: 0,
@@ -51,24 +57,25 @@
           bytes: 0,
         });
       }
-      const group = groups.get(name);
+      const group = groups.get(id);
       group.members.push(step.index);
       group.median_us += step.per_run_us;
-      for (const sum of ["share", "flops", "bytes"]) group[sum] += step[sum];
+      group.share += step.share;
+      // These count for the share of runs that the step is in, as its time does.
+      const presence = step.per_run_us / step.median_us || 0;
+      for (const amount of ["flops", "bytes"]) group[amount] += step[amount] * presence;
     }
     return [...groups.values()];
   }
 
   function heading([name, , format]) {
-    const cell = make("th", { className: format ? "figure" : "", tabIndex: 0 }, name);
+    const cell = make("th", { className: format ? "figure" : "" }, name);
     if (name === state.sort) cell.ariaSort = state.descending ? "descending" : "ascending";
-    cell.onclick = () => {
+    return onChoose(cell, () => {
       state.descending = name === state.sort ? !state.descending : Boolean(format);
       state.sort = name;
       draw();
-    };
-    cell.onkeydown = (event) => event.key === "Enter" && cell.click();
-    return cell;
+    });
   }
 
   function line(row, columns, largest) {
@@ -97,14 +104,14 @@
         step.op_name,
         step.shape,
         step.provider,
+        modelOf(step),
         ...step.nodes,
         ...step.kernels,
       ]
         .join("\n")
         .toLowerCase();
-      return (
-        (state.within?.has(step.index) ?? true) && words.every((word) => step.text.includes(word))
-      );
+      const isWithin = step.runs && (state.within?.has(step.index) ?? true);
+      return isWithin && words.every((word) => step.text.includes(word));
     });
     const columns = key ? GROUP_COLUMNS : STEP_COLUMNS,
       rows = key ? grouped(found, key) : found;
@@ -114,13 +121,13 @@
       ? (a, b) => value(a) - value(b)
       : (a, b) => collator.compare(value(a), value(b));
     rows.sort((a, b) => (state.descending ? order(b, a) : order(a, b)));
-    const largest = rows.reduce((most, row) => Math.max(most, row.share), 1e-9);
+    const largest = most(rows, (row) => row.share) || 1;
     byId("table").tHead.replaceChildren(make("tr", {}, ...columns.map(heading)));
     byId("table").tBodies[0].replaceChildren(
       ...rows.slice(0, state.rows).map((row) => line(row, columns, largest)),
     );
     byId("more").hidden = rows.length <= state.rows;
-    const us = found.reduce((sum, step) => sum + step.per_run_us, 0);
+    const us = sum(found, (step) => step.per_run_us);
     byId("count").textContent = `${found.length} of ${steps.length}, ${duration(us)} a run`;
   }
 
@@ -129,7 +136,5 @@
     state.rows += 5 * PAGE;
     draw();
   };
-  views.push(draw);
-  draw();
+  addView(draw);
 }
-document.body.dataset.ready = "true";

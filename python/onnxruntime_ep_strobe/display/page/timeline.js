@@ -6,16 +6,13 @@
     GUTTER = 130,
     STRIP = 38,
     SHORTEST_VIEW = 100;
-  const ROLE_COLOURS = { copy: "copies", wait: "waiting", plan: "fallback" };
-  const { lanes, kinds, runs } = data.timeline;
+  const ROLE_COLOURS = { copy: "copies", wait: "waiting", plan: "fallback", span: "picked" };
+  const { lanes, kinds } = data.timeline;
+  const inOrder = runs.toSorted((a, b) => a.start - b.start);
   const canvas = byId("timeline"),
     strip = byId("runs");
 
-  const packed = atob(data.timeline.events),
-    bytes = new Uint8Array(packed.length);
-  for (let at = 0; at < bytes.length; at++) bytes[at] = packed.charCodeAt(at);
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const buffer = await new Response(stream).arrayBuffer();
+  const buffer = await unpack(data.timeline.events);
   const count = buffer.byteLength / 16;
   const start = new Float64Array(buffer, 0, count);
   const length = new Float32Array(buffer, 8 * count, count);
@@ -82,8 +79,8 @@
     const tick = power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : 2);
     // Ticks count from the run in view, so that they stay short when zoomed in.
     const middle = view.from + view.span / 2;
-    const inView = runs.findLast((run) => run[0] <= middle && view.span < 3 * run[1]);
-    const zero = inView?.[0] ?? 0;
+    const inView = inOrder.findLast((run) => run.start <= middle && view.span < 3 * run.length);
+    const zero = inView?.start ?? 0;
     const [scale, unit] = tick >= 1e8 ? [1e9, "s"] : tick >= 1e5 ? [1e6, "ms"] : [1e3, "µs"];
     const first = Math.ceil((view.from - zero) / tick);
     for (let n = first; n <= first + view.span / tick; n++) {
@@ -94,7 +91,7 @@
       pen.fillText(`${+((n * tick) / scale).toFixed(3)} ${unit}`, x + 4, 11);
     }
     use("quiet");
-    pen.fillText(inView ? `run ${runs.indexOf(inView) + 1}` : "since the start", 0, 11);
+    pen.fillText(inView ? `run ${inOrder.indexOf(inView) + 1}` : "since the start", 0, 11);
   }
 
   function drawLane(pen, use, lane) {
@@ -108,11 +105,12 @@
         const [name, role, index] = kinds[kind[at]],
           width = right - left;
         const colour = steps[index]?.family ?? ROLE_COLOURS[role] ?? "frame";
-        pen.globalAlpha = colour !== "frame" && isFaded(index) ? 0.2 : 1;
+        const isFrame = colour === "frame" || role === "span";
+        pen.globalAlpha = !isFrame && isFaded(index) ? 0.2 : 1;
         use(colour);
         pen.fillRect(GUTTER + left, lane.top, Math.max(1, width > 3 ? width - 1 : width), LANE - 2);
         if (width > 36) {
-          if (colour === "frame") use("ink");
+          if (isFrame) use("ink");
           else pen.fillStyle = "#11151d";
           const text = fitted(pen, (steps[index]?.chief ?? name).slice(0, 400), width - 8);
           pen.fillText(text, GUTTER + left + 4, lane.top + LANE / 2 - 1);
@@ -126,28 +124,43 @@
 
   const runsPerBar = () => Math.ceil(runs.length / (plotWidth() / 2));
   const barWidth = () => Math.min(24, plotWidth() / Math.ceil(runs.length / runsPerBar()));
-  const runsAt = (bar, each = runsPerBar()) => runs.slice(bar * each, (bar + 1) * each);
-  const slowest = (members) => members.reduce((a, b) => (b[1] > a[1] ? b : a), members[0]);
-  const runUnder = (event) =>
-    event.offsetX >= GUTTER
-      ? slowest(runsAt(Math.floor((event.offsetX - GUTTER) / barWidth())))
-      : null;
+  const runsAt = (bar, each = runsPerBar()) => inOrder.slice(bar * each, (bar + 1) * each);
+  const slowest = (members) => members.reduce((a, b) => (b.length > a.length ? b : a), members[0]);
+  const barUnder = (event) => Math.floor((event.offsetX - GUTTER) / barWidth());
+  const runUnder = (event) => (barUnder(event) >= 0 ? slowest(runsAt(barUnder(event))) : null);
+  let brush = null;
 
   function drawStrip() {
     const [pen, use] = prepare(strip, STRIP),
       width = barWidth(),
       each = runsPerBar();
-    const tallest = 1.2 * timed[Math.floor(0.99 * (timed.length - 1))][1] || 1;
+    const tallest =
+      1.2 *
+        quantile(
+          timed.map((run) => run.length),
+          0.99,
+        ) || 1;
+    const chosen = new Set(scope.runs);
     use("quiet");
     pen.fillText(plural(runs.length, "run"), 0, STRIP / 2);
+    if (brush) {
+      use("picked");
+      pen.fillRect(
+        GUTTER + Math.min(...brush) * width,
+        0,
+        (Math.abs(brush[1] - brush[0]) + 1) * width,
+        STRIP,
+      );
+    }
     for (let bar = 0; bar * each < runs.length; bar++) {
       const members = runsAt(bar, each),
         run = slowest(members),
         last = members.at(-1);
       const middle = view.from + view.span / 2;
-      const isShown = members[0][0] <= middle && middle <= last[0] + last[1];
-      const size = Math.max(1, Math.min(1, run[1] / tallest) * STRIP);
-      use(isShown ? "accent" : run[2] ? "other" : "line");
+      const isShown = members[0].start <= middle && middle <= last.start + last.length;
+      const size = Math.max(1, Math.min(1, run.length / tallest) * STRIP);
+      const colour = hasModels ? colourOf(data.workloads[run.shown].session) : "other";
+      use(isShown ? "accent" : members.some((member) => chosen.has(member)) ? colour : "line");
       pen.fillRect(GUTTER + bar * width, STRIP - size, width > 4 ? width - 2 : width, size);
     }
   }
@@ -189,10 +202,11 @@
   withTip(canvas, (event) => {
     const at = drag?.moved ? -1 : eventUnder(event);
     if (at < 0) return null;
-    const [name, , index] = kinds[kind[at]];
+    const [name, , index, note] = kinds[kind[at]];
     const more = index >= 0 ? describeStep(steps[index]) : [];
     return [
       `${duration(length[at] / 1000)}  ${name}`,
+      note,
       ...more.slice(name.endsWith(more[0]) ? 1 : 0),
     ];
   });
@@ -232,20 +246,65 @@
     if (factor) zoom(factor);
     if (side) show(view.from + (side * view.span) / 5, view.span);
   };
+  const numberOf = (run) => inOrder.indexOf(run) + 1;
   withTip(strip, (event) => {
-    const run = runUnder(event);
+    const run = runUnder(event),
+      workload = data.workloads[run?.shown];
+    const what = run && [hasModels && modelOf(workload), workload.name].filter(Boolean).join(", ");
     return (
-      run && [`Run ${runs.indexOf(run) + 1}${run[2] ? "" : " (warm-up)"}`, duration(run[1] / 1000)]
+      run && [
+        `Run ${numberOf(run)}${run.is_warmup ? " (warm-up)" : ""}`,
+        what,
+        duration(run.length / 1000),
+      ]
     );
   });
-  strip.onclick = (event) => runUnder(event) && fit(...runUnder(event));
+  strip.onpointerdown = (event) => {
+    if (!runUnder(event)) return;
+    strip.setPointerCapture(event.pointerId);
+    brush = [barUnder(event), barUnder(event)];
+  };
+  strip.onpointermove = (event) => {
+    if (!brush) return;
+    brush[1] = Math.max(0, barUnder(event));
+    drawStrip();
+  };
+  strip.onpointercancel = () => (brush = null);
+  strip.onpointerup = () => {
+    if (!brush) return;
+    const [low, high] = brush.sort((a, b) => a - b);
+    const members =
+      low === high
+        ? [slowest(runsAt(low))]
+        : inOrder.slice(low * runsPerBar(), (high + 1) * runsPerBar());
+    const [first, last, chosen] = [members[0], members.at(-1), new Set(members)];
+    brush = null;
+    const label =
+      first === last ? `Run ${numberOf(first)}` : `Runs ${numberOf(first)} to ${numberOf(last)}`;
+    filterRuns((run) => chosen.has(run), label, label);
+    fit(first.start, last.start + last.length - first.start);
+  };
+  byId("filter-view").onclick = () => {
+    const [from, to] = [view.from, view.from + view.span];
+    const isInView = (run) =>
+      from <= run.start + run.length / 2 && run.start + run.length / 2 <= to;
+    filterRuns(
+      isInView,
+      `${duration(view.span / 1000)} from ${duration(Math.max(from, 0) / 1000)}`,
+    );
+  };
 
-  const timed = runs.filter((run) => run[2]).sort((a, b) => a[1] - b[1]);
-  const showMedianRun = () => fit(...timed[(timed.length - 1) >> 1]);
+  const byLength = (chosen) => chosen.toSorted((a, b) => a.length - b.length);
+  const timed = byLength(scope.runs);
+  function showMedianRun() {
+    const run = byLength(scope.runs)[(scope.runs.length - 1) >> 1];
+    if (run) fit(run.start, run.length);
+  }
+  const showAll = () => fit(earliest, latest - earliest);
   byId("zoom-in").onclick = () => zoom(0.5);
   byId("zoom-out").onclick = () => zoom(2);
   byId("zoom-run").onclick = showMedianRun;
-  byId("zoom-all").onclick = () => fit(earliest, latest - earliest);
+  byId("zoom-all").onclick = showAll;
   views.push(draw);
-  showMedianRun();
+  hasModels ? showAll() : showMedianRun();
 }

@@ -1,0 +1,1 @@
+"""Putting Strobe under programs that make their own sessions."""

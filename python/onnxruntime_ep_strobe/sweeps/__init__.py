@@ -1,0 +1,1 @@
+"""`strobe sweep`: timing a model in each combination of some settings."""

@@ -1,0 +1,51 @@
+#include "trace/run_inputs.h"
+
+#include "base/text.h"
+#include "strobe/kit/text.hpp"
+
+namespace strobe::trace {
+
+RunInputs::RunInputs(std::vector<NamedShape> inputs) : inputs_(std::move(inputs)) {
+  for (size_t place = 0; place < inputs_.size(); ++place) places_[inputs_[place].name] = place;
+}
+
+void RunInputs::read(const Batch& batch) {
+  // Work on ORT's pool may be counted for a Run that has ended, which nobody will take.
+  constexpr size_t kMostRunning = 4096;
+  if (batch.stages.empty() && batch.nodes.empty()) return;
+  if (running_.size() >= kMostRunning) running_.erase(running_.begin());
+  Shapes& seen = running_[batch.tag];
+  for (const StageRecord& stage : batch.stages) {
+    for (const TensorLabel& tensor : stage.plan->label->tensors) {
+      if (tensor.kind != "input") break;
+      const auto place = places_.find(tensor.name);
+      if (place == places_.end() || seen.contains(place->second)) continue;
+      std::vector<int64_t>& shape = seen[place->second];
+      for (const Number extent : tensor.shape) shape.push_back(extent.in(stage.plan->values));
+    }
+  }
+  for (const NodeRecord& node : batch.nodes) {
+    for (const auto& [name, shape] : node.inputs) {
+      const auto place = places_.find(name);
+      if (place != places_.end() && shape) seen.try_emplace(place->second, *shape);
+    }
+  }
+}
+
+std::string RunInputs::take(uint64_t run) {
+  const Shapes seen = std::move(running_[run]);
+  running_.erase(run);
+  std::vector<std::string> members;
+  for (size_t place = 0; place < inputs_.size(); ++place) {
+    const auto& [name, fixed] = inputs_[place];
+    const auto found = seen.find(place);
+    const std::vector<int64_t>* shape = found != seen.end() ? &found->second
+                                        : fixed             ? &*fixed
+                                                            : nullptr;
+    if (shape != nullptr)
+      members.push_back(fmt::format("{}:[{}]", kit::json_string(name), join(*shape, ",")));
+  }
+  return "{" + join(members, ",") + "}";
+}
+
+}  // namespace strobe::trace
