@@ -1,6 +1,7 @@
 """How often `strobe diff` calls a change between identical runs, and finds a real one."""
 
 import argparse
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 
 import onnxruntime_ep_strobe as strobe
 from onnxruntime_ep_strobe.demo import demo_model
@@ -55,6 +57,52 @@ def profile(model: Path, threads: int, *flags: str) -> Path:
     return (set(model.parent.glob("*.json")) - before).pop()
 
 
+def replay(trace: Path, slowed: bool) -> None:
+    """Embedding traffic of 18 shapes, the same each time. `slowed` adds a tenth to the work."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = strobe.session(layers(11 if slowed else 10), "cpu", sess_options=options, strict=True)
+    random = np.random.default_rng(0)
+    with strobe.profile(session, trace):
+        for _ in range(150):
+            shape = random.choice([1, 1, 2, 4]), random.choice([8, 16, 24, 32, 48, 64])
+            session.run(None, {"t0": np.ones((*shape, 256), np.float32)})
+
+
+def layers(count: int) -> bytes:
+    steps = (f"[layer{n}] p{n} = MatMul(t{n}, w{n}) t{n + 1} = Softmax(p{n})" for n in range(count))
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17]> layers (float[batch, length, 256] t0) '
+        f"=> (t{count}) {{ {' '.join(steps)} }}"
+    )
+    weights = np.random.default_rng(0).standard_normal((count, 256, 256), np.float32)
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(w, f"w{n}") for n, w in enumerate(weights)
+    )
+    serialized: bytes = model.SerializeToString()
+    return serialized
+
+
+def mixed_traffic(folder: Path, pairs: int) -> None:
+    def recorded(name: str, slowed: bool) -> Path:
+        process = multiprocessing.get_context("spawn").Process(
+            target=replay, args=(folder / name, slowed)
+        )
+        process.start()
+        process.join()
+        return folder / name
+
+    for title, slowed in (("identical", False), ("a tenth more work", True)):
+        diffs = [
+            strobe.diff(recorded("a.json", False), recorded("b.json", slowed)) for _ in range(pairs)
+        ]
+        print(
+            f"Mixed traffic, {title}: {dict(Counter(each.verdict for each in diffs))}; the median "
+            f"change is {np.median([each.change_percent for each in diffs]):+.1f}%, and noise "
+            f"{np.median([each.noise_percent for each in diffs]):.1f}%"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench diff", description=__doc__)
     parser.add_argument("--pairs", type=int, default=20)
@@ -64,6 +112,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
+        mixed_traffic(folder, 2 * arguments.pairs)
         # 22% more columns make the whole run about 20% slower.
         made = {"demo": demo_model(), "base": planted(1728), "slowed": planted(2112)}
         for name, model in made.items():

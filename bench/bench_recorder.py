@@ -1,6 +1,7 @@
 """What recording costs on the CPU device, beside ONNX Runtime's own profiler in the same run."""
 
 import argparse
+import itertools
 import statistics
 import tempfile
 import time
@@ -98,6 +99,34 @@ def thin_transformer(rounds: int) -> None:
     overhead(f"A transformer of width 16 on 4 tokens, {steps} steps", base, added)
 
 
+def one_step(inputs: int, rank: int) -> tuple[ort.InferenceSession, list[models.Feeds]]:
+    """A sum of one element from each input, with feeds of two sizes."""
+    names = [f"x{at}" for at in range(inputs)]
+    declared = ", ".join(f"float[n{', 1' * (rank - 1)}] {name}" for name in names)
+    text = f'<ir_version: 10, opset_import: ["": 21]> g ({declared}) => (y) {{ y = Sum(x0, {", ".join(names)}) }}'
+    model = onnx.parser.parse_model(text).SerializeToString()
+    feeds = [dict.fromkeys(names, np.ones((n,) + (1,) * (rank - 1), np.float32)) for n in (2, 3)]
+    return strobe.session(model, "cpu", sess_options=options(), strict=True), feeds
+
+
+def shapes(rounds: int) -> None:
+    """Recording a Run of one step, with few inputs and with many, of one shape and of two in turn."""
+    for inputs, rank, changes in ((1, 1, False), (1, 1, True), (16, 4, False), (16, 4, True)):
+        session, feeds = one_step(inputs, rank)
+        turns = itertools.cycle(feeds if changes else feeds[:1])
+
+        def run(
+            session: ort.InferenceSession = session, turns: Iterator[models.Feeds] = turns
+        ) -> None:
+            session.run(None, next(turns))
+
+        _, added = added_ns(
+            partial(nullcontext, run), partial(recorded, session, run), rounds, 1000
+        )
+        what = f"{inputs} input(s) of rank {rank}, {'changing' if changes else 'steady'}"
+        print(f"| A whole Run of one step: {what} | {statistics.median(added):.0f} ns |")
+
+
 def resident_bytes() -> int:
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmRSS:")[2].split()[0]) << 10
@@ -141,6 +170,7 @@ def main() -> None:
             f"| ORT's profiler, for each node | {theirs:.0f} ns, {theirs / ours:.0f} times that |"
         )
         overhead(f"{TINY_STEPS} negations of 16 floats, unfused", base, added)
+        shapes(arguments.rounds)
         thin_transformer(arguments.rounds)
         try:
             session = strobe.session(models.minilm(), "cpu", sess_options=options(), strict=True)

@@ -52,6 +52,13 @@ struct Node {
   int output(size_t position) const {
     return position < outputs.size() ? outputs[position] : kAbsent;
   }
+  // All the values that it reads, captures too.
+  std::vector<int> operands() const {
+    std::vector<int> values = inputs;
+    values.insert(values.end(), captures.begin(), captures.end());
+    std::erase(values, kAbsent);
+    return values;
+  }
 
   template <typename T>
   T attribute(std::string_view key, const T& fallback = {}) const {

@@ -15,24 +15,28 @@ class CallerNames {
   // For each showing, in order. `graph` tells the graphs apart, and `parent` is a body's node.
   void learn(const std::string& graph, const std::string& parent, const onnx::Model& model);
 
-  // What to call the node that has this name in ORT.
-  std::string name_of(const std::string& node) const;
   void rename(onnx::Model& model) const;
+  // What to call the node that has this name in ORT. A nameless one must be in the main graph.
+  std::string name_of(const std::string& node) const;
 
  private:
   struct Producer {
-    std::string node, op;
+    std::string key, node, op;
   };
   struct Shown {
     std::unordered_set<std::string> nodes;
-    std::unordered_map<std::string, Producer> producers;  // Of the outputs of possible calls.
+    std::unordered_map<std::string, Producer> producers;  // By output.
+  };
+  struct Inlined {
+    std::string name, function;
   };
 
-  void name_inlined(const onnx::Model& model, const Shown& before);
+  void name_inlined(const onnx::Model& model, const Shown& before, bool is_main);
+  std::string name_of(const std::string& key, const std::string& node) const;
 
   std::unordered_map<std::string, Shown> graphs_;
-  std::unordered_map<std::string, std::string> names_;
-  // The node whose body holds each inlined node that is in one.
+  // Both by a node's key. The second has the node whose body it is in.
+  std::unordered_map<std::string, Inlined> inlined_;
   std::unordered_map<std::string, std::string> parents_;
 };
 

@@ -11,13 +11,6 @@ namespace {
 
 constexpr int kOutside = -1;
 
-std::vector<int> operands_of(const onnx::Node& node) {
-  std::vector<int> values = node.inputs;
-  values.insert(values.end(), node.captures.begin(), node.captures.end());
-  std::erase(values, onnx::kAbsent);
-  return values;
-}
-
 bool is_fixed(const onnx::Value& value) {
   return value.dims && std::ranges::count(*value.dims, -1) == 0;
 }
@@ -29,7 +22,7 @@ std::vector<int> stand_ins(const onnx::Model& model, const onnx::Partitioning& p
     taken.insert(group.begin(), group.end());
   std::vector<bool> is_seen(model.values.size());
   for (const int node : taken) {
-    for (const int value : operands_of(model.nodes[node])) is_seen[value] = true;
+    for (const int value : model.nodes[node].operands()) is_seen[value] = true;
   }
   std::vector<bool> is_hidden(model.values.size());
   for (const int input : model.inputs) {
@@ -37,7 +30,7 @@ std::vector<int> stand_ins(const onnx::Model& model, const onnx::Partitioning& p
   }
   std::vector<int> found;
   for (const onnx::Node& node : model.nodes) {
-    if (std::ranges::none_of(operands_of(node), [&](int value) { return is_hidden[value]; }))
+    if (std::ranges::none_of(node.operands(), [&](int value) { return is_hidden[value]; }))
       continue;
     for (const int output : node.outputs) {
       if (output == onnx::kAbsent) continue;
@@ -76,7 +69,7 @@ void Outline::keep(const ImportedGraph& graph, const onnx::Partitioning* partiti
   std::vector<int> producer(model.values.size(), kOutside);
   for (const onnx::Node& node : model.nodes) {
     std::set<int> before;
-    for (const int value : operands_of(node)) {
+    for (const int value : node.operands()) {
       if (!model.values[value].is_constant) before.insert(producer[value]);
     }
     for (const int value : node.outputs) {

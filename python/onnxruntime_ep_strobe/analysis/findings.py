@@ -103,6 +103,8 @@ def _replanning(report: Report) -> Finding | None:
         plans = (activity.role == Role.PLAN) & np.append(measured, False)[activity.run]
         details = np.unique(activity.trace.detail[plans])
         shapes += [activity.trace.details[at].text("input_shapes") for at in details]
+    # A decoder has dozens of caches, all alike.
+    shapes = [" ".join(dict.fromkeys(each.split(", "))) for each in shapes]
     shapes = list(dict.fromkeys(filter(None, shapes)))
     return Finding(
         "replanning",

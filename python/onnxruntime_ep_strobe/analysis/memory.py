@@ -82,7 +82,7 @@ def follow_memory(traffic: Traffic, table: StepTable, rank: list[int]) -> list[M
             largest.append((int(runs[np.argmax(moved[runs])]), at))
     for run, at in sorted(largest, key=lambda each: moved[each[0]]):
         trace = int(np.searchsorted(traffic.first_runs, run, "right")) - 1
-        walk = _Walk(table, int(traffic.model[run]), traffic.models[traffic.model[run]].facts)
+        walk = _Walk(table, int(traffic.model[run]), traffic.models[traffic.model[run]].facts, at)
         activity = traffic.activities[trace]
         stages = np.flatnonzero(
             (activity.role == Role.STAGE) & (activity.run == run - traffic.first_runs[trace])
@@ -98,7 +98,7 @@ def follow_memory(traffic: Traffic, table: StepTable, rank: list[int]) -> list[M
         for number, sizes in latest.items():
             if plan := plans[trace].get((session, number)):
                 walk.add_stage(plan, sizes)
-        found[at] = walk.finish(at, rank)
+        found[at] = walk.finish(rank)
     return found
 
 
@@ -116,8 +116,8 @@ def _bytes_moved(traffic: Traffic) -> Array:
 class _Walk:
     """Follows the stages of one run, and notes from which step to which each tensor lives."""
 
-    def __init__(self, table: StepTable, model: int, facts: Untrusted) -> None:
-        self._table, self._model = table, model
+    def __init__(self, table: StepTable, model: int, facts: Untrusted, workload: int) -> None:
+        self._table, self._model, self._workload = table, model, workload
         self._inputs, self._outputs = set(facts.child("inputs")), set(facts.texts("outputs"))
         self._rows: list[int | None] = []
         self._lives: list[_Life] = []
@@ -157,6 +157,7 @@ class _Walk:
                 if at in lives:
                     is_handed_on = tensors[at]["kind"] == "output"
                     lives[at].last = first + len(steps) - 1 if is_handed_on else now
+            step.workload = self._workload
             step.reads, step.writes = [tensors[at] for at in reads], [tensors[at] for at in writes]
             step.workspace_bytes = sizes.child("workspace").count(str(index))
             if step.workspace_bytes:
@@ -174,7 +175,7 @@ class _Walk:
             self._named[name] = life
         return life
 
-    def finish(self, workload: int, rank: list[int]) -> Memory | None:
+    def finish(self, rank: list[int]) -> Memory | None:
         if not (count := len(self._rows)):
             return None
         changes = np.zeros((count + 1, 2), object)  # Python's integers cannot overflow.
@@ -193,7 +194,7 @@ class _Walk:
             peak_bytes=int(held[peak].sum()),
             at_peak=sorted((each for each in holders if each.bytes), key=lambda each: -each.bytes),
             step=ranks[peak],
-            workload=workload,
+            workload=self._workload,
             curve=[
                 {"step": step, "activation_bytes": active, "workspace_bytes": scratch}
                 for step, (active, scratch) in zip(ranks, held.tolist(), strict=True)

@@ -75,7 +75,10 @@ def trace_files(paths: Iterable[Path]) -> list[Path]:
     files = []
     for path in paths:
         inside = sorted(path.iterdir()) if path.is_dir() else []
-        files += [e for e in inside if e.name.lower().endswith((".json", ".json.gz"))] or [path]
+        inside = [each for each in inside if each.name.lower().endswith((".json", ".json.gz"))]
+        if path.is_dir() and not inside:
+            raise StrobeError(f"the folder {path} holds no .json file; give the path of a trace")
+        files += inside or [path]
     return files
 
 

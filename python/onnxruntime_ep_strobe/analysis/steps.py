@@ -14,6 +14,8 @@ from .occupancy import describe_launch
 from .traffic import Traffic
 
 _KERNELS_LISTED = 8
+# These update a decoder's cache.
+_CACHE_OPS = ("GroupQueryAttention", "TensorScatter")
 
 
 @dataclass
@@ -51,7 +53,9 @@ class Step:
     type: str = ""
     # For each of its kernels: `name`, `threads`, `registers`, `shared_bytes` and `occupancy`.
     launches: list[dict[str, Any]] = field(default_factory=list)
-    # In the largest workload that has it. A tensor has `kind`, `name`, `type`, `shape` and `bytes`.
+    # The largest of the report's workloads that has it, and its tensors there. Each has `kind`,
+    # `name`, `type`, `shape` and `bytes`.
+    workload: int | None = None
     reads: list[dict[str, Any]] = field(default_factory=list)
     writes: list[dict[str, Any]] = field(default_factory=list)
     workspace_bytes: int = 0
@@ -77,6 +81,7 @@ class Cells:
     calls: Array
     flops: Array
     bytes: Array
+    shape: Array
 
 
 @dataclass
@@ -156,7 +161,7 @@ def tabulate(traffic: Traffic) -> StepTable:
     step, run, ns = map(np.concatenate, zip(*columns, strict=True))
     times = Grouped.of(step * len(traffic.workloads) + traffic.workload[run], ns)
     cell_step, cell_workload = np.divmod(times.keys, len(traffic.workloads))
-    sizes = (np.zeros(len(times.keys)) for _ in range(3))
+    sizes = [*np.zeros((3, len(times.keys))), np.full(len(times.keys), "", object)]
     cells = Cells(times, run[times.places], cell_step, cell_workload, times.quantile(0.5), *sizes)
     by_count = np.lexsort((cells.median_ns, times.count, cell_step))
     usual = by_count[np.searchsorted(cell_step, np.arange(len(rows.steps)), "right") - 1]
@@ -170,7 +175,24 @@ def tabulate(traffic: Traffic) -> StepTable:
     for activity, (events, sample) in zip(traffic.activities, sample_of, strict=True):
         cell = cell_of_sample[sample]
         _add_sizes(table, activity, events[cell >= 0], cell[cell >= 0])
+    _discount_caches(table, traffic)
     return table
+
+
+def _discount_caches(table: StepTable, traffic: Traffic) -> None:
+    """Sizes count a whole cache, read and written. A step touches only the part in use, once."""
+    cells = table.cells
+    filled = np.array([each.filled or np.nan for each in traffic.workloads])[cells.workload]
+    is_decode = np.array([each.phase == "decode" for each in traffic.workloads])[cells.workload]
+    updates, attends = np.zeros((2, len(table.steps)), bool)
+    for row, step in enumerate(table.steps):
+        is_strobes = bool(table.keys[row][0].index)
+        updates[row] = step.name.startswith("append ") if is_strobes else step.op_name in _CACHE_OPS
+        # For one token, Strobe does both in one step.
+        attends[row] = step.name.startswith("attention ") and _CACHE_OPS[0] in step.op_name
+    chosen = (updates[cells.step] | (attends[cells.step] & is_decode)) & ~np.isnan(filled)
+    cells.flops[chosen] *= filled[chosen]
+    cells.bytes[chosen] *= filled[chosen] / 2
 
 
 def _rows_of_samples(
@@ -223,12 +245,17 @@ def _add_sizes(table: StepTable, activity: Activity, events: Array, cell: Array)
     operators = list(dict.fromkeys(kinds))
     kind = np.array([operators.index(each) for each in kinds], np.int64)[step]
     pairs, pair = distinct(kind * len(trace.details) + detail)
-    costs = np.zeros((len(pairs), 2))
+    costs, shapes = np.zeros((len(pairs), 2)), np.full(len(pairs), "", object)
     for at, each in enumerate(pairs.tolist()):
         op, sizes = operators[each // len(trace.details)], trace.details[each % len(trace.details)]
         costs[at] = (
             (sizes.count("flops"), sizes.count("bytes")) if op is None else cost_in_trace(op, sizes)
         )
+        first_output = [
+            "x".join(map(str, e.shape)) for e in tensors_in(sizes, "output_type_shape")[:1]
+        ]
+        shapes[at] = sizes.text("shape") or "".join(first_output)
+    cells.shape[cell] = shapes[pair]
     cells.calls += np.bincount(cell, minlength=len(cells.step))
     cells.flops += np.bincount(cell, costs[pair, 0], len(cells.step))
     cells.bytes += np.bincount(cell, costs[pair, 1], len(cells.step))
@@ -240,8 +267,7 @@ def _add_sizes(table: StepTable, activity: Activity, events: Array, cell: Array)
         sizes = trace.details[at]
         table.inputs[row] = tensors_in(sizes, "input_type_shape")
         table.outputs[row] = tensors_in(sizes, "output_type_shape")
-        first_output = ["x".join(map(str, each.shape)) for each in table.outputs[row][:1]]
-        table.steps[row].shape = sizes.text("shape") or "".join(first_output)
+        table.steps[row].shape = cells.shape[table.usual[row]]
         table.steps[row].type = sizes.text("type") or "".join(e.type for e in table.inputs[row][:1])
 
 

@@ -35,6 +35,8 @@ class Workload:
     phase: str = ""
     tokens: int = 0
     context: int = 0
+    # The share of its cache that is in use, if that has room to spare and so is updated in place.
+    filled: float | None = None
 
 
 def measure(workloads: list[Workload], axis_names: Mapping[str, Sequence[str]]) -> None:
@@ -76,6 +78,8 @@ def _find_phase(workload: Workload) -> None:
     new, earlier = tokens[0][1], caches[0][-2]
     # A cache that is updated in place has its full size from the start, but the mask grows.
     workload.tokens, workload.context = new, masks[0][-1] if masks else earlier + new
+    if earlier >= workload.context > 0:
+        workload.filled = workload.context / earlier
     is_prompt = new > 1 or earlier == 0 or workload.context == new
     workload.phase = "prefill" if is_prompt else "decode"
     workload.size = new if is_prompt else workload.context

@@ -41,20 +41,22 @@ def traffic(report: Report) -> dict[str, Any]:
 
 
 def samples(report: Report) -> dict[str, Any]:
-    """`columns` has four for the cells, and two for the samples of each cell in turn.
+    """`columns` has five for the cells, and two for the samples of each cell in turn.
 
-    Those are the step and the count of samples as int32, the FLOPs and the bytes as float32; then
-    the run as int32, and the nanoseconds as float32.
+    Those are the step, the count of samples and an index into `shapes` as int32, and the FLOPs and
+    the bytes as float32. Then come the run as int32, and the nanoseconds as float32.
     """
     cells = report.evidence.table.cells
     steps = np.array(report.evidence.rank, np.int64)[cells.step]
+    shapes: dict[str, int] = {}
+    shape = [shapes.setdefault(each, len(shapes)) for each in cells.shape]
     columns = packed(
-        *(each.astype("<i4") for each in (steps, cells.times.count)),
+        *(each.astype("<i4") for each in (steps, cells.times.count, np.array(shape))),
         *(each.astype("<f4") for each in (cells.flops, cells.bytes)),
         cells.runs.astype("<i4"),
         cells.times.values.astype("<f4"),
     )
-    return {"cells": len(steps), "columns": columns}
+    return {"cells": len(steps), "shapes": list(shapes), "columns": columns}
 
 
 def graphs(report: Report) -> list[dict[str, Any]]:

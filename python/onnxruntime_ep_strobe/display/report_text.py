@@ -68,7 +68,9 @@ def _print_runs(page: Page, report: Report) -> None:
     latency = report.latency_ms
     kind = "run" if report.overhead is None else "unprofiled run"
     figures = f" median, {latency['p95']:.3f} ms p95, {latency['p99']:.3f} ms p99, "
-    figures += f"spread {latency['spread']:.1%}, of "
+    # It is unknown if no two runs have the same shapes.
+    is_known = latency["spread"] or len(report.evidence.traffic.workloads) == 1
+    figures += f"spread {latency['spread']:.1%}, of " if is_known else "of "
     median = (f"{latency['median']:.3f} ms", "bold cyan")
     page.line("Latency", Text.assemble(median, figures, plural(report.timed_runs, kind)))
     if report.overhead is not None:

@@ -25,6 +25,9 @@
       (name) => graph.named.get(name) ?? { name, op: "", sources: [], users: [] },
     );
     const [name, ...facts] = describeStep(step).slice(0, 4).filter(Boolean);
+    const isOneOfMany = data.workloads.filter((each) => each.session === step.session).length > 1;
+    const where =
+      isOneOfMany && step.reads.length ? `, at ${data.workloads[step.workload].name}` : "";
     const TENSOR = [
       ["Size", (tensor) => volume(tensor.bytes)],
       ["Type", (tensor) => `${tensor.type} ${tensor.shape.join("×")}`, true],
@@ -72,8 +75,8 @@
         ],
         nodes,
       ),
-      ...part("Reads", TENSOR, step.reads),
-      ...part("Writes", TENSOR, step.writes),
+      ...part(`Reads${where}`, TENSOR, step.reads),
+      ...part(`Writes${where}`, TENSOR, step.writes),
       ...part("Comes after", STEP, graph.has_edges ? neighbours(step, nodes, "sources") : [], goTo),
       ...part("Feeds", STEP, graph.has_edges ? neighbours(step, nodes, "users") : [], goTo),
       ...part(

@@ -33,7 +33,7 @@ const graphs = data.graphs.map(({ nodes: listed, has_edges }, session) => {
 
 {
   const MOST_BOXES = 36,
-    BOX = { width: 196, height: 44, gap: 22 };
+    BOX = { width: 232, height: 44, gap: 22 };
   const bytesOf = (tensors) => sum(tensors, (tensor) => tensor.bytes);
   const HEATS = {
     time: [(step) => step.per_run_us, duration],

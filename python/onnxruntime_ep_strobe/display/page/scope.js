@@ -18,16 +18,18 @@ const packedSamples = await unpack(data.samples.columns);
 
 function weighSteps() {
   const cells = data.samples.cells,
-    samples = (packedSamples.byteLength - 16 * cells) / 8;
-  const [stepOf, count] = [0, 1].map((n) => new Int32Array(packedSamples, 4 * n * cells, cells));
-  const [flops, bytes] = [2, 3].map((n) => new Float32Array(packedSamples, 4 * n * cells, cells));
-  const runOf = new Int32Array(packedSamples, 16 * cells, samples);
-  const nanoseconds = new Float32Array(packedSamples, 16 * cells + 4 * samples, samples);
+    samples = (packedSamples.byteLength - 20 * cells) / 8;
+  const [stepOf, count, shapeOf] = [0, 1, 2].map(
+    (n) => new Int32Array(packedSamples, 4 * n * cells, cells),
+  );
+  const [flops, bytes] = [3, 4].map((n) => new Float32Array(packedSamples, 4 * n * cells, cells));
+  const runOf = new Int32Array(packedSamples, 20 * cells, samples);
+  const nanoseconds = new Float32Array(packedSamples, 20 * cells + 4 * samples, samples);
   const isChosen = new Uint8Array(runs.length),
     hasWork = new Uint8Array(runs.length);
   for (const run of scope.runs) isChosen[run.index] = 1;
 
-  const KEYS = ["runs", "median_us", "p95_us", "flops", "bytes", "between", "middle"];
+  const KEYS = ["runs", "median_us", "p95_us", "flops", "bytes", "between", "middle", "commonest"];
   for (const step of steps) for (const key of KEYS) step[key] = 0;
   for (let cell = 0, first = 0; cell < cells; first += count[cell++]) {
     const us = [],
@@ -40,7 +42,9 @@ function weighSteps() {
     if (!us.length) continue;
     const [low, median, high, p95] = [0.25, 0.5, 0.75, 0.95].map((each) => quantile(us, each));
     const figures = [1, median, p95, flops[cell], bytes[cell], high - low, us.length > 1 && median];
-    KEYS.forEach((key, at) => (step[key] += us.length * figures[at]));
+    figures.forEach((figure, at) => (step[KEYS[at]] += us.length * figure));
+    if (us.length < step.commonest) continue;
+    [step.commonest, step.shape] = [us.length, data.samples.shapes[shapeOf[cell]]];
   }
   const whole = sum(steps, (step) => step.median_us) || 1,
     working = sum(hasWork, Number) || 1,

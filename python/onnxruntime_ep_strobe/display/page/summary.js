@@ -20,11 +20,12 @@
     const stated = [latency.median, latency.p95, latency.p99].map((ms) => ms * 1e6);
     const [median, p95, p99] = scope.label ? percentiles : stated;
     const known = (text) => (scope.runs.length ? text : "–");
+    const shownSpread = scope.label ? spread : latency.spread;
     const tiles = [
       ["Median", known(duration(median / 1000))],
       ["p95", known(duration(p95 / 1000))],
       ["p99", known(duration(p99 / 1000))],
-      ["Spread", known(percent(scope.label ? spread : latency.spread))],
+      ["Spread", shownSpread ? percent(shownSpread) : "–"],
       ["Items/s", known(perSecond(scope.label ? itemsPerSecond : data.items_per_s))],
       ["Timed runs", scope.runs.length.toLocaleString("en")],
       ["Steps", steps.filter((step) => step.runs).length.toLocaleString("en")],
