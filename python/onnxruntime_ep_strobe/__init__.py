@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from .errors import StrobeError
 from .library import get_library_path
-from .programs.installing import install, uninstall
 from .recording import Recording, profile
 from .registration import get_ep_name, get_ep_names, register
 from .sessions import inspect, session, trim
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from .analysis.roofline import Ceilings
     from .diagnosis.installation import Health, doctor
     from .diagnosis.numerics import Check, check
+    from .programs.installing import install, uninstall
 else:
     # Imported on first use, so that a server which only runs models pays nothing for them.
     _HOMES = {
@@ -30,7 +30,9 @@ else:
         "check": ".diagnosis.numerics",
         "diff": ".analysis.comparison",
         "doctor": ".diagnosis.installation",
+        "install": ".programs.installing",
         "report": ".analysis.reporting",
+        "uninstall": ".programs.installing",
     }
 
     def __getattr__(name: str) -> object:

@@ -155,7 +155,8 @@ Json Outline::describe(bool whole) const {
   Json result{{"declined", ort::describe(declined())}};
   const std::scoped_lock lock(mutex_);
   const auto hash = [](const auto& entry) { return entry.second.hash; };
-  result["model"] = {{"name", name_}, {"hash", hash_of(join(graphs_, "", hash))}};
+  result["model_hash"] = hash_of(join(graphs_, "", hash));
+  result["model"] = {{"name", name_}};
   if (!file_.empty()) result["model"]["path"] = file_;
   result.update(introduced_);
   if (!whole) {

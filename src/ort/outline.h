@@ -38,7 +38,8 @@ class Outline {
 
   std::vector<onnx::Declined> declined() const;
   std::vector<trace::NamedShape> workload_inputs() const;
-  // The members `model`, `declined` and those that were introduced; with `whole`, the graph too.
+  // The members `model`, `model_hash`, `declined` and those that were introduced; with `whole`, the
+  // graph too.
   Json describe(bool whole) const;
 
  private:

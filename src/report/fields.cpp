@@ -10,11 +10,33 @@
 #include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>
 
+#include <bit>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "base/error.h"
+
+#ifdef RAPIDJSON_SSE2
+// RapidJSON goes byte by byte up to an aligned address, which is most of a short string. Our text
+// is padded, so it need not.
+template <>
+inline void rapidjson::Reader::ScanCopyUnescapedString(StringStream& is, StackStream<char>& os) {
+  const char* end = is.src_;
+  for (unsigned special = 0; special == 0; end += std::countr_zero(special | 1U << 16)) {
+    const __m128i text = _mm_loadu_si128(reinterpret_cast<const __m128i*>(end));
+    const auto is_byte = [&](char byte) { return _mm_cmpeq_epi8(text, _mm_set1_epi8(byte)); };
+    const __m128i is_control =
+        _mm_cmpeq_epi8(_mm_and_si128(text, _mm_set1_epi8(-0x20)), _mm_setzero_si128());
+    special =
+        _mm_movemask_epi8(_mm_or_si128(_mm_or_si128(is_byte('"'), is_byte('\\')), is_control));
+  }
+  const auto length = static_cast<SizeType>(end - is.src_);
+  if (length > 0) std::memcpy(os.Push(length), is.src_, length);
+  is.src_ = end;
+}
+#endif
 
 namespace strobe::report {
 namespace {
@@ -104,16 +126,21 @@ class Collector : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Collect
 
 }  // namespace
 
-std::optional<double> Value::number() const {
-  if (form == Form::Absent) return std::nullopt;
-  double value = 0;
+double Value::number() const {
+  if (form == Form::Absent) return NAN;
   const char* end = bytes.data() + bytes.size();
+  // Most are whole, and those are read several times as fast.
+  int64_t whole = 0;
+  if (const auto [stop, error] = std::from_chars(bytes.data(), end, whole);
+      error == std::errc() && stop == end) {
+    return static_cast<double>(whole);
+  }
+  double value = 0;
   const auto [stop, error] = std::from_chars(bytes.data(), end, value);
-  if (error != std::errc() || stop != end || !std::isfinite(value)) return std::nullopt;
-  return value;
+  return error == std::errc() && stop == end && std::isfinite(value) ? value : NAN;
 }
 
-Parsed parse_value(std::string_view text, Fields& fields) {
+[[gnu::flatten]] Parsed parse_value(std::string_view text, Fields& fields) {
   for (Value& value : fields) value.form = Value::Form::Absent;
   // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the caller promises the padding.
   rapidjson::StringStream stream(text.data());

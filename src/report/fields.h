@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -82,7 +81,8 @@ struct Value {
 
   bool is(std::string_view text) const { return form == Form::Text && bytes == text; }
   // ONNX Runtime writes the numbers among an event's args as text, so either form counts.
-  std::optional<double> number() const;
+  // NaN if it is none, since returning an optional costs a twentieth of the reading time.
+  double number() const;
 };
 
 using Fields = std::array<Value, kFields.size()>;

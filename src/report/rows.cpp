@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "base/error.h"
 
@@ -13,10 +14,10 @@ constexpr double kLatestNs = 4e18;
 // Eleven days, so that the sum of millions of durations still fits.
 constexpr double kLongestNs = 1e15;
 
-std::optional<int64_t> whole(const Value& value, double scale, double most) {
-  const std::optional<double> number = value.number();
-  if (!number || std::abs(*number * scale) > most) return std::nullopt;
-  return std::llround(*number * scale);
+[[gnu::always_inline]] inline std::optional<int64_t> whole(const Value& value, double scale,
+                                                           double most) {
+  const double number = value.number() * scale;
+  return std::abs(number) <= most ? std::optional<int64_t>(std::llround(number)) : std::nullopt;
 }
 
 // Whether the event says something about the trace as a whole. There are few of these.
@@ -50,7 +51,10 @@ int32_t Distinct::index_of(const Fields& fields) {
     key_.append(reinterpret_cast<const char*>(&tag), sizeof tag).append(value.bytes);
   }
   static_assert(kFields.size() <= 64, "an index has six bits of the tag");
+  if (last_index_ >= 0 && key_ == last_key_) return last_index_;
   const auto [entry, is_new] = indices_.try_emplace(key_, static_cast<int32_t>(indices_.size()));
+  key_.swap(last_key_);
+  last_index_ = entry->second;
   if (!is_new) return entry->second;
 
   std::string members;
@@ -87,7 +91,8 @@ bool Rows::add_row(const Fields& fields, std::string_view json) {
   if (!start || !duration || *duration < 0) return false;
   const auto parent_start = whole(fields[field("parent_ts")], 1000, kLatestNs);
   // ONNX Runtime's profile has no wall clock, but a correlation ID is the parent's start on it.
-  if (!has_clock_note_ && parent_start && fields[field("ort_correlation_id")].number()) {
+  if (!has_clock_note_ && parent_start &&
+      !std::isnan(fields[field("ort_correlation_id")].number())) {
     append(notes_, json);
     has_clock_note_ = true;
   }

@@ -21,7 +21,8 @@ class Distinct {
  private:
   std::vector<size_t> members_;
   std::unordered_map<std::string, int32_t> indices_;
-  std::string key_;
+  std::string key_, last_key_;
+  int32_t last_index_ = -1;
   std::string json_;
 };
 

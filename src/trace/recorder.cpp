@@ -13,7 +13,7 @@ void Recorder::begin(Batch::Key key) {
   kept_.try_emplace(key);
 }
 
-void Recorder::add(Batch batch) {
+void Recorder::add(Batch&& batch) {
   if (!is_open() || (is_sealed_ && batch.device.empty())) return;
   const bool is_last = batch.is_last();
   keep(std::make_shared<const Batch>(std::move(batch)));
@@ -28,7 +28,7 @@ void Recorder::on_finish(std::function<void()> call) {
   on_finish_ = std::move(call);
 }
 
-void Recorder::keep(const BatchPtr& batch) {
+void Recorder::keep(BatchPtr batch) {
   const int64_t bytes = batch->footprint();
   const int64_t steps = batch->steps();
   std::unique_lock lock(mutex_);
@@ -40,9 +40,12 @@ void Recorder::keep(const BatchPtr& batch) {
   const bool fits =
       steps <= policy_.max_steps - totals_.steps && make_room(bytes, batch->device.empty(), lock);
   if (!open_ || is_forgotten()) return;
+  if (policy_.last_runs > 0 && batch->is_last()) {
+    finished_.push_back({batch->key(), batch->run.has_value()});
+    runs_in_finished_ += batch->run ? 1 : 0;
+  }
   if (fits) {
-    Kept& kept = kept_[batch->key()];
-    kept.batches.push_back(batch);
+    Kept& kept = kept_.try_emplace(kept_.end(), batch->key())->second;
     kept.bytes += bytes;
     bytes_ += bytes;
     if (batch->is_last()) kept.finished_as = ++finishes_;
@@ -50,15 +53,12 @@ void Recorder::keep(const BatchPtr& batch) {
     totals_.steps += steps;
     totals_.bytes += bytes;
     totals_.peak_bytes = std::max(totals_.peak_bytes, bytes_);
+    kept.batches.push_back(std::move(batch));
   } else {
     totals_.losses.steps += steps;
     totals_.losses.records += std::ssize(batch->device) + (batch->span ? 1 : 0);
   }
-  if (policy_.last_runs > 0 && batch->is_last()) {
-    finished_.push_back({batch->key(), batch->run.has_value()});
-    runs_in_finished_ += batch->run ? 1 : 0;
-    forget_surplus_runs();
-  }
+  forget_surplus_runs();
   if (is_drained_ && bytes_ > policy_.max_bytes / 2) filled_.notify_one();
 }
 

@@ -47,7 +47,7 @@ class Recorder {
   // Announces a Run, so that its batches can be told from those of one that has been forgotten.
   void begin(Batch::Key key);
   // Keeps the batch whole, or counts it as lost. Ignored once closed.
-  void add(Batch batch);
+  void add(Batch&& batch);
   void count(const Losses& losses);
   // From now on the thread that ends a Run or a span calls this. Once it has been replaced, it is
   // no longer running.
@@ -81,7 +81,7 @@ class Recorder {
     bool is_run;
   };
 
-  void keep(const BatchPtr& batch);
+  void keep(BatchPtr batch);
   bool make_room(int64_t bytes, bool may_wait, std::unique_lock<std::mutex>& lock);
   void forget_oldest();
   void forget_surplus_runs();

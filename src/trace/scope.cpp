@@ -46,8 +46,7 @@ void Scope::finish(std::optional<Interval> run, std::optional<Memory> memory) {
   batch_.run = run;
   batch_.memory = memory;
   if (!run && gathered_bytes_ == 0 && batch_.notes.empty()) return;
-  gathered_bytes_ = 0;
-  recorder_->add(std::exchange(batch_, {.tag = batch_.tag, .session = batch_.session}));
+  recorder_->add(std::move(batch_));
 }
 
 }  // namespace strobe::trace

@@ -25,7 +25,7 @@ class Scope : public ThreadStacked<Scope> {
   void add(NodeRecord node);
   void add(const Note& note);
   void set_inputs(const std::string& json) { batch_.inputs = json; }
-  // Without this, the records that it still holds are discarded.
+  // Without this, the records that it still holds are discarded. Nothing may follow it.
   void finish(std::optional<Interval> run = {}, std::optional<Memory> memory = {});
 
   // Visits this thread's innermost scope of each open recorder, of one session or, given null, any.

@@ -71,3 +71,37 @@ def save_strobe(path, events, **header):
     header = {"format": 1, "device": {"kind": "cpu", "name": "avx2"}, "timing": "host"} | header
     path.write_text(json.dumps({"metadata": {"strobe": header}, "traceEvents": events}))
     return path
+
+
+class Program:
+    """A trace of format 2, made run by run. Each model is a session."""
+
+    def __init__(self):
+        self.events, self.now, self._sessions = [], 0, {}
+
+    def session(self, name, **facts):
+        number = self._sessions.setdefault(name, [len(self._sessions) + 1, 1])[0]
+        facts = {"model": {"name": name}, "model_hash": name, "timing": "host"} | facts
+        note = {"ph": "i", "name": "strobe_session", "args": {"session": number} | facts}
+        self.events.append(note)
+
+    def run(self, model, inputs, steps, host=0, tid=7):
+        """Each step is a name, its microseconds, and perhaps more args. No run is the first."""
+        if model not in self._sessions:
+            self.session(model)
+        self._sessions[model][1] += 1
+        (session, number), began = self._sessions[model], self.now
+        for index, (name, us, *more) in enumerate(steps):
+            args = {"session": session, "tid": tid} | (more[0] if more else {})
+            nodes = args.pop("nodes", [name])
+            self.events.append(step(f"map {name}", nodes, number, self.now, us, index, **args))
+            self.now += us
+        self.now += host
+        args = {"session": session, "run": number, "inputs": inputs}
+        self.events.append(event("Run", "run", began, self.now - began, tid, **args))
+
+    def save(self, path):
+        end = {"ph": "i", "name": "strobe_end", "ts": self.now}
+        whole = {"metadata": {"strobe": {"format": 2}}, "traceEvents": [*self.events, end]}
+        path.write_text(json.dumps(whole))
+        return path

@@ -8,7 +8,7 @@ import pytest
 
 import onnxruntime_ep_strobe as strobe
 from command import strobe_command
-from synthetic import CUDA, event, save_ort, save_strobe, session_of, step, strobe_run
+from synthetic import CUDA, Program, event, save_ort, save_strobe, session_of, step, strobe_run
 from test_report import public
 
 COSTS = {"big": 6000, **{f"small{at}": 50 * at for at in range(1, 9)}}
@@ -128,3 +128,78 @@ def test_fail_above_gates_on_slowdowns_alone(session, tmp_path):
     assert "Verdict  slower: +" in passed.stdout
     assert not strobe.diff(after, before).exceeds(0)
     assert strobe_command(tmp_path, "diff", before, after, "--fail-above=nan").returncode == 2
+
+
+def traffic(path, seed, slower=1.0, batches=(1, 2, 8), lengths=(8, 64), runs=120, **facts):
+    """Each process has its own speed, and each run some jitter. The requests are always the same."""
+    requests, noise, program = np.random.default_rng(0), np.random.default_rng(seed), Program()
+    program.session("m", **facts)
+    speed = slower * noise.lognormal(0, 0.01)
+    for _ in range(runs):
+        batch, length = int(requests.choice(batches)), int(requests.choice(lengths))
+        us = 10 * batch * length * speed * noise.lognormal(0, 0.02)
+        program.run("m", {"x": [batch, length]}, [("big", 0.8 * us), ("small", 0.2 * us)])
+    return program.save(path)
+
+
+@pytest.mark.parametrize("lengths", [(8, 64), range(8, 400)], ids=["repeated", "all different"])
+def test_a_tenth_is_caught_in_mixed_traffic_and_nothing_else_is(tmp_path, lengths):
+    def verdict(seed, slower):
+        a = traffic(tmp_path / "a.json", 2 * seed, lengths=lengths)
+        return strobe.diff(
+            a, traffic(tmp_path / "b.json", 2 * seed + 1, slower, lengths=lengths)
+        ).verdict
+
+    assert {verdict(seed, 1) for seed in range(10)} == {"within noise"}
+    assert {verdict(seed, 1.1) for seed in range(10)} == {"slower"}
+
+
+def test_another_mix_of_the_same_requests_is_no_change(tmp_path):
+    a, b = (
+        traffic(tmp_path / "a.json", 0),
+        traffic(tmp_path / "b.json", 1, lengths=(8, 8, 8, 8, 64)),
+    )
+    diff = strobe.diff(a, b)
+    assert diff.b.latency_ms["mean"] < 0.7 * diff.a.latency_ms["mean"]
+    assert (diff.verdict, changed(diff), len(diff.workloads)) == ("within noise", {}, 6)
+
+
+def test_other_batches_are_compared_for_each_item(tmp_path):
+    a = traffic(tmp_path / "a.json", 0, batches=[1], threads=1, options={"fusion": "1"})
+    b = traffic(tmp_path / "b.json", 1, 0.5, batches=[16], threads=4, options={"fusion": "1"})
+    diff = strobe.diff(a, b)
+    assert (diff.verdict, diff.per_item, diff.change_percent) == (
+        "faster",
+        True,
+        pytest.approx(-50, abs=2),
+    )
+    assert [(each.name, each.a, each.b) for each in diff.settings] == [("threads", "1", "4")]
+    assert diff.warnings[0] == "the settings differ: threads is 1 and 4"
+    assert "compared for each item" in diff.warnings[1]
+
+
+def test_shapes_that_only_one_side_has_are_left_out(tmp_path):
+    diff = strobe.diff(
+        traffic(tmp_path / "a.json", 0), traffic(tmp_path / "b.json", 1, lengths=(8, 500))
+    )
+    assert (diff.verdict, len(diff.workloads)) == ("within noise", 3)
+    assert "runs have their shapes on the other side" in diff.warnings[0]
+
+
+def test_each_model_is_compared_with_itself(tmp_path):
+    def program(name, times):
+        made = Program()
+        for model, us in list(times.items()) * 12:
+            made.run(model, {"x": [1, 4]}, [("Conv.3", us), (f"only {model}", 1), (model, 1)])
+        return made.save(tmp_path / name)
+
+    a = program("a.json", {"det": 1000, "rec": 100, "old": 5})
+    diff = strobe.diff(a, program("b.json", {"rec": 150, "det": 1000}))
+    assert [(each.name, each.verdict) for each in diff.sessions] == [
+        ("det", "within noise"),
+        ("rec", "slower"),
+    ]
+    assert (diff.changes[0].model, changed(diff)) == ("rec", {"Conv.3": "slower"})
+    assert diff.warnings == ["only A ran old, which the verdict leaves out"]
+    with pytest.raises(strobe.StrobeError, match="no model in common"):
+        strobe.diff(a, program("c.json", {"other": 1}))

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import pairwise
+from unittest import mock
 
 import pytest
 
@@ -202,7 +203,7 @@ def test_compilations_are_shown(tmp_path):
         for _ in range(2)
     ]
     assert [[note["args"] for note in each] for each in notes] == [
-        [{"run": 1, "stage": 0, "compiled": compiled, "cached": 1 - compiled}]
+        [{"session": mock.ANY, "run": 1, "stage": 0, "compiled": compiled, "cached": 1 - compiled}]
         for compiled in (1, 0)
     ]
 

@@ -132,6 +132,28 @@ def test_it_traces_the_kernels_of_another_provider(tmp_path, plugin):
     assert len(log) == 4 * 5 * 3 * 4
 
 
+@needs_simulator
+def test_a_recording_gives_each_node_the_kernels_that_it_queued(tmp_path, plugin):
+    plugin("tests/host/libgpu_example_ep.so")
+    as_on_a_gpu = (OBSERVER, {"record_provider": "ExampleCuda"})
+    session = observed(RELUS, profiling(tmp_path), EXAMPLE, as_on_a_gpu)
+    with strobe.profile(session) as recording:
+        for _ in range(3):
+            session.run(None, {"x": normal(10)})
+    report = recording.summary()
+    kernel = ["other::relu(float const*, float*)"]
+    assert {each.chief: [k["name"] for k in each.launches] for each in report.steps} == (
+        dict.fromkeys("aby", kernel) | {"c": [], "d": []}
+    )
+    assert (report.timing, report.unattributed_records, report.warnings) == ("cupti", 0, [])
+    assert {each.chief: each.shape for each in report.steps if each.launches} == {
+        "a": "10",
+        "b": "20",
+        "y": "30",
+    }
+    assert of_kind(finish(session), "node") == []
+
+
 def test_the_example_provider_profiles_itself_with_the_kit(tmp_path, plugin):
     plugin("examples/libexample_ep.so")
     session = observed(RELUS, profiling(tmp_path), EXAMPLE, OBSERVER)

@@ -256,6 +256,6 @@ def test_any_damage_gives_a_report_or_a_message(tmp_path):
         assert min(report.split_ms.values()) >= 0, seed
         assert strobe.diff(report, report).verdict == "within noise", seed
         if seed % 5 == 0:
-            assert "Latency" in str(report)
+            assert "timed by" in str(report)
             assert report.to_html()
     assert reports > rounds / 2

@@ -55,7 +55,7 @@ def covered(run: Array, start: Array, end: Array, run_start: Array, run_end: Arr
     shift = (np.cumsum(length) - length - run_start)[run]
     low, high = run_start[run], run_end[run]
     start, end = np.clip(start, low, high) + shift, np.clip(end, low, high) + shift
-    order = np.argsort(start, kind="stable")
+    order = slice(None) if (start[1:] >= start[:-1]).all() else np.argsort(start, kind="stable")
     start, reach = start[order], np.maximum.accumulate(end[order])
     fresh = reach - np.maximum(start, np.append(0, reach[:-1])[: len(start)])
     return np.bincount(run[order], np.maximum(fresh, 0), len(length)).astype(float)

@@ -46,8 +46,8 @@ class Session:
         names = self.of_model("name"), other.of_model("name")
         if all(names) and names[0] != names[1]:
             return False
-        if self.of_model("hash") and other.of_model("hash"):
-            return self.of_model("hash") == other.of_model("hash")
+        if all(hashes := (self.facts.text("model_hash"), other.facts.text("model_hash"))):
+            return hashes[0] == hashes[1]
         if self.of_model("path") and self.of_model("path") == other.of_model("path"):
             return True
         return likeness(self.nodes, other.nodes) >= _LEAST_IN_COMMON

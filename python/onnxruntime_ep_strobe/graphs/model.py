@@ -152,6 +152,13 @@ class Graph:
         for node in self.nodes:
             for name in dict.fromkeys(node.inputs):
                 self.consumers[name].append(node)
+        # The node that passes on each output of a body.
+        self.owner = {
+            output.name: node
+            for node in self.nodes
+            for attribute in node.proto.attribute
+            for output in attribute.g.output
+        }
         self.weights = {name for graph in graphs for name in constants_of(graph)}
         # Nodes that depend on weights and shapes alone, which an optimiser may fold away.
         self.static: set[Node] = set()

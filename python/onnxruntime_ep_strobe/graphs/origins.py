@@ -91,6 +91,7 @@ def _call_around(node: Node, optimised: Optimised, graph: Graph) -> Node | None:
     """Of an inlined function, only the last nodes give tensors that the user's graph has."""
     while not (known := [graph.producer[name] for name in node.outputs if name in graph.producer]):
         after = [each for name in node.outputs for each in optimised.graph.consumers.get(name, ())]
+        after += filter(None, map(optimised.graph.owner.get, node.outputs))
         if not after:
             return None
         node = after[0]

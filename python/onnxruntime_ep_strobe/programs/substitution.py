@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..devices import Device, choose_device
-from ..errors import reason_of
+from ..errors import StrobeError, reason_of
 from ..registration import CPU_PROVIDER, GPU_PROVIDER, get_ep_names, import_onnxruntime
 from ..sessions import named, options_for, without_optimiser
 from . import cuda_alias
@@ -17,10 +17,11 @@ from .patches import Patches
 from .request import Request
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession, SessionOptions
+    from onnxruntime import InferenceSession, OrtValue, SessionOptions
 
 # The attribute in which a session keeps the way back, until that has been tried.
 _WAY_BACK = "_strobe_create_as_asked"
+_KEEPING = "ep.{}.keep_initializers"
 
 _log = logging.getLogger("onnxruntime_ep_strobe")
 
@@ -45,6 +46,9 @@ class Substitute:
         if device.note and not self._has_given_note:
             self._has_given_note = True
             _log.warning("Strobe: %s", device.note)
+        other = CPU_PROVIDER if device.provider == GPU_PROVIDER else GPU_PROVIDER
+        if request.options and _keeps_initializers(request.options, other):
+            raise StrobeError("ONNX Runtime would ignore its added initializers on another device")
         as_cuda = device.provider == GPU_PROVIDER and cuda_alias.CUDA in request.providers
         if as_cuda:
             options = request.providers[cuda_alias.CUDA] | options
@@ -62,15 +66,21 @@ class Substitute:
         setattr(session, _WAY_BACK, request.create_as_asked)
 
 
-def _add_initializer(original: Callable[..., None], options: SessionOptions, *given: Any) -> None:
+def _add_initializer(
+    original: Callable[..., None], options: SessionOptions, name: str, value: OrtValue
+) -> None:
     """ONNX Runtime replaces such a weight only after a provider has had its chance to take it."""
-    original(options, *given)
-    for provider in (GPU_PROVIDER, CPU_PROVIDER):
-        key = f"ep.{provider.lower()}.keep_initializers"
-        try:
-            options.get_session_config_entry(key)
-        except RuntimeError:
-            options.add_session_config_entry(key, "1")
+    original(options, name, value)
+    provider = CPU_PROVIDER if value.device_name() == "cpu" else GPU_PROVIDER
+    if not _keeps_initializers(options, provider):
+        options.add_session_config_entry(_KEEPING.format(provider.lower()), "1")
+
+
+def _keeps_initializers(options: SessionOptions, provider: str) -> bool:
+    try:
+        return bool(options.get_session_config_entry(_KEEPING.format(provider.lower())))
+    except RuntimeError:
+        return False
 
 
 def _run_or_go_back(
