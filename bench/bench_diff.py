@@ -58,29 +58,18 @@ def profile(model: Path, threads: int, *flags: str) -> Path:
 
 
 def replay(trace: Path, slowed: bool) -> None:
-    """Embedding traffic of 18 shapes, the same each time. `slowed` adds a tenth to the work."""
+    """Requests of 18 shapes to an encoder, the same each time. `slowed` gives it an 11th layer."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
-    session = strobe.session(layers(11 if slowed else 10), "cpu", sess_options=options, strict=True)
+    model = demo_model(layers=11 if slowed else 10, width=128)
+    session = strobe.session(model, "cpu", sess_options=options, strict=True)
     random = np.random.default_rng(0)
     with strobe.profile(session, trace):
-        for _ in range(150):
-            shape = random.choice([1, 1, 2, 4]), random.choice([8, 16, 24, 32, 48, 64])
-            session.run(None, {"t0": np.ones((*shape, 256), np.float32)})
-
-
-def layers(count: int) -> bytes:
-    steps = (f"[layer{n}] p{n} = MatMul(t{n}, w{n}) t{n + 1} = Softmax(p{n})" for n in range(count))
-    model = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["": 17]> layers (float[batch, length, 256] t0) '
-        f"=> (t{count}) {{ {' '.join(steps)} }}"
-    )
-    weights = np.random.default_rng(0).standard_normal((count, 256, 256), np.float32)
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(w, f"w{n}") for n, w in enumerate(weights)
-    )
-    serialized: bytes = model.SerializeToString()
-    return serialized
+        for _ in range(400):
+            ones = np.ones(
+                (random.choice([1, 1, 2, 4]), random.choice([8, 16, 24, 32, 48, 64])), np.int64
+            )
+            session.run(None, {"input_ids": ones, "attention_mask": ones})
 
 
 def mixed_traffic(folder: Path, pairs: int) -> None:
@@ -105,14 +94,14 @@ def mixed_traffic(folder: Path, pairs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench diff", description=__doc__)
-    parser.add_argument("--pairs", type=int, default=20)
+    parser.add_argument("--pairs", type=int, default=40)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the traces there")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        mixed_traffic(folder, 2 * arguments.pairs)
+        mixed_traffic(folder, arguments.pairs)
         # 22% more columns make the whole run about 20% slower.
         made = {"demo": demo_model(), "base": planted(1728), "slowed": planted(2112)}
         for name, model in made.items():

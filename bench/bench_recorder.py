@@ -80,9 +80,13 @@ def added_ns(plain: Turn, watched: Turn, rounds: int, runs: int) -> tuple[float,
 
 
 def on_strobe(
-    session: ort.InferenceSession, feeds: models.Feeds, rounds: int, runs: int
+    session: ort.InferenceSession, feeds: list[models.Feeds], rounds: int, runs: int
 ) -> tuple[float, list[float]]:
-    run = partial(session.run, None, feeds)
+    turns = itertools.cycle(feeds)
+
+    def run() -> None:
+        session.run(None, next(turns))
+
     return added_ns(lambda: nullcontext(run), partial(recorded, session, run), rounds, runs)
 
 
@@ -94,7 +98,7 @@ def overhead(name: str, base: float, added: list[float]) -> None:
 def thin_transformer(rounds: int) -> None:
     session = strobe.session(demo_model(32, 16, 2), "cpu", sess_options=options(), strict=True)
     ones = np.ones((1, 4), np.int64)
-    base, added = on_strobe(session, {"input_ids": ones, "attention_mask": ones}, rounds, 50)
+    base, added = on_strobe(session, [{"input_ids": ones, "attention_mask": ones}], rounds, 50)
     steps = len(strobe.inspect(session)["partitions"][0]["plans"][0]["steps"])
     overhead(f"A transformer of width 16 on 4 tokens, {steps} steps", base, added)
 
@@ -103,26 +107,18 @@ def one_step(inputs: int, rank: int) -> tuple[ort.InferenceSession, list[models.
     """A sum of one element from each input, with feeds of two sizes."""
     names = [f"x{at}" for at in range(inputs)]
     declared = ", ".join(f"float[n{', 1' * (rank - 1)}] {name}" for name in names)
-    text = f'<ir_version: 10, opset_import: ["": 21]> g ({declared}) => (y) {{ y = Sum(x0, {", ".join(names)}) }}'
+    graph = f"g ({declared}) => (y) {{ y = Sum(x0, {', '.join(names)}) }}"
+    text = f'<ir_version: 10, opset_import: ["": 21]> {graph}'
     model = onnx.parser.parse_model(text).SerializeToString()
     feeds = [dict.fromkeys(names, np.ones((n,) + (1,) * (rank - 1), np.float32)) for n in (2, 3)]
     return strobe.session(model, "cpu", sess_options=options(), strict=True), feeds
 
 
-def shapes(rounds: int) -> None:
-    """Recording a Run of one step, with few inputs and with many, of one shape and of two in turn."""
+def whole_runs(rounds: int) -> None:
+    """If shapes cost anything, many of them, or ones that change, cost more than one."""
     for inputs, rank, changes in ((1, 1, False), (1, 1, True), (16, 4, False), (16, 4, True)):
         session, feeds = one_step(inputs, rank)
-        turns = itertools.cycle(feeds if changes else feeds[:1])
-
-        def run(
-            session: ort.InferenceSession = session, turns: Iterator[models.Feeds] = turns
-        ) -> None:
-            session.run(None, next(turns))
-
-        _, added = added_ns(
-            partial(nullcontext, run), partial(recorded, session, run), rounds, 1000
-        )
+        _, added = on_strobe(session, feeds[: 1 + changes], rounds, 1000)
         what = f"{inputs} input(s) of rank {rank}, {'changing' if changes else 'steady'}"
         print(f"| A whole Run of one step: {what} | {statistics.median(added):.0f} ns |")
 
@@ -161,7 +157,7 @@ def main() -> None:
     arguments = parser.parse_args()
     print("| Recording, on one thread | Cost |\n|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        base, added = on_strobe(tiny_session(), TINY_FEEDS, arguments.rounds, 200)
+        base, added = on_strobe(tiny_session(), [TINY_FEEDS], arguments.rounds, 200)
         ours = statistics.median(added) / TINY_STEPS
         _, by_ort = added_ns(partial(on_ort, None), partial(on_ort, folder), 7, 20)
         theirs = statistics.median(by_ort) / TINY_STEPS
@@ -170,13 +166,13 @@ def main() -> None:
             f"| ORT's profiler, for each node | {theirs:.0f} ns, {theirs / ours:.0f} times that |"
         )
         overhead(f"{TINY_STEPS} negations of 16 floats, unfused", base, added)
-        shapes(arguments.rounds)
+        whole_runs(arguments.rounds)
         thin_transformer(arguments.rounds)
         try:
             session = strobe.session(models.minilm(), "cpu", sess_options=options(), strict=True)
             overhead(
                 "MiniLM at 1 x 128",
-                *on_strobe(session, models.minilm_feeds(1, 128), arguments.rounds, 5),
+                *on_strobe(session, [models.minilm_feeds(1, 128)], arguments.rounds, 5),
             )
         except models.MissingModelError as error:
             print(f"| MiniLM | skipped: {error} |")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet
@@ -24,27 +23,24 @@ _SIGNS_OF_MODULES = (b"pkg.torch.onnx.name_scopes", b"\n\tnamespace\x12")
 awaiting_sessions: WeakSet[object] = WeakSet()
 
 _is_introduced: WeakKeyDictionary[InferenceSession, bool] = WeakKeyDictionary()
-_lock = threading.Lock()
 
 
 def known_sessions() -> list[InferenceSession]:
-    with _lock:
-        return list(_is_introduced)
+    # Unlike a loop over it, this copies in one step, while other threads may be adding.
+    return [session for each in _is_introduced.keyrefs() if (session := each()) is not None]
 
 
 def note_new(session: InferenceSession) -> None:
     """Reading a model's modules is slow, so it waits until the session is recorded."""
-    with _lock:
-        _is_introduced[session] = False
+    _is_introduced[session] = False
     if awaiting_sessions:
         introduce(session)
 
 
 def introduce(session: InferenceSession) -> None:
-    with _lock:
-        if _is_introduced.get(session):
-            return
-        _is_introduced[session] = True
+    if _is_introduced.get(session):
+        return
+    _is_introduced[session] = True
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     facts: dict[str, object] = {
         "threads": session.get_session_options().intra_op_num_threads,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <mutex>
 #include <string>
 
 namespace strobe {
@@ -9,6 +10,9 @@ int32_t process_id();
 // Makes no system call after a thread's first.
 int32_t thread_id();
 std::string host_name();
+
+// The one mutex that a forked child is sure to find unlocked, since a fork waits for it.
+std::mutex& fork_safe_mutex();
 
 // Remembers the process that made it. A forked child has none of its parent's threads, and finds
 // their locks as they were, so it must leave alone whatever uses either.

@@ -18,7 +18,7 @@ struct Roster {
     bool wants_all_sessions;
   };
 
-  std::mutex mutex;
+  std::mutex& mutex = fork_safe_mutex();  // Under `strobe run`, each child starts a recording.
   std::map<std::string, Named> names;
   std::vector<std::weak_ptr<RunScopes>> sessions;
   std::vector<Open> recordings;

@@ -39,8 +39,15 @@ RunScopes::RunScopes(Subject subject) : subject_(std::move(subject)), number_(++
 
 RunScopes::~RunScopes() { OpenRun::take(identity()); }
 
+// In a forked child, a thread that is gone may hold it. The session then goes unrecorded.
+std::unique_lock<std::mutex> RunScopes::lock_if_possible() {
+  return birth_.is_this_process() ? std::unique_lock(mutex_)
+                                  : std::unique_lock(mutex_, std::try_to_lock);
+}
+
 void RunScopes::listen(trace::Listener listener) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = lock_if_possible();
+  if (!lock) return;
   Listeners all = listeners_ ? *listeners_ : Listeners{};
   all.push_back(std::move(listener));
   listeners_ = std::make_shared<const Listeners>(std::move(all));
@@ -49,13 +56,8 @@ void RunScopes::listen(trace::Listener listener) {
 
 std::shared_ptr<const RunScopes::Listeners> RunScopes::listeners() {
   if (!has_listeners_) return nullptr;
-  // In a forked child, a thread that is gone may hold the lock.
-  std::unique_lock lock(mutex_, std::defer_lock);
-  if (birth_.is_this_process()) {
-    lock.lock();
-  } else if (!lock.try_lock()) {
-    return nullptr;
-  }
+  const auto lock = lock_if_possible();
+  if (!lock) return nullptr;
   if (!std::ranges::all_of(*listeners_, is_open)) {
     Listeners open = *listeners_;
     std::erase_if(open, std::not_fn(is_open));

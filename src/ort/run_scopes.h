@@ -63,6 +63,7 @@ class RunScopes {
 
  private:
   using Listeners = std::vector<trace::Listener>;
+  std::unique_lock<std::mutex> lock_if_possible();
   std::shared_ptr<const Listeners> listeners();
   void finish(OpenRun& run) noexcept;
   const void* identity() const { return subject_.identity.get(); }

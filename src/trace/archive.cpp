@@ -54,9 +54,9 @@ void Archive::write_promptly() {
   constexpr int64_t kFreeNs = 20'000'000;
   constexpr int64_t kShareOfTime = 50;
   recorder_->on_finish([this] {
-    const std::scoped_lock lock(mutex_);
     const int64_t start = now_ns();
     if (prompt_ns_ > kFreeNs + (start - origin_ns_) / kShareOfTime) return;
+    const std::scoped_lock lock(mutex_);
     drain();
     prompt_ns_ += now_ns() - start;
   });

@@ -42,12 +42,12 @@ class Archive {
   std::filesystem::path path_;
   Header header_;
   int64_t origin_ns_;
+  int64_t prompt_ns_ = 0;  // Spent on writing promptly, by one thread at a time.
 
   std::mutex mutex_;
   std::optional<Writer> writer_;
   int64_t stopped_ns_ = 0;
-  int64_t prompt_ns_ = 0;  // Spent on writing promptly.
-  std::string problem_;    // Why draining has stopped.
+  std::string problem_;  // Why draining has stopped.
   std::once_flag joined_;
   std::thread thread_;
 };

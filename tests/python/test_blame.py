@@ -29,7 +29,8 @@ def report_of(session, feeds, runs=3):
 
 FUNCTIONS = onnx.parser.parse_model(
     """<ir_version: 10, opset_import: ["": 19, "my": 1]>
-    g (float[8, 8] x, bool c) => (float[8, 8] y) { [layer0] h = my.Block(x, c) [head] y = my.Inner(h) }
+    g (float[8, 8] x, bool c) => (float[8, 8] y) {
+        [layer0] h = my.Block(x, c) [head] y = my.Inner(h) }
     <domain: "my", opset_import: ["": 19, "my": 1]>
     Block (a, c) => (o) {
         [inner] p = my.Inner(a)
@@ -94,7 +95,8 @@ def test_flat_names_are_grouped_by_the_graphs_structure():
 def test_a_scan_has_a_row_and_its_length_makes_the_workload():
     model = parse(
         """(float[4] x, float[n, 4] all) => (y) { z = ai.onnx.ml.Binarizer(x)
-        y = Scan<num_scan_inputs=1, body=b (float[4] s, float[4] r) => (float[4] t) { t = Add(s, r) }>(z, all) }"""
+        y = Scan<num_scan_inputs=1,
+                 body=b (float[4] s, float[4] r) => (float[4] t) { t = Add(s, r) }>(z, all) }"""
     )
     report = report_of(with_fallback(model), {"x": normal(4), "all": normal(20, 4)})
     found = {each.op_name: (each.nodes, each.calls) for each in report.steps}
@@ -192,8 +194,9 @@ def test_only_the_rows_that_are_looked_up_count_as_read(tmp_path, op, inputs, ou
 
 def test_generated_inputs_are_sensible_where_their_names_are_plain():
     model = parse(
-        """(int64[2, 50] text, int64[2] text_lengths, float[3] scales, int64 sr, int64[2, 3] position_ids,
-        float[2, 1, 7, 4] past_key, int64[1] max_length, int64[1] speaker) => (y) { y = Neg(scales) }"""
+        """(int64[2, 50] text, int64[2] text_lengths, float[3] scales, int64 sr,
+        int64[2, 3] position_ids, float[2, 1, 7, 4] past_key, int64[1] max_length,
+        int64[1] speaker) => (y) { y = Neg(scales) }"""
     )
     feeds, _ = make_feeds(on_ort(model), InputRequest())
     assert {name: each.tolist() for name, each in feeds.items() if each.size < 10} == {
@@ -210,7 +213,8 @@ def test_generated_inputs_are_sensible_where_their_names_are_plain():
 def test_one_that_steers_the_time_is_pointed_out(tmp_path):
     model = parse(
         """(int64 count, int64[4] ids) => (y, z) <int64 zero = {0}, int64 one = {1}> {
-        twice = Add(count, count) y = Range(zero, twice, one) s = Shape(ids) z = Reshape(ids, s) }"""
+        twice = Add(count, count) y = Range(zero, twice, one)
+        s = Shape(ids) z = Reshape(ids, s) }"""
     )
     onnx.save(model, tmp_path / "m.onnx")
     (note,) = (each for each in profile_json(tmp_path, "m.onnx")["warnings"] if "steer" in each)

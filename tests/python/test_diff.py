@@ -131,7 +131,7 @@ def test_fail_above_gates_on_slowdowns_alone(session, tmp_path):
 
 
 def traffic(path, seed, slower=1.0, batches=(1, 2, 8), lengths=(8, 64), runs=120, **facts):
-    """Each process has its own speed, and each run some jitter. The requests are always the same."""
+    """Each process has its own speed, and each run some jitter. The requests are the same."""
     requests, noise, program = np.random.default_rng(0), np.random.default_rng(seed), Program()
     program.session("m", **facts)
     speed = slower * noise.lognormal(0, 0.01)
@@ -152,6 +152,17 @@ def test_a_tenth_is_caught_in_mixed_traffic_and_nothing_else_is(tmp_path, length
 
     assert {verdict(seed, 1) for seed in range(10)} == {"within noise"}
     assert {verdict(seed, 1.1) for seed in range(10)} == {"slower"}
+
+
+def test_so_is_one_in_only_the_long_requests_though_no_shape_comes_twice(tmp_path):
+    def program(name, factor):
+        made = Program()
+        for length in range(100, 200):
+            made.run("m", {"x": [1, length]}, [("s", length * (factor if length >= 170 else 1))])
+        return made.save(tmp_path / name)
+
+    diff = strobe.diff(program("a.json", 1), program("b.json", 1.5))
+    assert (diff.verdict, diff.workloads[0].verdict) == ("slower", "within noise")
 
 
 def test_another_mix_of_the_same_requests_is_no_change(tmp_path):
@@ -184,6 +195,18 @@ def test_shapes_that_only_one_side_has_are_left_out(tmp_path):
     )
     assert (diff.verdict, len(diff.workloads)) == ("within noise", 3)
     assert "runs have their shapes on the other side" in diff.warnings[0]
+
+
+def test_a_model_with_few_shapes_in_common_keeps_its_share(tmp_path):
+    def program(name, us, widths):
+        made = Program()
+        for width in widths:
+            made.run("det", {"x": [1, 4]}, [("d", us)])
+            made.run("rec", {"x": [1, width]}, [("r", 100)])
+        return made.save(tmp_path / name)
+
+    diff = strobe.diff(program("a.json", 100, range(20)), program("b.json", 50, range(18, 38)))
+    assert diff.change_percent == pytest.approx(-25)
 
 
 def test_each_model_is_compared_with_itself(tmp_path):

@@ -112,7 +112,7 @@ def test_a_session_that_strobe_cannot_make_runs_as_it_would_have(tmp_path, caplo
     assert "runs without Strobe" in caplog.text
 
     caplog.clear()
-    with pytest.raises(Exception, match="Protobuf parsing failed|INVALID_PROTOBUF"):
+    with pytest.raises(Exception, match=r"Protobuf parsing failed|INVALID_PROTOBUF"):
         ort.InferenceSession(b"no model", session_options())
     assert caplog.text == ""
 

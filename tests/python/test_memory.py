@@ -75,7 +75,8 @@ def test_inspect_has_the_weights_before_and_after_they_are_packed():
 
 
 GROWN = parse(
-    "(float[1, 64] x, int64[2] size) => (y) { tall = Expand(x, size) wide = MatMul(tall, b) y = MatMul(wide, c) }",
+    """(float[1, 64] x, int64[2] size) => (y) {
+    tall = Expand(x, size) wide = MatMul(tall, b) y = MatMul(wide, c) }""",
     **WEIGHTS,
 )
 
@@ -84,8 +85,8 @@ def test_a_run_that_has_no_room_names_the_largest_holders():
     session = on_strobe(GROWN, gpu_mem_limit=64 << 20)
     count = 100_000 if ON_GPU else 500_000_000
     size = "410 MB" if ON_GPU else "2.05 TB"
-    holders = rf"out of .*largest holders: {size} for f32 \[{count}, 1024\] made by 'wide'.* for the weights"
-    with pytest.raises(Exception, match=holders):
+    holders = rf"holders: {size} for f32 \[{count}, 1024\] made by 'wide'.* for the weights"
+    with pytest.raises(Exception, match=f"out of .*{holders}"):
         session.run(None, {"x": normal(1, 64), "size": ints(count, 64)})
     assert np.isfinite(session.run(None, {"x": normal(1, 64), "size": ints(2, 64)})).all()
 

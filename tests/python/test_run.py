@@ -49,7 +49,8 @@ def test_the_program_keeps_its_arguments_streams_and_status(tmp_path, program, t
     program(
         """
         work(3)
-        print(__name__, sys.argv[1:], input(), os.environ["PYTHONPATH"].endswith("mine"), sys.marked)
+        has_its_path = os.environ["PYTHONPATH"].endswith("mine")
+        print(__name__, sys.argv[1:], input(), has_its_path, sys.marked)
         print("its own", file=sys.stderr)
         sys.exit(7)
         """
@@ -119,7 +120,8 @@ def test_threads_and_child_processes_are_recorded(tmp_path, program):
                 with multiprocessing.get_context(method).Pool(2) as pool:  # It kills its workers.
                     pool.apply(work, [count])
             subprocess.run([sys.executable, "app.py", "child"], check=True)
-            subprocess.run([sys.executable, "-c", "import sys; assert 'numpy' not in sys.modules"], check=True)
+            untouched = "import sys; assert 'onnxruntime_ep_strobe' not in sys.modules"
+            subprocess.run([sys.executable, "-c", untouched], check=True)
             session = load()
             for _ in range(2):
                 threading.Thread(target=work, args=(1, session)).start()
@@ -193,7 +195,8 @@ def test_rapidocr(tmp_path):
         from rapidocr import RapidOCR
 
         page = Image.new("RGB", (400, 400), "white")
-        ImageDraw.Draw(page).text((20, 20), "Total amount\\n\\n42 euros", "black", ImageFont.load_default(40))
+        font = ImageFont.load_default(40)
+        ImageDraw.Draw(page).text((20, 20), "Total amount\\n\\n42 euros", "black", font)
         print(json.dumps(RapidOCR()(np.array(page)).txts))
         """,
     )

@@ -1,6 +1,7 @@
 """A trace that Strobe saved must open, whole, in every later release.
 
-Each of STORED holds three runs of MatMul, Relu, a declined node and Softmax on [8, 64], the first a warm-up.
+Each of STORED holds three runs of MatMul, Relu, a declined node and Softmax on [8, 64], the
+first a warm-up.
 """
 
 from pathlib import Path

@@ -85,7 +85,7 @@ def test_a_setting_whose_process_is_killed_is_a_row(tmp_path):
     [
         (
             ["--vary=batch=1,2"],
-            "cannot vary 'batch'; vary threads, provider, device, a provider option, or a dimension: the model has n",
+            "a provider option, or a dimension: the model has n",
         ),
         (["--vary=n=1,024"], "--vary n cannot be '024'"),
         (["--vary=n="], "write it like --vary batch_size=1,8,64"),

@@ -26,7 +26,8 @@ def random_traffic(seed):
             present = [name for name in "pqrs" if name == "p" or random.random() < 0.8]
             us = random.integers(5, 500, len(present)) * batch
             flops = (us * 1000 * random.uniform(1, CEILING, len(present))).astype(int)
-            truth[model, int(batch)] = dict(zip(present, zip(us.tolist(), flops.tolist())))
+            figures = np.stack([us, flops], 1).tolist()
+            truth[model, int(batch)] = dict(zip(present, figures, strict=True))
     counts = {key: int(random.integers(5, 30)) for key in truth}
     order = [(key, at) for key, count in counts.items() for at in range(count)]
     for place in random.permutation(len(order)):
@@ -136,9 +137,9 @@ def test_a_report_is_narrowed_by_number_shape_or_name(tmp_path):
     assert times(workload="1X8") == [10, 40]
     assert times(session="REC") == times(session=1, workload="1x8") == [40]
     assert "Only     x 1x80" in strobe_command(tmp_path, "report", "t.json", "--workload=2").stdout
-    with pytest.raises(strobe.StrobeError, match="no workload '9'.* 1: x 1x8; 2: x 1x80"):
+    with pytest.raises(strobe.StrobeError, match=r"no workload '9'.* 1: x 1x8; 2: x 1x80"):
         times(workload="9")
-    with pytest.raises(strobe.StrobeError, match="no timed run is of rec.onnx and x 1x80"):
+    with pytest.raises(strobe.StrobeError, match=r"no timed run is of rec\.onnx and x 1x80"):
         times(session="rec", workload=1)
 
 

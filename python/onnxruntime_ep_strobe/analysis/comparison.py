@@ -203,11 +203,8 @@ class _Sides:
         )
 
     def latencies(self) -> tuple[Times, Times]:
-        a, b = (
-            Times(traffic.times.wall, runs.pair, runs.items)
-            for traffic, runs in zip(self.traffic, self.runs, strict=True)
-        )
-        return a, b
+        a, b = self.traffic
+        return self.runs[0].times(a.times.wall), self.runs[1].times(b.times.wall)
 
     def shift(self, a: Times, b: Times) -> Shift | None:
         is_rounded = any("ort" in each.timing for each in self.reports)
@@ -220,9 +217,7 @@ class _Sides:
         spans = (starts[np.searchsorted(cells.step, [at, at + 1])] for at in steps)
         samples = np.concatenate([np.arange(*span) for span in spans])
         run, place = distinct(cells.runs[samples])
-        return Times(
-            np.bincount(place, cells.times.values[samples]), runs.pair[run], runs.items[run]
-        )
+        return runs.times(np.bincount(place, cells.times.values[samples]), run)
 
 
 def _machine(before: Report, after: Report, steps: list[Shift]) -> Shift:
@@ -259,7 +254,7 @@ def _unprofiled(sides: _Sides, warnings: list[str]) -> tuple[Times, Times] | Non
         return None
     warnings.append(f"{cause}; the verdict is from their unprofiled runs")
     for times, runs in zip((a, b), sides.runs, strict=True):
-        times.items *= runs.items[runs.pair == 0].mean()
+        times.ns /= runs.items[runs.pair == 0].mean()
     return a, b
 
 
@@ -274,7 +269,7 @@ def _compare_parts(
 
     def compare(name: str, session: int, pairs: Array) -> Compared:
         a, b = (
-            Times(each.ns, np.where(np.isin(each.pair, pairs), each.pair, -1), each.items)
+            Times(each.ns, np.where(np.isin(each.pair, pairs), each.pair, -1), each.weight)
             for each in runs
         )
         moved = (sides.shift(a, b) or Shift(0, 0, 0)).without(machine)
@@ -314,7 +309,7 @@ def _match_steps(
             for t, m in zip(tables, models, strict=True)
         ]
         paired = [
-            (times.ns / times.items)[(traffic.model == m) & (times.pair >= 0)]
+            times.ns[(traffic.model == m) & (times.pair >= 0)]
             for times, traffic, m in zip(sides.latencies(), sides.traffic, models, strict=True)
         ]
         least_us = _LEAST_CHANGE * min(float(np.median(each)) for each in paired) / 1000

@@ -24,6 +24,8 @@ ENOUGH_RUNS = 10
 _NOISE_OF_ONE_RUN = 0.25
 _FAST_RUNS = 0.1
 _RUNS_FOR_A_SPREAD = 3
+# For normal noise: from the 10th percentile to the median, over the median gap between two samples.
+_SPREAD_OF_A_DIFFERENCE = 1.34
 STEPS_FOR_A_DRIFT = 5
 # Too small for a BLAS library to use threads, or to push a model out of the cache.
 _YARDSTICK = np.ones((48, 48), np.float32)
@@ -59,11 +61,11 @@ class Shift:
 
 @dataclass
 class Times:
-    """Of one side: each time in nanoseconds, the pair of workloads that it is in, and its items."""
+    """Of one side: each time in nanoseconds, its pair of workloads, and its weight."""
 
     ns: Array
     pair: Array
-    items: Array
+    weight: Array
 
     @classmethod
     def alike(cls, ns: Array) -> "Times":
@@ -81,27 +83,19 @@ def shift(before: Times, after: Times, least_noise: float, resolution_ns: float)
     sides, weights = [], np.zeros(len(common))
     for times in (before, after):
         kept = np.isin(times.pair, common)
-        sides.append(
-            Grouped.of(times.pair[kept], np.maximum(times.ns, 1)[kept] / times.items[kept])
-        )
-        weights += np.bincount(times.pair[kept], times.items[kept])[common]
+        sides.append(Grouped.of(times.pair[kept], np.maximum(times.ns, 1)[kept]))
+        weights += np.bincount(times.pair[kept], times.weight[kept])[common]
     a, b = sides
-    levels = [
-        float(side.quantile(fraction) @ (weights / weights.sum()))
-        for side in sides
-        for fraction in (_FAST_RUNS, 0.5)
-    ]
-    fast_a, median_a, fast_b, median_b = map(math.log, levels)
-    fastest, spread = fast_b - fast_a, math.hypot(median_a - fast_a, median_b - fast_b)
-    stakes = weights * (a.quantile(0.5) + b.quantile(0.5))
+    weights /= weights.sum()
+    fast, medians = (np.array([side.quantile(at) for side in sides]) for at in (_FAST_RUNS, 0.5))
+    median_a, median_b = np.log(medians @ weights)
+    spread = math.hypot(*np.log((medians @ weights) / (fast @ weights)))
     is_sparse = np.minimum(a.count, b.count) < _RUNS_FOR_A_SPREAD
-    if is_sparse.sum() >= ENOUGH_RUNS and 2 * stakes[is_sparse].sum() > stakes.sum():
-        # Few shapes come twice, so the pairs' disagreement stands for the spread of the runs.
-        ratios = np.log(b.quantile(0.5) / a.quantile(0.5))
-        order = np.argsort(ratios)
-        below = np.cumsum(stakes[order]) - stakes[order] / 2
-        low, fastest, high = np.interp((0.25, 0.5, 0.75), below / stakes.sum(), ratios[order])
-        spread = max(spread, high - low)
+    if is_sparse.sum() >= ENOUGH_RUNS:
+        stakes = weights * medians.sum(axis=0)
+        fast[:, is_sparse], jitter = _from_neighbours(medians[:, is_sparse])
+        spread = math.hypot(spread, jitter * stakes[is_sparse].sum() / stakes.sum())
+    fast_a, fast_b = np.log(fast @ weights)
     runs = min(a.count.sum(), b.count.sum())
     noise = max(
         spread,
@@ -109,7 +103,20 @@ def shift(before: Times, after: Times, least_noise: float, resolution_ns: float)
         math.log1p(_NOISE_OF_ONE_RUN / math.sqrt(runs)) if runs < ENOUGH_RUNS else 0,
         math.log1p(2 * resolution_ns / math.exp(min(median_a, median_b))),
     )
-    return Shift(median_b - median_a, float(fastest), float(noise), levels[1], levels[3])
+    change, fastest = float(median_b - median_a), float(fast_b - fast_a)
+    return Shift(change, fastest, noise, *(medians @ weights).tolist())
+
+
+def _from_neighbours(times: Array) -> tuple[Array, float]:
+    """For pairs that came once, in order of size: both sides' undisturbed times, and their spread.
+
+    A real change is much the same at neighbouring sizes, and noise is not.
+    """
+    ratios = np.log(times[1] / times[0])
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(ratios, 2, "reflect"), 5)
+    halves = np.exp(np.median(windows, axis=1) / 2) ** np.array([[-1], [1]])
+    jitter = _SPREAD_OF_A_DIFFERENCE * float(np.median(np.abs(np.diff(ratios))))
+    return (times / halves).min(axis=0) * halves, jitter
 
 
 def yardstick_ns() -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..traces.trace import Array
 from .models import Model, likeness
+from .noise import Times
 from .traffic import Traffic
 from .workloads import Workload
 
@@ -45,6 +46,7 @@ def pair_models(before: Traffic, after: Traffic) -> list[tuple[int, int]]:
 
 
 def pair_workloads(before: Traffic, after: Traffic, models: tuple[int, int]) -> list[Pair]:
+    """In order of size."""
     left, right = (
         {
             at: side.workloads[at]
@@ -75,9 +77,10 @@ def pair_workloads(before: Traffic, after: Traffic, models: tuple[int, int]) -> 
     if not names:
         return _by_size(left, right)
     everything = Pair(list(left), list(right), len({each.items for each in everyone}) > 1, True)
+    order = {at: (each.phase, each.size) for at, each in left.items()}
     pairs = _take_alike(left, right, shapes, False)
     pairs += _take_alike(left, right, shapes_of_an_item, True)
-    return pairs or [everything]
+    return sorted(pairs, key=lambda pair: order[pair.a[0]]) or [everything]
 
 
 def _take_alike(
@@ -109,10 +112,12 @@ def _by_size(left: dict[int, Workload], right: dict[int, Workload]) -> list[Pair
 
 @dataclass
 class PairedRuns:
-    """For each run of one side: its pair or -1, and the items by which its time is divided."""
+    """For each run of one side: its pair or -1, the items by which its time is divided, and its
+    weight. A model's paired runs stand for all its runs, so that it keeps its share of the time."""
 
     pair: Array
     items: Array
+    weight: Array
 
     @classmethod
     def of(cls, traffic: Traffic, members: list[list[int]], pairs: list[Pair]) -> "PairedRuns":
@@ -121,4 +126,13 @@ class PairedRuns:
             pair[own] = at
             if pairs[at].per_item:
                 items[own] = [max(traffic.workloads[each].items, 1) for each in own]
-        return cls(np.where(traffic.chosen, pair[traffic.workload], -1), items[traffic.workload])
+        pair, items = np.where(traffic.chosen, pair[traffic.workload], -1), items[traffic.workload]
+        whole, paired = (
+            np.bincount(traffic.model, np.maximum(traffic.times.wall, 1) * runs)
+            for runs in (traffic.chosen, pair >= 0)
+        )
+        return cls(pair, items, items * (whole / np.maximum(paired, 1))[traffic.model])
+
+    def times(self, ns: Array, runs: Array | slice = slice(None)) -> Times:
+        """With a time for each of these runs."""
+        return Times(ns / self.items[runs], self.pair[runs], self.weight[runs])

@@ -267,7 +267,7 @@ def _add_sizes(table: StepTable, activity: Activity, events: Array, cell: Array)
         sizes = trace.details[at]
         table.inputs[row] = tensors_in(sizes, "input_type_shape")
         table.outputs[row] = tensors_in(sizes, "output_type_shape")
-        table.steps[row].shape = cells.shape[table.usual[row]]
+        table.steps[row].shape = str(cells.shape[table.usual[row]])
         table.steps[row].type = sizes.text("type") or "".join(e.type for e in table.inputs[row][:1])
 
 

@@ -69,12 +69,12 @@ def put_in_place(device: str, observe: bool, options: dict[str, Any]) -> None:
         request = Request(original, session, *arguments, **keywords)
         model = Path(session._model_path).name if session._model_path else "a model"
         with span(LOAD_SPAN, model=model):
-            if next(iter(request.providers), None) in (GPU_PROVIDER, CPU_PROVIDER):
-                request.create_as_asked()
-                return None
             try:
                 register()
-                maker.create(request)
+                if next(iter(request.providers), None) in (GPU_PROVIDER, CPU_PROVIDER):
+                    request.create_as_asked()
+                else:
+                    maker.create(request)
             except Exception as error:  # ONNX Runtime's errors have no common base.
                 reason = reason_of(error)
             else:

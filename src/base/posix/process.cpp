@@ -38,6 +38,14 @@ std::string host_name() {
   return name.data();
 }
 
+std::mutex& fork_safe_mutex() {
+  static std::mutex& mutex = *new std::mutex;  // Never destroyed: threads may outlive statics.
+  constexpr auto kUnlock = [] { mutex.unlock(); };
+  [[maybe_unused]] static const int watching =
+      pthread_atfork([] { mutex.lock(); }, kUnlock, kUnlock);
+  return mutex;
+}
+
 Birth::Birth() : forks_(forks()) {}
 
 bool Birth::is_this_process() const { return forks_ == forks(); }

@@ -20,6 +20,11 @@ std::string host_name() {
              : "";
 }
 
+std::mutex& fork_safe_mutex() {
+  static std::mutex& mutex = *new std::mutex;  // Never destroyed: threads may outlive statics.
+  return mutex;
+}
+
 // There is no fork, so this never changes.
 Birth::Birth() : forks_(process_id()) {}
 

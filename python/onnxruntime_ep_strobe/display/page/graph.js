@@ -90,8 +90,9 @@ const graphs = data.graphs.map(({ nodes: listed, has_edges }, session) => {
       }
       item.children = item.children.map((child) => {
         if (child.children) tidy(child);
-        const isOneLeaf = child.children?.length === 1;
-        const kept = isOneLeaf ? Object.assign(child.children[0], { title: child.title }) : child;
+        const kept = child.children?.length === 1 ? child.children[0] : child;
+        // "query" says more than "MatMul", but "conv.3" less than the node's own name.
+        if (kept !== child && kept.nodes[0].name.includes("/")) kept.title = child.title;
         return Object.assign(kept, { parent: item });
       });
     })(root);

@@ -1,6 +1,7 @@
 // The memory along the largest of the chosen runs, and who holds it at the peak.
 {
-  const MOST_HOLDERS = 100;
+  const MOST_HOLDERS = 100,
+    MOST_STAIRS = 400;
   const tensorText = (tensor) =>
     tensor.type ? `${tensor.type} ${tensor.shape.join("×")}` : tensor.kind;
 
@@ -33,11 +34,16 @@
       { values: [curve.length], label: "steps in the order in which they run" },
       { values: [memory.peak_bytes], label: "held", format: roundVolume },
     );
-    const stairs = (height) => [
-      [0, 0],
-      ...curve.flatMap((point, at) => [at, at + 1].map((x) => [x, height(point)])),
-      [curve.length, 0],
-    ];
+    // A stair of several steps is as high as the highest.
+    const each = Math.ceil(curve.length / MOST_STAIRS);
+    function stairs(height) {
+      const corners = [[0, 0]];
+      for (let at = 0; at < curve.length; at += each) {
+        const top = most(curve.slice(at, at + each), height);
+        corners.push([at, top], [Math.min(at + each, curve.length), top]);
+      }
+      return [...corners, [curve.length, 0]];
+    }
     pen.area(stairs(total), "movement");
     pen.area(
       stairs((point) => point.activation_bytes),
