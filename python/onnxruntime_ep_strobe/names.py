@@ -1,9 +1,11 @@
-"""What the names of nodes and axes say."""
+"""What the names of nodes, inputs and axes say."""
 
 import re
 
 # Bounds the work that one name can cause.
 _DEEPEST_MODULE = 24
+# As exporters name a decoder's earlier keys and values.
+CACHE = re.compile(r"past|cache")
 
 
 def _parts(name: str) -> list[str]:

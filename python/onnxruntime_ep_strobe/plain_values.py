@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .names import CACHE
+
 _COMMONEST_SAMPLE_RATE = 16_000
 _MOST_SETTINGS = 8
 _LENGTHS = re.compile(r"(?:(.*?)[_.]?)(?:seq_?)?(?:lens?|lengths?)")
-_CACHE = re.compile(r"past|cache")
 
 
 def plain_values(name: str, feeds: Mapping[str, NDArray[Any]]) -> ArrayLike | None:
@@ -23,9 +24,7 @@ def plain_values(name: str, feeds: Mapping[str, NDArray[Any]]) -> ArrayLike | No
     if array.dtype.kind not in "iu" or array.dtype.itemsize < 4:
         return None
     sequences = {key: each.shape for key, each in feeds.items() if each.ndim > 1 and key != name}
-    caches = [
-        shape[-2] for key, shape in sequences.items() if _CACHE.search(key) and len(shape) > 2
-    ]
+    caches = [shape[-2] for key, shape in sequences.items() if CACHE.search(key) and len(shape) > 2]
     earlier = caches[0] if caches else 0
     if re.fullmatch(r"(position|pos)_ids", lower) and array.ndim:
         return earlier + np.arange(array.shape[-1])
@@ -33,7 +32,7 @@ def plain_values(name: str, feeds: Mapping[str, NDArray[Any]]) -> ArrayLike | No
         return _COMMONEST_SAMPLE_RATE
     if array.ndim > 1 and array.shape[1:] != (1,):
         return None
-    fresh = {key: shape for key, shape in sequences.items() if not _CACHE.search(key)}
+    fresh = {key: shape for key, shape in sequences.items() if not CACHE.search(key)}
     if not (length := _LENGTHS.fullmatch(lower)) or re.search("max|min|past|pen", lower):
         return None
     owners = [

@@ -47,10 +47,8 @@ std::vector<Edge> edges_of(const Model& model) {
   std::vector<Edge> edges;
   for (int index = 0; index < std::ssize(model.nodes); ++index) {
     const Node& node = model.nodes[index];
-    for (const auto* used : {&node.inputs, &node.captures}) {
-      for (const int id : *used) {
-        if (id != kAbsent && producers[id] != kAbsent) edges.push_back({producers[id], index, id});
-      }
+    for (const int id : node.operands()) {
+      if (producers[id] != kAbsent) edges.push_back({producers[id], index, id});
     }
     for (const int id : node.outputs) {
       if (id != kAbsent) producers[id] = index;

@@ -38,9 +38,10 @@ class NodeRecorder : public OrtEpProfilerImpl {
 
   void stop(uint64_t id, const OrtProfilingEvent* event) {
     const int64_t now = trace::now_ns();
-    const auto found = std::find_if(started.rbegin(), started.rend(), [&](const Started& open) {
-      return open.profiler == static_cast<OrtEpProfilerImpl*>(this) && open.id == id;
-    });
+    const auto found =
+        std::ranges::find_if(started.rbegin(), started.rend(), [&](const Started& open) {
+          return open.profiler == static_cast<OrtEpProfilerImpl*>(this) && open.id == id;
+        });
     if (found == started.rend()) return;
     const int64_t start = found->time_ns;
     started.erase(std::next(found).base(), started.end());  // With those that an error left open.

@@ -125,9 +125,10 @@ std::string Outline::name_of_driven(const std::string& node,
   const std::scoped_lock lock(mutex_);
   if (!node.empty()) return names_.name_of(node);
   // Where ORT has put a copy after the node, the output's name has its provider's added.
-  auto found = driven_.upper_bound(first_output);
-  return found != driven_.begin() && first_output.starts_with((--found)->first) ? found->second
-                                                                                : first_output;
+  const auto after = driven_.upper_bound(first_output);
+  if (after == driven_.begin()) return first_output;
+  const auto& [output, name] = *std::prev(after);
+  return first_output.starts_with(output) ? name : first_output;
 }
 
 void Outline::introduce(const std::string& json) {

@@ -21,7 +21,7 @@
 #ifdef RAPIDJSON_SSE2
 // RapidJSON goes byte by byte up to an aligned address, which is most of a short string. Our text
 // is padded, so it need not.
-template <>
+template <>  // NOLINTNEXTLINE(readability-identifier-naming)
 inline void rapidjson::Reader::ScanCopyUnescapedString(StringStream& is, StackStream<char>& os) {
   const char* end = is.src_;
   for (unsigned special = 0; special == 0; end += std::countr_zero(special | 1U << 16)) {

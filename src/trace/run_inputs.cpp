@@ -25,9 +25,9 @@ void RunInputs::read(const Batch& batch) {
     }
   }
   for (const NodeRecord& node : batch.nodes) {
-    for (const auto& [name, shape] : node.inputs) {
-      const auto place = places_.find(name);
-      if (place != places_.end() && shape) seen.try_emplace(place->second, *shape);
+    for (const NamedShape& input : node.inputs) {
+      const auto place = places_.find(input.name);
+      if (place != places_.end() && input.shape) seen.try_emplace(place->second, *input.shape);
     }
   }
 }

@@ -4,6 +4,7 @@ Each of STORED holds three runs of MatMul, Relu, a declined node and Softmax on 
 first a warm-up.
 """
 
+import json
 from pathlib import Path
 
 import pytest
@@ -47,3 +48,12 @@ def test_that_of_a_program_opens():
     times = {each.op_name: each.total_us for each in report.steps}
     assert times == pytest.approx({"Scan": 107.037, "Neg": 86.998, "Add": 3.809})
     assert [(each.name, each.count) for each in report.spans] == [("page", 2)]
+
+
+@pytest.mark.parametrize("respell", [float, str])
+def test_whole_numbers_may_have_been_saved_again_in_another_form(respell, tmp_path):
+    source, copy = TRACES / "format2_cpu.json", tmp_path / "copy.json"
+    copy.write_text(json.dumps(json.loads(source.read_text(), parse_int=respell)))
+    report, original = strobe.report(copy), strobe.report(source)
+    assert report.memory.peak_bytes == 2048
+    assert (report.steps, report.memory) == (original.steps, original.memory)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..names import is_batch_axis
+from ..names import CACHE, is_batch_axis
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -15,7 +15,6 @@ _RANGES = 8
 _INPUTS_NAMED = 3
 # As exporters name the inputs of a decoder.
 _TOKENS = re.compile(r"input_ids|inputs_embeds|^tokens?$")
-_CACHE = re.compile(r"past|cache")
 _MASK = re.compile(r"^(decoder_)?attention_mask$")
 
 
@@ -72,7 +71,7 @@ def _find_phase(workload: Workload) -> None:
         found = workload.inputs.items()
         return [shape for name, shape in found if pattern.search(name) and len(shape) >= least_rank]
 
-    tokens, caches, masks = shapes(_TOKENS, 2), shapes(_CACHE, 3), shapes(_MASK, 2)
+    tokens, caches, masks = shapes(_TOKENS, 2), shapes(CACHE, 3), shapes(_MASK, 2)
     if not tokens or not caches:
         return
     new, earlier = tokens[0][1], caches[0][-2]
@@ -123,7 +122,7 @@ def spelled(members: Sequence[Workload], telling: Sequence[str]) -> str:
     low, high = bounds(members)
     texts: dict[str, str] = {}
     for name in [name for name in telling if name in low] or low:
-        if members[0].phase and _CACHE.search(name) and any(map(_MASK.search, low)):
+        if members[0].phase and CACHE.search(name) and any(map(_MASK.search, low)):
             continue
         extents = zip(low[name], high[name], strict=True)
         shape = "x".join(str(a) if a == b else f"{a}-{b}" for a, b in extents)

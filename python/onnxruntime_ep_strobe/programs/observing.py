@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import StrobeError
 from ..library import set_next_inputs
+from ..providers import ORT_CPU
 from ..registration import OBSERVER_PROVIDER, get_ep_names, import_onnxruntime
 from ..sessions import borrowing_options, named
 from .patches import Patches
@@ -17,7 +18,6 @@ from .request import Request
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, IOBinding
 
-_ORT_CPU = "CPUExecutionProvider"
 # The attribute in which a binding keeps the shapes of its inputs.
 _BOUND = "_strobe_shapes"
 
@@ -38,7 +38,7 @@ class Observer:
         given, session = request.options, request.session
         if given and given.has_providers() and not request.providers:
             raise StrobeError("its SessionOptions hold its providers; name them in providers=")
-        providers = request.available or {_ORT_CPU: {}}
+        providers = request.available or {ORT_CPU: {}}
         providers = providers | {OBSERVER_PROVIDER: {"record_provider": next(iter(providers))}}
         options = given or import_onnxruntime().SessionOptions()
         # ONNX Runtime reports nodes only while it profiles. Its own file is not wanted.

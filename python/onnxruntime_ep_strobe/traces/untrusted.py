@@ -52,7 +52,7 @@ class Untrusted:
 
     def integers(self, key: str) -> list[int]:
         """These may be negative."""
-        return [each for each in self._elements(key) if type(each) is int and abs(each) < _LARGEST]
+        return [int(_signed(each)) for each in self._elements(key)]
 
     def _elements(self, key: str) -> list[object]:
         value = self.members.get(key)
@@ -60,9 +60,14 @@ class Untrusted:
 
 
 def amount(value: object) -> float:
-    """A number that is not negative. ONNX Runtime writes those among an event's args as text."""
+    """A number that is not negative."""
+    return max(0.0, _signed(value))
+
+
+def _signed(value: object) -> float:
+    """ONNX Runtime writes the numbers among an event's args as text."""
     if isinstance(value, str | int | float):
         with contextlib.suppress(ValueError, OverflowError):
-            if 0 <= (number := float(value)) < _LARGEST:
+            if abs(number := float(value)) < _LARGEST:
                 return number
     return 0.0

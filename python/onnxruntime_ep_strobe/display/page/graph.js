@@ -80,6 +80,7 @@ const graphs = data.graphs.map(({ nodes: listed, has_edges }, session) => {
           each = Math.min(MOST_BOXES, Math.ceil(all.length / 12));
         item.children = Array.from({ length: Math.ceil(all.length / each) }, (_, at) => {
           const children = all.slice(at * each, (at + 1) * each);
+          if (children.length === 1) return children[0];
           const ends = [
             children[0].first ?? titleOf(children[0]),
             children.at(-1).last ?? titleOf(children.at(-1)),
