@@ -27,7 +27,8 @@ void RunInputs::read(const Batch& batch) {
   for (const NodeRecord& node : batch.nodes) {
     for (const NamedShape& input : node.inputs) {
       const auto place = places_.find(input.name);
-      if (place != places_.end() && input.shape) seen.try_emplace(place->second, *input.shape);
+      if (!input.shape || place == places_.end()) continue;
+      seen.try_emplace(place->second, *input.shape);
     }
   }
 }

@@ -98,14 +98,16 @@ def test_declined_nodes_with_awkward_names_are_ranked_too(tmp_path):
     assert "(on CPUExecutionProvider)" in table
 
 
-def test_time_in_nodes_that_ort_made_is_unattributed(tmp_path):
+def test_time_in_a_nameless_call_is_put_down_to_its_function(tmp_path):
     model = onnx.parser.parse_model(
         """<ir_version: 10, opset_import: ["": 21, "own": 1]>
         m (float[4] x) => (float[4] y) { y = own.Twice(x) }
         <domain: "own", opset_import: ["": 21]> Twice (a) => (b) { b = Add(a, a) }"""
     )
     onnx.save(model, tmp_path / "m.onnx")
-    assert profile_json(tmp_path, "m.onnx")["unattributed_share"] == 1
+    report = profile_json(tmp_path, "m.onnx")
+    assert [step["nodes"] for step in report["steps"]] == [["Twice_0/Add_1"]]
+    assert report["unattributed_share"] == 0
 
 
 SIZED = ["m.onnx", "--dim=length=3"]
