@@ -14,7 +14,13 @@ def strobe_command(folder, *arguments, **variables):
     hidden = {} if ON_GPU else {"CUDA_VISIBLE_DEVICES": ""}
     environment = os.environ | hidden | variables
     return subprocess.run(
-        command, cwd=folder, env=environment, capture_output=True, text=True, check=False
+        command,
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
+        timeout=300,
     )
 
 

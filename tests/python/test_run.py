@@ -12,6 +12,7 @@ import pytest
 
 import onnxruntime_ep_strobe as strobe
 from command import strobe_command
+from harness import SANITIZER
 from models import MissingModelError, from_hub, minilm
 from tracing import MODEL
 
@@ -108,6 +109,7 @@ def test_so_does_ctrl_c(tmp_path, program):
     assert recorded(tmp_path) == [3]
 
 
+@pytest.mark.skipif(SANITIZER == "thread", reason="it lets no forked child start a thread")
 def test_threads_and_child_processes_are_recorded(tmp_path, program):
     program(
         """
