@@ -87,6 +87,40 @@ def test_a_suggested_flag_is_quoted_for_cmd(windows):
     assert '--dim "past + 1=N"' in windows.run("strobe", "profile", "m.onnx", status=2).stderr
 
 
+PROGRAM = """
+import subprocess, sys
+import numpy as np, onnxruntime as ort
+
+session = ort.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
+for rows in (2, 2, 3):
+    session.run(None, {"x": np.ones((rows, 64), np.float32)})
+if not sys.argv[2:]:
+    subprocess.run([sys.executable, *sys.argv, "child"], check=True)
+    sys.exit(7)
+"""
+
+
+@pytest.mark.parametrize(
+    ("flag", "provider"),
+    [("--device=cpu", "StrobeCpuExecutionProvider"), ("--observe", "CPUExecutionProvider")],
+)
+def test_a_program_and_its_child_are_recorded(windows, model, flag, provider):
+    (windows.folder / "app.py").write_text(PROGRAM)
+    result = windows.run("strobe", "run", flag, "--json", "app.py", on_windows(model), status=7)
+    report = json.loads(result.stderr[result.stderr.index("{") :])  # ORT first complains of Wine.
+    assert [(each["model"], each["runs"]) for each in report["sessions"]] == [("model.onnx", 6)]
+    assert [each["name"] for each in report["workloads"]] == ["x 2x64", "x 3x64"]
+    assert {step["provider"] for step in report["steps"]} == {provider}
+    assert not list(windows.folder.glob("*.json"))
+
+
+def test_a_sweep(windows, model):
+    flags = ("--json", "--device=cpu", "--runs=2", "--vary=n=1,8")
+    rows = windows.json("strobe", "sweep", on_windows(model), *flags)["rows"]
+    assert [row["peak_bytes"] for row in rows] == [384, 8 * 384]
+    assert all(row["error"] < 1e-4 for row in rows)
+
+
 def test_the_operators_tests_pass(windows):
     files = [on_windows(ROOT / f"tests/python/test_{name}.py") for name in PORTABLE.split()]
     printed = windows.run("python", "-B", "-m", "pytest", "-q", "-pno:cacheprovider", *files).stdout
