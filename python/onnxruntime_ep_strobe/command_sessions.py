@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+import time
 from typing import TYPE_CHECKING, Any
 
 from .errors import StrobeError, reason_of
@@ -13,6 +14,7 @@ from .registration import import_onnxruntime
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
+MOST_THREADS = 1024
 _FATAL_ONLY = 4
 # As several releases of ONNX Runtime put it. Strobe's own message has the remedy already.
 _STALE_SHAPE = re.compile(
@@ -57,3 +59,10 @@ def run_once(session: InferenceSession, feeds: Feeds, outputs: list[str] | None 
             f"the model fails on these inputs: {reason}; "
             "change their sizes, or give real ones with --inputs"
         ) from error
+
+
+def time_run(session: InferenceSession, feeds: Feeds) -> float:
+    """In milliseconds."""
+    start = time.perf_counter()
+    run_once(session, feeds)
+    return (time.perf_counter() - start) * 1000

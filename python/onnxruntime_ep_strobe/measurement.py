@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -17,7 +16,7 @@ from .analysis.noise import yardstick_ns
 from .analysis.reporting import analyse, report
 from .analysis.results import Report
 from .analysis.summaries import latencies
-from .command_sessions import quiet_options, run_once
+from .command_sessions import quiet_options, time_run
 from .devices import Device, choose_device
 from .errors import StrobeError
 from .feeds import Feeds, InputRequest, make_feeds
@@ -176,20 +175,14 @@ def _profiled_pass(
 ) -> tuple[list[float], list[int]]:
     _time_runs(session, feeds, job.warmup, "Warming up", progress)
     counted = progress.count("Profiling", job.runs)
-    times = [(_time_run(session, feeds), yardstick_ns()) for _ in counted]
+    times = [(time_run(session, feeds), yardstick_ns()) for _ in counted]
     return [run for run, _ in times], [yardstick for _, yardstick in times]
 
 
 def _time_runs(
     session: InferenceSession, feeds: Feeds, count: int, label: str, progress: Progress
 ) -> list[float]:
-    return [_time_run(session, feeds) for _ in progress.count(label, count)]
-
-
-def _time_run(session: InferenceSession, feeds: Feeds) -> float:
-    start = time.perf_counter()
-    run_once(session, feeds)
-    return (time.perf_counter() - start) * 1000
+    return [time_run(session, feeds) for _ in progress.count(label, count)]
 
 
 @contextmanager

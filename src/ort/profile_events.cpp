@@ -112,10 +112,8 @@ void add_nodes(const std::set<std::string>& on_gpu, kit::Output& output) {
 
 void add_summary(const Capture& capture, bool observes, int64_t unattributed, kit::Output& output) {
   const trace::Interval now{trace::now_ns(), trace::now_ns()};
-  trace::Timing timing = capture.timing();
-  if (timing != trace::Timing::Host) {
-    // Events cannot be put between another provider's kernels.
-    if (observes && timing == trace::Timing::CudaEvents) timing = trace::Timing::Host;
+  if (trace::Timing timing = capture.timing(); timing != trace::Timing::Host) {
+    if (observes) timing = of_other_providers(timing);
     kit::Event event = api_event("strobe_timing", now);
     event.args = {{"timing", format_as(timing)}, {"timing_note", capture.timing_note()}};
     output.add(event, nullptr);

@@ -32,12 +32,9 @@ void describe_timing(trace::Timing timing, const Capture& capture, Json& into) {
 Json settings_of(const RunScopes& session, Capture& capture) {
   Json settings{{"session", session.number()}};
   settings.update(session.subject().settings);
-  describe_timing(capture.include(session.subject().gpu), capture, settings);
-  // Events cannot be put between another provider's kernels.
-  if (session.subject().is_observed && settings["timing"] == "cuda_events") {
-    settings["timing"] = "host";
-    settings.erase("timing_note");
-  }
+  const trace::Timing timing = capture.include(session.subject().gpu);
+  describe_timing(session.subject().is_observed ? of_other_providers(timing) : timing, capture,
+                  settings);
   return settings;
 }
 

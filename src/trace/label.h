@@ -80,6 +80,11 @@ int64_t footprint(const SizedPlan& plan);
 enum class Timing : uint8_t { Host, Cupti, CudaEvents };
 const char* format_as(Timing timing);
 
+// Events cannot be put between another provider's kernels.
+inline Timing of_other_providers(Timing timing) {
+  return timing == Timing::CudaEvents ? Timing::Host : timing;
+}
+
 struct NamedShape {
   std::string name;
   std::optional<std::vector<int64_t>> shape;

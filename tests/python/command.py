@@ -8,9 +8,11 @@ from pathlib import Path
 
 from harness import ON_GPU
 
+STROBE = Path(sys.executable).with_name("strobe")
+
 
 def strobe_command(folder, *arguments, **variables):
-    command = [Path(sys.executable).with_name("strobe"), *arguments]
+    command = [STROBE, *arguments]
     hidden = {} if ON_GPU else {"CUDA_VISIBLE_DEVICES": ""}
     environment = os.environ | hidden | variables
     return subprocess.run(

@@ -14,17 +14,14 @@ from onnxruntime_ep_strobe.feeds import InputRequest, make_feeds
 from simulator import needs_simulator
 from synthetic import event, model_run, node, save_ort, save_strobe, step, strobe_run
 from test_report import GPU, on_stream, stakes
-from tracing import MODEL, rows
+from tracing import MODEL, recording_of, rows
 
 pytestmark = [pytest.mark.both_devices, pytest.mark.newest]
 on_the_cpu = pytest.mark.skipif(ON_GPU, reason="it is the same on each device")
 
 
-def report_of(session, feeds, runs=3):
-    with strobe.profile(session) as recording:
-        for _ in range(runs):
-            session.run(None, feeds)
-    return recording.summary()
+def report_of(session, feeds):
+    return recording_of(session, feeds, feeds, feeds).summary()
 
 
 FUNCTIONS = onnx.parser.parse_model(

@@ -3,13 +3,12 @@
 import ctypes
 import resource
 import subprocess
-import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 import onnxruntime_ep_strobe as strobe
+from command import STROBE
 from harness import ON_GPU, assert_close, check, normal, on_ort, on_strobe, one_node
 from simulator import in_new_process
 from tracing import MODEL, STEPS, Trace, nodes, rows, saved
@@ -141,7 +140,7 @@ def test_a_read_only_folder_refuses_the_trace_at_once(tmp_path):
 @pytest.mark.parametrize("arguments", [[], ["--provider=CPUExecutionProvider"]])
 def test_the_command_says_that_the_disk_is_full(tmp_path, arguments):
     (tmp_path / "m.onnx").write_bytes(MODEL.SerializeToString())
-    command = [Path(sys.executable).with_name("strobe"), "profile", "m.onnx", "--dim=n=8"]
+    command = [STROBE, "profile", "m.onnx", "--dim=n=8"]
     with disk_with_room_for(0):
         finished = subprocess.run(
             [*command, "--out=traces", *arguments],

@@ -12,6 +12,7 @@ from onnxruntime_ep_strobe.display.html import sweep_page
 from onnxruntime_ep_strobe.sweeps.grid import Sweep
 from onnxruntime_ep_strobe.sweeps.trial import Row
 from synthetic import Program, save_ort, session_of
+from tracing import recording_of
 
 CHROMIUM = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -189,10 +190,7 @@ def test_choosing_runs_filters_the_page_as_the_report_would(visit, tmp_path):
 
 
 def recorded_page(model, feeds):
-    session = with_fallback(model)
-    with strobe.profile(session) as recording:
-        session.run(None, feeds)
-    return recording.summary().to_html()
+    return recording_of(with_fallback(model), feeds).summary().to_html()
 
 
 def boxes(page):

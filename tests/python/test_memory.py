@@ -6,6 +6,7 @@ import pytest
 import onnxruntime_ep_strobe as strobe
 from harness import ON_GPU, ints, normal, on_strobe, parse, with_fallback
 from simulator import needs_simulator
+from tracing import recording_of, rows
 
 pytestmark = pytest.mark.both_devices
 
@@ -20,10 +21,7 @@ def bottleneck(middle="narrow = MatMul(wide, c)"):
 
 
 def report_of(session, *counts):
-    with strobe.profile(session) as recording:
-        for count in counts:
-            session.run(None, {"x": normal(count, 64)})
-    return recording.summary()
+    return recording_of(session, *map(rows, counts)).summary()
 
 
 def tensors(memory):

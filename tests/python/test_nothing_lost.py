@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -16,11 +15,9 @@ import onnxruntime as ort
 import pytest
 
 import onnxruntime_ep_strobe as strobe
-from command import profile_json, strobe_command
+from command import STROBE, profile_json, strobe_command
 from harness import normal, on_strobe, parse
 from onnxruntime_ep_strobe.feeds import read_arrays
-
-STROBE = Path(sys.executable).with_name("strobe")
 
 
 def model():

@@ -6,12 +6,11 @@ import signal
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
 import onnxruntime_ep_strobe as strobe
-from command import strobe_command
+from command import STROBE, strobe_command
 from harness import SANITIZER
 from models import MissingModelError, from_hub, minilm
 from tracing import MODEL
@@ -29,7 +28,6 @@ def work(count, session=None):
     for _ in range(count):
         session.run(None, {"x": np.ones((2, 64), np.float32)})
 """
-STROBE = Path(sys.executable).with_name("strobe")
 
 
 @pytest.fixture

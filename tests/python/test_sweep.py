@@ -4,14 +4,13 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import onnx
 import pytest
 
-from command import strobe_command
+from command import STROBE, strobe_command
 from tracing import MODEL
 
 
@@ -61,7 +60,7 @@ def test_no_setting_within_the_bound_is_status_1(sweep):
 def test_a_setting_whose_process_is_killed_is_a_row(tmp_path):
     onnx.save(MODEL, tmp_path / "m.onnx")
     flags = ["--vary=n=1", "--runs=1000000000", "--json"]
-    command = [Path(sys.executable).with_name("strobe"), "sweep", "m.onnx", *flags]
+    command = [STROBE, "sweep", "m.onnx", *flags]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
         children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
 

@@ -48,11 +48,15 @@ def saved(recording):
         return Trace(Path(folder, "trace.json"))
 
 
-def record(session, *all_feeds, **keywords):
+def recording_of(session, *all_feeds, **keywords):
     with profile(session, **keywords) as recording:
         for feeds in all_feeds:
             session.run(None, feeds)
-    return saved(recording)
+    return recording
+
+
+def record(session, *all_feeds, **keywords):
+    return saved(recording_of(session, *all_feeds, **keywords))
 
 
 def rows(count):

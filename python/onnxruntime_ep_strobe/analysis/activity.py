@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from ..errors import StrobeError
+from ..graphs.costs import CONTROL_OPS
 from ..providers import ORT_CPU
 from ..registration import CPU_PROVIDER, GPU_PROVIDER
 from ..traces.trace import Array, Label, Trace
@@ -18,7 +19,6 @@ _STROBE = (GPU_PROVIDER, CPU_PROVIDER)
 _OPENVINO = "OV::"
 _NODE_ENDING = "_kernel_time"
 COPY_OPS = ("MemcpyFromHost", "MemcpyToHost")
-CONTROL_OPS = ("If", "Loop", "Scan")
 # ONNX Runtime inserts these, so no model has them.
 _INSERTED_OPS = (*COPY_OPS, "ReorderInput", "ReorderOutput")
 # What becomes "_" where an event of Strobe's names its parent.

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..graphs.costs import CONTROL_OPS
 from ..traces.untrusted import Untrusted
-from .activity import CONTROL_OPS, StepKey
+from .activity import StepKey
 from .steps import StepTable
 
 if TYPE_CHECKING:

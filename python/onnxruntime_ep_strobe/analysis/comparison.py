@@ -149,9 +149,8 @@ def diff(
     sides = _Sides(before, after, noise_percent / 100)
     settings = find_settings(before, after, sides.models)
     warnings = weaknesses(before, after, sides.models, sides.pairs, sides.runs, settings)
-    runs = sides.latencies()
-    if unprofiled := _unprofiled(sides, warnings):
-        runs = unprofiled
+    unprofiled = _unprofiled(sides, warnings)
+    runs = unprofiled or sides.latencies
     rows, only_in_a, only_in_b = _match_steps(sides)
     machine = _machine(before, after, [moved for _, moved, _ in rows])
     whole = (sides.shift(*runs) or Shift(0, 0, 0)).without(machine)
@@ -201,10 +200,8 @@ class _Sides:
             PairedRuns.of(self.traffic[0], [pair.a for pair in self.pairs], self.pairs),
             PairedRuns.of(self.traffic[1], [pair.b for pair in self.pairs], self.pairs),
         )
-
-    def latencies(self) -> tuple[Times, Times]:
         a, b = self.traffic
-        return self.runs[0].times(a.times.wall), self.runs[1].times(b.times.wall)
+        self.latencies = self.runs[0].times(a.times.wall), self.runs[1].times(b.times.wall)
 
     def shift(self, a: Times, b: Times) -> Shift | None:
         is_rounded = any("ort" in each.timing for each in self.reports)
@@ -263,8 +260,7 @@ def _compare_parts(
 ) -> tuple[list[Compared], list[Compared]]:
     """Each model, and each of A's workloads or ranges of them."""
     before = sides.reports[0]
-    range_of = {at: n for n, members in enumerate(sides.traffic[0].ranges) for at in members}
-    shown = np.array([range_of[pair.a[0]] for pair in sides.pairs])
+    shown = sides.traffic[0].range_of_workload[[pair.a[0] for pair in sides.pairs]]
     model = np.array([before.workloads[at].session for at in shown])
 
     def compare(name: str, session: int, pairs: Array) -> Compared:
@@ -310,7 +306,7 @@ def _match_steps(
         ]
         paired = [
             times.ns[(traffic.model == m) & (times.pair >= 0)]
-            for times, traffic, m in zip(sides.latencies(), sides.traffic, models, strict=True)
+            for times, traffic, m in zip(sides.latencies, sides.traffic, models, strict=True)
         ]
         least_us = _LEAST_CHANGE * min(float(np.median(each)) for each in paired) / 1000
         for group in match([tables[0][at] for at in own[0]], [tables[1][at] for at in own[1]]):

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ..graphs.costs import MOVING_OPS, is_product
+from ..graphs.costs import CONTROL_OPS, MOVING_OPS, is_product
 from ..registration import GPU_PROVIDER
 from ..traces.trace import Array
 from ..wording import duration, listed, plural
-from .activity import CONTROL_OPS, COPY_OPS, Role
+from .activity import COPY_OPS, Role
 from .results import Finding, Report
 from .runs import launch_bound
 from .steps import Step

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..traces.trace import Array
-from ..traces.untrusted import Untrusted
+from ..traces.untrusted import LONGEST_SHAPE, Untrusted
 from .activity import Role
 from .steps import Step, StepTable
 from .traffic import Traffic
-
-_LONGEST_SHAPE = 16
 
 
 @dataclass
@@ -53,8 +51,7 @@ class _Life:
 def weights_of(traffic: Traffic) -> list[int | None]:
     """For each model, the most that one of its sessions held."""
     found: list[int | None] = [None] * len(traffic.models)
-    for activity, places in zip(traffic.activities, traffic.model_of_session, strict=True):
-        models = dict(zip(activity.sessions, places, strict=True))
+    for activity, models in zip(traffic.activities, traffic.model_of_session, strict=True):
         for note in activity.trace.notes:
             model, args = models.get(note.text("id"), -1), note.child("args")
             if note.text("cat") == "Memory" and model >= 0 and "weights" in args:
@@ -206,7 +203,7 @@ def _tensor(label: Untrusted, values: list[int]) -> dict[str, Any]:
     """A negative extent refers to the stage's sizes, of which -1 is the first."""
     shape = [
         extent if extent >= 0 else max([0, *values[-1 - extent : -extent]])
-        for extent in label.integers("shape")[:_LONGEST_SHAPE]
+        for extent in label.integers("shape")[:LONGEST_SHAPE]
     ]
     return {
         "kind": label.text("kind"),

@@ -101,7 +101,7 @@ def likeness(a: frozenset[str], b: frozenset[str]) -> float:
     return len(a & b) / len(a | b) if a or b else 1.0
 
 
-def find_models(activities: list[Activity]) -> tuple[list[Model], list[list[int]]]:
+def find_models(activities: list[Activity]) -> tuple[list[Model], list[dict[str, int]]]:
     """The models in the order in which they first ran, and for each trace that of each session."""
     models: list[Model] = []
     places = []
@@ -118,7 +118,7 @@ def find_models(activities: list[Activity]) -> tuple[list[Model], list[list[int]
             if own[at] == len(models):
                 models.append(Model(session.name, []))
             models[own[at]].sessions.append(session)
-        places.append(own)
+        places.append(dict(zip(numbers, own, strict=True)))
     if len(models) > 1:
         _tell_apart(models)
     return models, places

@@ -20,12 +20,12 @@ def select(
     said = []
     if session is not None:
         names = [model.name for model in traffic.models]
-        places = _find("session", session, names, [name.lower() for name in names])
+        places = _find("session", session, names)
         traffic.chosen = traffic.chosen & np.isin(traffic.model, places)
         said.append(listed([names[at] for at in places]))
     if workload is not None:
         names = [each.name for each in shown]
-        places = _find("workload", workload, names, [name.lower() for name in names])
+        places = _find("workload", workload, names)
         traffic.chosen = traffic.chosen & np.isin(traffic.range, places)
         said.append(listed([names[at] for at in places], "; "))
     if not traffic.chosen.any():
@@ -35,7 +35,7 @@ def select(
     return ", ".join(said)
 
 
-def _find(noun: str, wanted: int | str, names: list[str], lower: list[str]) -> list[int]:
+def _find(noun: str, wanted: int | str, names: list[str]) -> list[int]:
     if isinstance(wanted, int) or re.fullmatch(r" *\d{1,9} *", wanted):
         at = wanted if isinstance(wanted, int) else int(wanted) - 1
         places = [at] if 0 <= at < len(names) else []
@@ -43,6 +43,7 @@ def _find(noun: str, wanted: int | str, names: list[str], lower: list[str]) -> l
         text = re.sub(r"(?<=\d) *[,*\u00d7x] *(?=\d)", "x", wanted.strip(" []()").lower())
         # 1x8 is not in 1x80, nor in 11x8.
         pattern = re.compile(rf"(?<![\d-])(?<!\dx){re.escape(text)}(?![\d-]|x\d)")
+        lower = [name.lower() for name in names]
         places = [at for at, name in enumerate(lower) if name == wanted.strip().lower()]
         places = places or [at for at, name in enumerate(lower) if text and pattern.search(name)]
     if not places:

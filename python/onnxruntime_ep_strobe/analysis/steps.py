@@ -137,7 +137,7 @@ def tabulate(traffic: Traffic) -> StepTable:
     rows, columns, step_of, sample_of, samples = _Rows(), [], [], [], 0
     for at, activity in enumerate(traffic.activities):
         chosen, first_run = traffic.chosen[traffic.runs_of(at)], traffic.first_runs[at]
-        models = dict(zip(activity.sessions, traffic.model_of_session[at], strict=True))
+        models = traffic.model_of_session[at]
         events = np.flatnonzero((activity.step >= 0) & np.append(chosen, False)[activity.run])
         # A sample is the time of one step in one run.
         pairs, sample = distinct(

@@ -1,6 +1,7 @@
 """The runs of some traces: each one's model and workload, and whether it counts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,15 +16,14 @@ from .runs import RunTimes, time_runs
 from .workloads import Shapes, Workload, into_ranges, measure
 
 _SLOW_START = 1.5
-_LONGEST_SHAPE = 16
 
 
 @dataclass
 class Traffic:
     activities: list[Activity]
     models: list[Model]
-    # For each trace, the model of each of its sessions.
-    model_of_session: list[list[int]]
+    # For each trace, the model of each of its sessions by its number, or -1 if it has no run.
+    model_of_session: list[dict[str, int]]
     workloads: list[Workload]
     # The workloads that are shown as one.
     ranges: list[list[int]]
@@ -41,13 +41,17 @@ class Traffic:
     def runs_of(self, trace: int) -> slice:
         return slice(self.first_runs[trace], self.first_runs[trace + 1])
 
-    @property
-    def range(self) -> Array:
-        """Of each run."""
+    @cached_property
+    def range_of_workload(self) -> Array:
         place = np.zeros(len(self.workloads), np.int64)
         for at, members in enumerate(self.ranges):
             place[members] = at
-        found: Array = place[self.workload]
+        return place
+
+    @cached_property
+    def range(self) -> Array:
+        """Of each run."""
+        found: Array = self.range_of_workload[self.workload]
         return found
 
     def by_workload(self, values: Array, runs: Array | None = None) -> Grouped:
@@ -67,7 +71,7 @@ def find_traffic(activities: list[Activity], warmup: int | None) -> Traffic:
     workload_of, session_of, sessions = [], [], 0
     for activity, places in zip(activities, model_of_session, strict=True):
         workload = np.zeros(len(activity.run_start), np.int64)
-        for at, model in enumerate(places):
+        for at, model in enumerate(places.values()):
             if (runs := np.flatnonzero(activity.run_session == at)).size:
                 found, kind = _workloads(activity, runs, model)
                 for key, each in found:
@@ -106,7 +110,7 @@ def find_traffic(activities: list[Activity], warmup: int | None) -> Traffic:
 
 
 def _shapes(inputs: Untrusted) -> Shapes:
-    return {name: tuple(map(int, inputs.numbers(name)[:_LONGEST_SHAPE])) for name in inputs}
+    return {name: inputs.shape(name) for name in inputs}
 
 
 def _workloads(

@@ -99,13 +99,11 @@ def timeline(report: Report) -> dict[str, Any]:
             starts.append(trace.start[events] + offset)
             durations.append(trace.duration[events])
             kind_of.append(kind[events] + len(kinds))
-        names = {
-            n: report.sessions[m].model for n, m in zip(activity.sessions, models, strict=True)
-        }
         for event in first.tolist():
             label, role = trace.labels[trace.label[event]], Role(activity.role[event])
             name = label.name.removesuffix("_kernel_time")
-            name = (names[label.session] or name) if role == Role.RUN else name
+            if role == Role.RUN:
+                name = report.sessions[models[label.session]].model or name
             args = trace.details[trace.detail[event]].child("args").members
             note = ", ".join(f"{key}={value}" for key, value in args.items())
             kinds.append((name, role.name.lower(), ranks[step_of[event]], note))

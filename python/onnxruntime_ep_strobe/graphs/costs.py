@@ -11,6 +11,7 @@ _MOST_ELEMENTS = 2**50
 
 # These only describe their input anew, or read nothing but its shape.
 FREE_OPS = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size", "Dropout"}
+CONTROL_OPS = ("If", "Loop", "Scan")
 # These read as much as they write, however large their input.
 _PICKING_OPS = {"Gather", "GatherND", "GatherElements", "GatherBlockQuantized", "Slice"}
 # These read a row of each of their tables for each token.
@@ -67,9 +68,7 @@ def tensors_in(sizes: Untrusted, key: str) -> Tensors:
         for element in each:
             bits = re.search(r"\d{1,2}", element)
             size = int(bits[0]) / 8 if bits else {"bool": 1, "double": 8}.get(element, 4)
-            tensors.append(
-                Tensor(tuple(map(int, each.numbers(element)[:16])), size, _TYPES.get(element, ""))
-            )
+            tensors.append(Tensor(each.shape(element), size, _TYPES.get(element, "")))
     return tensors if all(each.elements < _MOST_ELEMENTS for each in tensors) else []
 
 
@@ -142,7 +141,7 @@ def count_bytes(op: str, inputs: Tensors, outputs: Tensors) -> int:
 def cost_in_trace(op: str, sizes: Untrusted) -> tuple[int, int]:
     """FLOPs and bytes from what a node's event says. Before 2022 that is sizes, but no shapes."""
     inputs, outputs = tensors_in(sizes, "input_type_shape"), tensors_in(sizes, "output_type_shape")
-    if op in ("If", "Loop", "Scan", "(partition)"):
+    if op in (*CONTROL_OPS, "(partition)"):
         return 0, 0
     if not inputs or not outputs:
         written = sizes.count("output_size")

@@ -89,6 +89,7 @@ def _run_with_ort_values(
     input_dict_ort_values: Mapping[str, Any],
     run_options: Any = None,
 ) -> Any:
+    """Callers may name its arguments, which are not those of `run`."""
     return _run(run, session, output_names, input_dict_ort_values, run_options)
 
 

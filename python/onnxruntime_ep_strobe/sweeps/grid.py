@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from .. import sessions
-from ..command_sessions import quiet_options
+from ..command_sessions import MOST_THREADS, quiet_options
 from ..devices import choose_device
 from ..errors import StrobeError
 from ..feeds import settle_shapes
@@ -18,7 +18,6 @@ from ..registration import CPU_PROVIDER, GPU_PROVIDER
 from .trial import Row, Trial, attempt
 
 MOST_ROWS = 1000
-_MOST_THREADS = 1024
 _OWN_DEVICES = {GPU_PROVIDER: "cuda", CPU_PROVIDER: "cpu"}
 
 Settings = dict[str, int | str]
@@ -71,7 +70,7 @@ def _axis(
 ) -> tuple[str, list[int | str]]:
     key = key if key in dims else key.lower()
     if key in dims or key == "threads":
-        most = math.inf if key in dims else _MOST_THREADS
+        most = math.inf if key in dims else MOST_THREADS
         for value in values:
             if not re.fullmatch(r"0|[1-9]\d{0,17}", value) or int(value) > most:
                 limit = "" if key in dims else f" up to {most}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import pickle
 import sys
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,7 @@ import numpy as np
 from .. import sessions
 from ..analysis.summaries import latencies
 from ..analysis.workloads import Workload, measure
-from ..command_sessions import claim_process, quiet_options, run_once
+from ..command_sessions import claim_process, quiet_options, run_once, time_run
 from ..devices import choose_device
 from ..diagnosis.engines import Engines, outputs_of
 from ..diagnosis.pieces import reduced_accuracy
@@ -67,12 +66,8 @@ def _session(trial: Trial) -> tuple[InferenceSession, list[str]]:
 def _time(trial: Trial) -> tuple[Row, Feeds, Values]:
     session, warnings = _session(trial)
     feeds, assumed = make_feeds(session, trial.inputs)
-    times = []
-    for _ in range(trial.warmup + trial.runs):
-        start = time.perf_counter_ns()
-        run_once(session, feeds)
-        times.append(time.perf_counter_ns() - start)
-    latency = latencies(np.array(times[trial.warmup :]))
+    times_ms = [time_run(session, feeds) for _ in range(trial.warmup + trial.runs)]
+    latency = latencies(np.array(times_ms[trial.warmup :]) * 1e6)
     workload = Workload(0, {name: each.shape for name, each in feeds.items()}, True)
     axes = {
         each.name: [n if isinstance(n, str) else "" for n in each.shape]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 # Keeps sums and products of such numbers finite.
 _LARGEST = 1e30
+LONGEST_SHAPE = 16
 
 
 class Untrusted:
@@ -49,6 +50,9 @@ class Untrusted:
 
     def numbers(self, key: str) -> list[float]:
         return [amount(each) for each in self._elements(key)]
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        return tuple(map(int, self.numbers(key)[:LONGEST_SHAPE]))
 
     def integers(self, key: str) -> list[int]:
         """These may be negative."""

@@ -118,7 +118,7 @@ const graphs = data.graphs.map(({ nodes: listed, has_edges }, session) => {
         if (from !== undefined && from !== to) pairs.add(from * MOST_BOXES + to);
       }
     }
-    // Modules may feed each other. Each in turn is the first that waits for the fewest others.
+    // Modules may feed each other. Next is the first that waits for no other, or else the first.
     let edges = [...pairs].map((pair) => [Math.floor(pair / MOST_BOXES), pair % MOST_BOXES]);
     const left = new Set(folder.children.keys()),
       order = [];
