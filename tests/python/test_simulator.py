@@ -70,6 +70,11 @@ def test_the_interpreter_gives_known_answers(nvrtc, architecture):
     run_suite("answers.py", NVRTC=nvrtc, STROBE_SIM_ARCH=architecture)
 
 
+@pytest.mark.parametrize(("nvrtc", "architecture"), [(12, 80), (13, 120)])
+def test_tensor_cores_give_known_answers(nvrtc, architecture):
+    run_suite("matrices.py", NVRTC=nvrtc, STROBE_SIM_ARCH=architecture)
+
+
 def test_streams_graphs_counters_and_injection():
     run_suite("behaviour.py", STROBE_SIM_MEMORY=1 << 20)
 

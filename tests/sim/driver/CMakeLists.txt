@@ -17,5 +17,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   list(APPEND lane_options -march=x86-64-v3)
 endif()
 set_source_files_properties(ptx/integers.cpp ptx/floats.cpp ptx/conversions.cpp ptx/warp.cpp
-                            ptx/access.cpp ptx/shared_memory.cpp ptx/traffic.cpp
+                            ptx/access.cpp ptx/matrices.cpp ptx/shared_memory.cpp ptx/traffic.cpp
                             PROPERTIES COMPILE_OPTIONS "${lane_options}")

@@ -1,4 +1,4 @@
-"""The driver and NVRTC through ctypes, for programs that run on the simulated GPU."""
+"""The driver and NVRTC through ctypes, for programs that run on a simulated or real GPU."""
 
 import ctypes
 import os
@@ -10,7 +10,6 @@ GLOBAL, THREAD_LOCAL = 0, 1
 COMPUTE_CAPABILITY_MAJOR = 75
 
 driver = ctypes.CDLL("libcuda.so.1")
-driver.sim_counter.restype = c_int64
 
 
 class DriverError(Exception):
@@ -44,6 +43,7 @@ def get(name, *arguments):
 
 
 def counter(name):
+    driver.sim_counter.restype = c_int64
     return driver.sim_counter(name.encode())
 
 

@@ -17,13 +17,6 @@ double from_half(uint64_t bits) {
   return bits & 0x8000 ? -size : size;
 }
 
-// A double holds every value of every float type.
-inline double widen(uint64_t bits, Type type) {
-  if (type.bits == 64) return float_of<double>(bits);
-  if (type.bits == 32) return float_of<float>(bits);
-  return type.kind == Type::kBrainFloat ? float_of<float>(bits << 16) : from_half(bits);
-}
-
 // To either of the 16-bit types, with one rounding.
 uint64_t narrow(double value, Type type, Rounding rounding) {
   if (std::isnan(value)) return 0x7fff;
@@ -99,6 +92,12 @@ template <auto kConvert>
 }
 
 }  // namespace
+
+double widen(uint64_t bits, Type type) {
+  if (type.bits == 64) return float_of<double>(bits);
+  if (type.bits == 32) return float_of<float>(bits);
+  return type.kind == Type::kBrainFloat ? float_of<float>(bits << 16) : from_half(bits);
+}
 
 Compute conversion(Type to, Type from, bool saturating) {
   if (from.is_float()) return to.is_float() ? convert<float_to_float> : convert<float_to_integer>;

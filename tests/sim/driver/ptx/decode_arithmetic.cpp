@@ -207,12 +207,41 @@ void decode_paired_cvt(Builder& builder, Statement& statement, Type half) {
   append(builder, result_of(builder, statement), halves[1], halves[0], half.bits);
 }
 
-void decode_cvt(Builder& builder, Statement& statement) {
-  if (statement.take("f16x2")) return decode_paired_cvt(builder, statement, {Type::kFloat, 16});
-  if (statement.take("bf16x2")) {
-    return decode_paired_cvt(builder, statement, {Type::kBrainFloat, 16});
+std::optional<Type> take_paired_type(Statement& statement) {
+  if (statement.take("f16x2")) return Type{Type::kFloat, 16};
+  if (statement.take("bf16x2")) return Type{Type::kBrainFloat, 16};
+  return std::nullopt;
+}
+
+// Each half is computed in a double, and then rounded.
+void decode_paired(Builder& builder, Statement& statement, Type half) {
+  constexpr Type kDouble{Type::kFloat, 64};
+  const int arity = float_function(statement.opcode, kDouble).arity;
+  statement.require_operands(1 + arity);
+  statement.take("rn");
+  std::array<Register, 2> halves{};
+  for (int i = 0; i < 2; ++i) {
+    Sources sources{};
+    for (int position = 0; position < arity; ++position) {
+      const Register pair = builder.source(statement.operand(1 + position));
+      sources[position] = builder.derive("shr", {}, {pair, builder.literal(i * uint64_t{16})});
+      convert(builder, sources[position], kDouble, sources[position], half, Rounding::kNearest,
+              false);
+    }
+    halves[i] = apply(builder, statement.opcode, kDouble, sources);
+    convert(builder, halves[i], half, halves[i], kDouble, Rounding::kNearest, false);
   }
+  append(builder, result_of(builder, statement), halves[0], halves[1], half.bits);
+}
+
+void decode_cvt(Builder& builder, Statement& statement) {
+  if (const auto half = take_paired_type(statement))
+    return decode_paired_cvt(builder, statement, *half);
   statement.require_operands(2);
+  if (statement.take("tf32") && statement.take("rna")) {
+    const Register value = builder.source(statement.operand(1), kSingle);
+    return assign(builder, result_of(builder, statement), apply(builder, "tf32", kSingle, {value}));
+  }
   const Type to = statement.type(0);
   Type from = statement.type(1);
   const bool flushes = statement.take("ftz");
@@ -253,6 +282,8 @@ void decode_arithmetic(Builder& builder, Statement& statement) {
   if (opcode == "setp") return decode_setp(builder, statement);
   if (opcode == "testp") return decode_testp(builder, statement);
   if (opcode == "dp2a" || opcode == "dp4a") return decode_dot_product(builder, statement);
+  if (const auto half = take_paired_type(statement))
+    return decode_paired(builder, statement, *half);
   const bool writes_flag = statement.take("cc");
   if (writes_flag || opcode == "addc" || opcode == "subc" || opcode == "madc") {
     return decode_chained(builder, statement, writes_flag);

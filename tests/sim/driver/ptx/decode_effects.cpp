@@ -130,6 +130,63 @@ void decode_barrier(Builder& builder, Statement& statement) {
   instruction.targets[0] = builder.target("_");
 }
 
+Register pair_of(Builder& builder, Register low, Register high) {
+  return builder.derive("append", {Type::kBits, 32}, {low, high, builder.literal(32)});
+}
+
+// Its sources are all lanes, and these words in pairs.
+Instruction& emit_on_matrices(Builder& builder, Statement& statement, Action action,
+                              const std::vector<Register>& words, const Sources& initial = {}) {
+  require_sync(statement);
+  statement.take("aligned");
+  const auto& results = statement.operand(0).words;
+  if (results.size() != 4) throw Unsupported{"matrices of this shape"};
+  Sources sources{builder.literal(kAllLanes)};
+  for (size_t i = 0; i < words.size() / 2; ++i)
+    sources.at(1 + i) = pair_of(builder, words[2 * i], words[2 * i + 1]);
+  Sources targets{};
+  for (size_t i = 0; i < targets.size(); ++i) {
+    targets[i] = builder.target(results[i]);
+    builder.compute(integer_function("mov").compute, {}, targets[i], {initial[i]});
+  }
+  Instruction& instruction = builder.emit(action);
+  instruction.sources = sources;
+  instruction.targets = targets;
+  instruction.width = 4;
+  return instruction;
+}
+
+// Each lane reads the row that it names, and the lanes then trade words.
+void decode_ldmatrix(Builder& builder, Statement& statement) {
+  if (!statement.take("m8n8") || !statement.take("x4")) throw Unsupported{"matrices of this shape"};
+  Instruction& read = emit_access(builder, statement, Action::kLoad, statement.operand(1));
+  read.type = {Type::kBits, 32};
+  read.width = 4;
+  for (Register& word : read.targets) word = builder.temporary();
+  const std::vector row(read.targets.begin(), read.targets.end());
+  emit_on_matrices(builder, statement, Action::kSpread, row).transposes = statement.take("trans");
+}
+
+void decode_mma(Builder& builder, Statement& statement) {
+  constexpr Type kSingle{Type::kFloat, 32};
+  const Type factors = statement.take("tf32") ? kSingle : statement.type(1);
+  if (!statement.take(factors == kSingle ? "m16n8k8" : "m16n8k16") || !factors.is_float() ||
+      statement.type() != kSingle || !statement.take("row") || !statement.take("col")) {
+    throw Unsupported{"matrices of this shape or type"};
+  }
+  std::vector<Register> words;
+  for (const size_t position : {1, 2}) {
+    for (const std::string_view word : statement.operand(position).words)
+      words.push_back(builder.source(word));
+  }
+  Sources addends{};
+  for (size_t i = 0; i < addends.size(); ++i) {
+    addends[i] =
+        builder.derive("mov", {}, {builder.source(statement.operand(3).words.at(i), kSingle)});
+  }
+  emit_on_matrices(builder, statement, Action::kMultiply, words, addends).source_type = factors;
+}
+
 }  // namespace
 
 bool decode_effect(Builder& builder, Statement& statement) {
@@ -144,6 +201,10 @@ bool decode_effect(Builder& builder, Statement& statement) {
     decode_shuffle(builder, statement);
   } else if (opcode == "vote") {
     decode_vote(builder, statement);
+  } else if (opcode == "ldmatrix") {
+    decode_ldmatrix(builder, statement);
+  } else if (opcode == "mma") {
+    decode_mma(builder, statement);
   } else if (opcode == "bar" || opcode == "barrier") {
     decode_barrier(builder, statement);
   } else if (opcode == "membar" || opcode == "fence") {

@@ -115,6 +115,14 @@ constexpr std::array kApproximateSingles{
              std::clamp(approximate(std::tanh(double{a}), kTanhError), -1.0F, 1.0F)),
 };
 
+// Ties go away from zero.
+float to_tf32(float a) {
+  if (!std::isfinite(a)) return a;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(a) + 0x1000) & 0xffffe000);
+}
+
+constexpr std::array kOtherSingles{FUNCTION(float, "tf32", 1, to_tf32(a))};
+
 constexpr std::array kApproximateDoubles{
     FUNCTION(double, "rsqrt.approx", 1, 1 / std::sqrt(a)),
     FUNCTION(double, "rcp.approx.ftz", 1, upper_word(flush(1 / flush(upper_word(a))))),
@@ -133,9 +141,10 @@ const Function* search(std::string_view name, const Tables&... tables) {
 }  // namespace
 
 const Function& float_function(std::string_view name, Type type) {
-  if (type.bits < 32) throw Unsupported{"arithmetic on halves"};
-  const Function* found = type.bits == 32 ? search(name, kExactSingles, kApproximateSingles)
-                                          : search(name, kExactDoubles, kApproximateDoubles);
+  if (type.bits < 32) throw Unsupported{"arithmetic on single halves"};
+  const Function* found = type.bits == 32
+                              ? search(name, kExactSingles, kApproximateSingles, kOtherSingles)
+                              : search(name, kExactDoubles, kApproximateDoubles);
   if (!found) throw Unsupported{"the instruction " + std::string(name)};
   return *found;
 }

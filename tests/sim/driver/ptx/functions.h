@@ -21,6 +21,9 @@ const Function& float_function(std::string_view name, Type type);
 // Between different types. To an integer, a float must have been rounded already.
 Compute conversion(Type to, Type from, bool saturating);
 
+// A double holds every value of every float type.
+double widen(uint64_t bits, Type type);
+
 // The third operand of "compare" is the set of relations for which it is true.
 inline constexpr uint64_t kLess = 1;
 inline constexpr uint64_t kEqual = 2;

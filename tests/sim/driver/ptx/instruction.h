@@ -55,6 +55,8 @@ enum class Action : uint8_t {
   kShuffle,      // members, value, lane, clamp
   kVote,         // members, predicate
   kWarpBarrier,  // members
+  kSpread,       // members, and in two pairs the words of one row of a matrix
+  kMultiply,     // members, two pairs of a's words, and b's; it adds to `targets`
   kBarrier,      // nothing, predicate to count
   kBranch,
   kExit,
@@ -72,13 +74,14 @@ using Compute = void (*)(const Instruction&, Lanes& result, const Lanes& a, cons
 struct Instruction {
   Action action = Action::kCompute;
   Type type;
-  // Of a conversion.
+  // Of a conversion, or the factors of matrices.
   Type source_type;
   Rounding rounding = Rounding::kNearest;
   Space space = Space::kGeneric;
   Shuffle shuffle = Shuffle::kIndex;
   // How many elements a load or store moves.
   uint8_t width = 1;
+  bool transposes = false;
   // It runs in the lanes where `guard` differs from `negated`, so by default in all.
   bool negated = true;
   Register guard = kZero;

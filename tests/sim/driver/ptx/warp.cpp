@@ -110,8 +110,14 @@ bool cooperate(Warp& warp, const Instruction& instruction, Mask active) {
     shuffle(warp, instruction, active);
   } else if (instruction.action == Action::kVote) {
     vote(warp, instruction, active);
-  } else {
+  } else if (instruction.action == Action::kWarpBarrier) {
     warp.grid.shared.synchronise_lanes(warp.first_thread, active);
+  } else if (active != kAllLanes) {
+    fault("inactive lane",
+          locate(warp, instruction, std::countr_zero(active)) + " needs all lanes of the warp");
+  } else {
+    (instruction.action == Action::kSpread ? spread_matrices : multiply_matrices)(warp,
+                                                                                  instruction);
   }
   return true;
 }

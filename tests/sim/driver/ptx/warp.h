@@ -43,6 +43,10 @@ void advance(Warp& warp);
 // Executes a load, a store or an atomic.
 void access_memory(Warp& warp, const Instruction& instruction, Mask active);
 
+// What ldmatrix does once its rows are read, and mma. All lanes take part.
+void spread_matrices(Warp& warp, const Instruction& instruction);
+void multiply_matrices(Warp& warp, const Instruction& instruction);
+
 // For messages: the kernel, block, thread and statement.
 std::string locate(const Warp& warp, const Instruction& instruction, int lane);
 
