@@ -54,16 +54,9 @@ std::optional<Descriptor> restored(const std::string& text, cudnnHandle_t handle
 
 }  // namespace
 
-bool cudnn_has_attention() {
-  try {
-    return cudnn().GetVersion() >= kFirstWithAttention;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
 std::optional<LibraryCall> find_attention(const Attention& attention, CudnnPlans& plans,
                                           CUstream stream, Compiler& compiler) {
+  if (cudnn().GetVersion() < kFirstWithAttention) return std::nullopt;
   const Gpu& gpu = plans.gpu();
   std::string key = fmt::format("attention {}", attention.type);
   for (const auto* operand : {&attention.q, &attention.k, &attention.v, &attention.out}) {

@@ -5,9 +5,6 @@
 
 namespace strobe::cuda {
 
-// Whether cuDNN can be loaded, and has the fused operation.
-bool cudnn_has_attention();
-
 // By cuDNN's fused operation. cuDNN compiles a kernel for each shape, so the plan is kept in the
 // compiler's disk cache. Throws if cuDNN fails. The call is for a frame of `stream`.
 std::optional<LibraryCall> find_attention(const Attention& attention, CudnnPlans& plans,

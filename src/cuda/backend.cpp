@@ -3,7 +3,6 @@
 #include <type_traits>
 
 #include "base/text.h"
-#include "cuda/attention_library.h"
 #include "cuda/copies.h"
 #include "cuda/launcher.h"
 #include "runtime/weight_store.h"
@@ -103,8 +102,7 @@ class GpuBackend final : public runtime::Backend {
     return fmt::format("cuda:{} ({})", gpu_.ordinal, gpu_.name);
   }
   plan::DeviceTraits traits() const override {
-    return gpu_traits(gpu_.architecture,
-                      [this] { return device_->options().enable_cudnn && cudnn_has_attention(); });
+    return gpu_traits(gpu_.architecture, device_->options().use_tf32);
   }
   bool is_host() const override { return false; }
   bool has_tf32() const override { return device_->options().use_tf32 && gpu_.architecture >= 80; }

@@ -100,14 +100,12 @@ std::optional<LibraryCall> Device::convolution_call(const Convolution& convoluti
 }
 
 std::optional<LibraryCall> Device::attention_call(const Attention& attention, CUstream stream) {
-  std::string reason = "cuDNN has no engine for some of its shapes";
+  if (!options_.enable_cudnn) return std::nullopt;
   try {
-    if (auto call = find_attention(attention, cudnn_plans_, stream, compiler_)) return call;
-  } catch (const Error& error) {
-    reason = error.what();
+    return find_attention(attention, cudnn_plans_, stream, compiler_);
+  } catch (const Error&) {
+    return std::nullopt;  // Our own kernel is not much slower.
   }
-  warn("attention uses two products and a softmax, because " + reason);
-  return std::nullopt;
 }
 
 }  // namespace strobe::cuda

@@ -8,10 +8,10 @@
 
 namespace strobe::cuda {
 
-bool FaultFlags::describe(const Gpu& gpu, std::vector<IndexCheck> checks) {
+void FaultFlags::describe(const Gpu& gpu, std::vector<IndexCheck> checks) {
   const bool moves = std::exchange(count_, checks.size()) != checks.size();
   check_.reset();
-  if (checks.empty()) return moves;
+  if (checks.empty()) return;
   if (moves) {
     block_ = pinned_pool(gpu).allocate(std::ssize(checks) * int64_t{sizeof(int64_t)}, nullptr);
     check(driver().MemHostGetDevicePointer(&device_, block_.get(), 0), "map pinned memory");
@@ -26,7 +26,6 @@ bool FaultFlags::describe(const Gpu& gpu, std::vector<IndexCheck> checks) {
     std::ranges::fill(flags, 0);
     throw Error(ir::out_of_range(failed.what, value, failed.low, failed.high));
   });
-  return moves;
 }
 
 void FaultFlags::watch(Stream& stream) const {

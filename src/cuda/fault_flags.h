@@ -11,9 +11,9 @@ namespace strobe::cuda {
 // which costs no copy and no wait of its own.
 class FaultFlags {
  public:
-  // Says what each flag means from now on. The flags move only if their number changes, and the
-  // result says whether it has. The context must be current.
-  bool describe(const Gpu& gpu, std::vector<IndexCheck> checks);
+  // Says what each flag means from now on. The flags move only if their number changes, so until
+  // then copies share them. The context must be current.
+  void describe(const Gpu& gpu, std::vector<IndexCheck> checks);
 
   // The flag of that check, as a kernel addresses it.
   CUdeviceptr address(size_t check) const { return device_ + check * sizeof(int64_t); }

@@ -54,38 +54,35 @@ bool lies_channels_last(const plan::ConvCall& call) {
   return plan::is_dense(call.filters.address, call.filter_shape, plan::channels_last(rank));
 }
 
-// cuDNN compiles for most of a second for each shape, so lengths that vary stay with the products.
-// Its operation has no mask. The limits on the sizes are those of cudnn-frontend on every GPU.
-bool suits_cudnn(const plan::AttentionForm& form) {
-  const auto is_head_size = [](ir::Size size) {
-    return size.is_static() && size.sample() % 8 == 0 && size.sample() <= 128;
-  };
-  return form.type != DType::F32 && !form.has_bias && form.rows.is_static() &&
-         form.keys.is_static() && is_head_size(form.depth) && is_head_size(form.value_depth);
-}
+// Wider heads would spill registers.
+constexpr int64_t kLargestHead = 128;
 
-void append_product(std::vector<Action>& actions, const plan::MatMulCall& call,
-                    const Target& target, const Libraries& libraries) {
-  append_library_actions(actions, call, target, [&](const plan::Finish& fused) {
-    const std::optional<Gemm> gemm = gemm_of(call, fused, target);
-    return gemm ? libraries.gemm(*gemm) : std::nullopt;
-  });
+// One row leaves tensor cores idle, and gives the keys of each head to just one block.
+bool suits_tensor_cores(const plan::AttentionForm& form, bool use_tf32) {
+  const auto is_head_size = [](ir::Size size) {
+    return size.is_static() && size.sample() <= kLargestHead;
+  };
+  return (form.type != DType::F32 || use_tf32) && !form.rows.is(1) && is_head_size(form.depth) &&
+         is_head_size(form.value_depth);
 }
 
 }  // namespace
 
-plan::DeviceTraits gpu_traits(int architecture, std::function<bool()> has_cudnn) {
+plan::DeviceTraits gpu_traits(int architecture, bool use_tf32) {
   return {.library_types = {DType::F16, DType::BF16, DType::F32, DType::F64},
           .merges_siblings = true,
           .sorts_scatters = true,
           // Beyond this the product is bound by arithmetic, which tensor cores do far faster.
-          .most_quantized_rows = 16,
+          .most_quantized_rows =
+              [=](const ir::QuantizedMatMul& product, DType type) {
+                return has_tensor_core_kernel(product, type, architecture) ? 32 : 16;
+              },
           .has_vendor_libraries = true,
           .chains_small_steps = true,
-          .fuses_attention = [architecture,
-                              has_cudnn = std::move(has_cudnn)](const plan::AttentionForm& form) {
-            return architecture >= 80 && suits_cudnn(form) && has_cudnn();
-          }};
+          .fuses_attention =
+              [=](const plan::AttentionForm& form) {
+                return architecture >= 80 && suits_tensor_cores(form, use_tf32);
+              }};
 }
 
 GpuPlan::GpuPlan(const plan::Plan& plan) : plan_(plan), sizes_(plan), buffers_(plan.buffers) {
@@ -104,10 +101,6 @@ GpuPlan::GpuPlan(const plan::Plan& plan) : plan_(plan), sizes_(plan), buffers_(p
     }
   }
   zeros_ = add_buffer(DType::U8);
-  for (const DType type : {DType::F16, DType::BF16}) {
-    scratch_[type] = add_buffer(type);
-    add_buffer(type);
-  }
 }
 
 int64_t GpuPlan::zero_bytes(ir::TapeValues values) const {
@@ -145,37 +138,57 @@ std::vector<int> GpuPlan::buffers_of(size_t step) const {
   return plan::buffers_of(used);
 }
 
+std::vector<int> GpuPlan::moving_buffers(size_t first, size_t end) const {
+  std::vector<bool> is_used(buffers_.size());
+  for (size_t step = first; step < end; ++step) {
+    for (const int id : plan::buffers_of(plan_.steps[step])) is_used[id] = true;
+  }
+  std::vector<int> used;
+  for (int id = 0; id < std::ssize(buffers_); ++id) {
+    const plan::Buffer::Kind kind = buffers_[id].kind;
+    const bool may_move = kind != plan::Buffer::Kind::Weight && kind != plan::Buffer::Kind::Cursor;
+    if (id >= std::ssize(plan_.buffers) || (is_used[id] && may_move)) used.push_back(id);
+  }
+  return used;
+}
+
 const plan::LoopCall* GpuPlan::host_loop(size_t step, ir::TapeValues values) const {
   const auto* loop = std::get_if<plan::LoopCall>(&plan_.steps[step].work);
   return loop != nullptr && !fits_one_block(plan_.steps[step], values) ? loop : nullptr;
 }
 
-StepActions GpuPlan::actions(size_t step, ir::TapeValues values, int multiprocessors,
-                             const Libraries& libraries) const {
-  StepActions made;
+std::vector<Action> GpuPlan::actions(size_t step, ir::TapeValues values, Card card,
+                                     const Libraries& libraries) const {
+  std::vector<Action> made;
   const auto* loop = std::get_if<plan::LoopCall>(&plan_.steps[step].work);
   if (loop == nullptr || host_loop(step, values) != nullptr) {
     for (const plan::Step& leaf : leaves_of(plan_.steps[step])) {
-      append_actions(made, leaf, {buffers_, values, multiprocessors}, libraries);
+      append_actions(made, leaf, {buffers_, values, card}, libraries);
     }
     return made;
   }
+  const Card one_block{card.architecture, 1};
   const auto none = [](const auto&) { return std::nullopt; };
   for (const plan::Step& leaf : loop->body) {
-    append_actions(made, leaf, {buffers_, values, 1, Target::Role::Part}, {none, none, none});
+    append_actions(made, leaf, {buffers_, values, one_block, Target::Role::Part},
+                   {none, none, none});
   }
   std::vector<KernelLaunch> parts;
-  parts.reserve(made.actions.size());
-  for (Action& action : made.actions) parts.push_back(std::get<KernelLaunch>(std::move(action)));
-  return {
-      {generate(*loop, parts, sizes_.is_static(step), {buffers_, values, 1, Target::Role::Chain})}};
+  parts.reserve(made.size());
+  for (Action& action : made) parts.push_back(std::get<KernelLaunch>(std::move(action)));
+  return {generate(*loop, parts, sizes_.is_static(step),
+                   {buffers_, values, one_block, Target::Role::Chain})};
 }
 
-void GpuPlan::append_actions(StepActions& made, const plan::Step& leaf, const Target& target,
-                             const Libraries& libraries) const {
-  std::vector<Action>& actions = made.actions;
+void GpuPlan::append_actions(std::vector<Action>& actions, const plan::Step& leaf,
+                             const Target& target, const Libraries& libraries) const {
   const Overloaded append{
-      [&](const plan::MatMulCall& call) { append_product(actions, call, target, libraries); },
+      [&](const plan::MatMulCall& call) {
+        append_library_actions(actions, call, target, [&](const plan::Finish& fused) {
+          const std::optional<Gemm> gemm = gemm_of(call, fused, target);
+          return gemm ? libraries.gemm(*gemm) : std::nullopt;
+        });
+      },
       [&](const plan::ConvCall& given) {
         const auto found = filters_.find(&given);
         if (found != filters_.end() && !found->second.is_constant) {
@@ -191,15 +204,9 @@ void GpuPlan::append_actions(StepActions& made, const plan::Step& leaf, const Ta
         const std::optional<Attention> attention = attention_of(call, target);
         if (auto found = attention ? libraries.attention(*attention) : std::nullopt) {
           actions.emplace_back(std::move(*found));
-          return;
+        } else {
+          actions.emplace_back(generate(call, target));
         }
-        const int first = scratch_.at(buffers_[call.out.start.buffer].type);
-        const AttentionApart apart = take_apart(call, first, first + 1, target);
-        made.scratch = {{first, apart.query_bytes}, {first + 1, apart.score_bytes}};
-        actions.emplace_back(apart.scale);
-        append_product(actions, apart.scores, target, libraries);
-        actions.emplace_back(apart.softmax);
-        append_product(actions, apart.mix, target, libraries);
       },
       [](const plan::LoopCall&) { fail("internal error: loops are nested"); },
       [&](const auto& work) { actions.emplace_back(generate(work, target)); },

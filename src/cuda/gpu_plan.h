@@ -9,14 +9,7 @@
 
 namespace strobe::cuda {
 
-// `has_cudnn` is asked only when there is an attention that cuDNN could fuse.
-plan::DeviceTraits gpu_traits(int architecture, std::function<bool()> has_cudnn);
-
-struct StepActions {
-  std::vector<Action> actions;
-  // The bytes that they need in each of the scratch buffers that they use.
-  std::map<int, int64_t> scratch;
-};
+plan::DeviceTraits gpu_traits(int architecture, bool use_tf32);
 
 // A plan with the further buffers that a GPU needs, from which actions are made for each Run's
 // sizes. Needs no driver. The plan must outlive it.
@@ -33,7 +26,7 @@ class GpuPlan {
 
   const plan::Plan& plan() const { return plan_; }
   const plan::StepSizes& sizes() const { return sizes_; }
-  // The plan's, then the filters', the zeros', and two of scratch for each type of attention.
+  // The plan's, then the filters', and the zeros'.
   const std::vector<plan::Buffer>& buffers() const { return buffers_; }
   // A convolution whose filters already lie so has none.
   const std::map<const plan::ConvCall*, Filters>& filters() const { return filters_; }
@@ -43,18 +36,20 @@ class GpuPlan {
 
   // The buffers that the step's actions use, perhaps with repeats.
   std::vector<int> buffers_of(size_t step) const;
+  // The buffers that these steps may use, and whose addresses may change from Run to Run.
+  std::vector<int> moving_buffers(size_t first, size_t end) const;
 
   // The step, if it is a loop whose actions are those of one trip. One of small steps is not: its
   // one kernel makes all the trips.
   const plan::LoopCall* host_loop(size_t step, ir::TapeValues values) const;
 
   // Each library call falls back to one with less fused into it, and then to a generated kernel.
-  StepActions actions(size_t step, ir::TapeValues values, int multiprocessors,
-                      const Libraries& libraries) const;
+  std::vector<Action> actions(size_t step, ir::TapeValues values, Card card,
+                              const Libraries& libraries) const;
 
  private:
   plan::ConvCall with_prepared_filters(const plan::ConvCall& call) const;
-  void append_actions(StepActions& made, const plan::Step& leaf, const Target& target,
+  void append_actions(std::vector<Action>& actions, const plan::Step& leaf, const Target& target,
                       const Libraries& libraries) const;
 
   const plan::Plan& plan_;
@@ -62,7 +57,6 @@ class GpuPlan {
   std::vector<plan::Buffer> buffers_;
   std::map<const plan::ConvCall*, Filters> filters_;
   int zeros_;
-  std::map<DType, int> scratch_;  // The first of the two.
 };
 
 }  // namespace strobe::cuda

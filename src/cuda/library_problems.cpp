@@ -21,6 +21,13 @@ Place place_of(const std::optional<plan::Access>& access, const Target& size) {
   return access ? place_of(*access, size) : Place{};
 }
 
+// cuDNN compiles for most of a second for each shape, and its operation has no mask. The limits on
+// a head's size are those of cudnn-frontend on every GPU.
+bool repays_cudnn(const plan::AttentionCall& call, const Target& size) {
+  return !call.bias && call.rows.is_static() && call.keys.is_static() &&
+         (size(call.depth) | size(call.value_depth)) % 8 == 0;
+}
+
 }  // namespace
 
 // cuBLASLt refuses epilogues on row-major results. The transpose of a * b is b' * a', and a
@@ -109,7 +116,9 @@ std::optional<Convolution> convolution_of(const plan::ConvCall& call, const plan
 std::optional<Attention> attention_of(const plan::AttentionCall& call, const Target& size) {
   const int rank = static_cast<int>(call.batch.size());
   const DType type = size.buffers[call.out.start.buffer].type;
-  if (rank > 2 || call.bias || !call.k.row_stride.is(1)) return std::nullopt;
+  if (type == DType::F32 || rank > 2 || !call.k.row_stride.is(1) || !repays_cudnn(call, size)) {
+    return std::nullopt;
+  }
   const int head = rank - 1;
   const bool shares_heads = rank > 0 && size(call.k.start.address.stride(head)) == 0 &&
                             size(call.v.start.address.stride(head)) == 0;

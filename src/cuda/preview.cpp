@@ -28,12 +28,14 @@ int64_t reported(const std::string& log, std::string_view words) {
   return number;
 }
 
-std::string describe(Compiler& compiler, const plan::Plan& plan, ir::TapeValues values,
-                     const runtime::Queue& queue) {
+std::string describe(Compiler& compiler, const runtime::Options& options, const plan::Plan& plan,
+                     ir::TapeValues values, const runtime::Queue& queue) {
   const Libraries libraries{
       [](const Gemm& gemm) { return LibraryCall{.launches = std::ssize(gemm.d.repeats)}; },
       [](const Convolution&) { return LibraryCall{}; },
-      [](const Attention&) { return LibraryCall{}; }};
+      [enabled = options.enable_cudnn](const Attention&) {
+        return enabled ? std::optional(LibraryCall{}) : std::nullopt;
+      }};
   const GpuPlan gpu_plan(plan);
   Json steps = Json::array();
   std::map<std::string, size_t> numbers;
@@ -43,7 +45,8 @@ std::string describe(Compiler& compiler, const plan::Plan& plan, ir::TapeValues 
     int64_t launches = 0;
     Json kernels = Json::array();
     for (const Action& action :
-         gpu_plan.actions(index, values, kMultiprocessors, libraries).actions) {
+         gpu_plan.actions(index, values,
+                          {static_cast<int>(options.plan_for_arch), kMultiprocessors}, libraries)) {
       launches += launches_of(action);
       const auto* kernel = std::get_if<KernelLaunch>(&action);
       if (kernel == nullptr) continue;
@@ -82,9 +85,10 @@ runtime::Preview make_preview(const runtime::Options& options, Warn warn) {
   const auto architecture = static_cast<int>(options.plan_for_arch);
   nvrtc_options(architecture);  // Fails now, and not in the first Run.
   auto compiler = std::make_shared<Compiler>(architecture, options, std::move(warn));
-  return {gpu_traits(architecture, [enabled = options.enable_cudnn] { return enabled; }),
-          [compiler](const plan::Plan& plan, ir::TapeValues values, const runtime::Queue& queue) {
-            return describe(*compiler, plan, values, queue);
+  return {gpu_traits(architecture, options.use_tf32),
+          [compiler, options](const plan::Plan& plan, ir::TapeValues values,
+                              const runtime::Queue& queue) {
+            return describe(*compiler, options, plan, values, queue);
           }};
 }
 

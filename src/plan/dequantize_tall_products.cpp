@@ -39,14 +39,15 @@ Tensor some_columns(const Product& product, const std::vector<Tensor>& operands,
 
 }  // namespace
 
-ir::Graph dequantize_tall_products(const ir::Graph& graph, int64_t most_rows) {
+ir::Graph dequantize_tall_products(const ir::Graph& graph, const MostRows& most_rows) {
   return rewrite(graph,
                  [&](ir::Builder&, ir::ValueId id,
                      const std::vector<Tensor>& operands) -> std::optional<Tensor> {
                    const auto* product = std::get_if<Product>(graph[id].as<ir::Routine>());
                    if (product == nullptr) return std::nullopt;
                    const ir::Shape& shape = graph[id].shape;
-                   if (element_count(std::span(shape).first(shape.size() - 1)) <= most_rows) {
+                   if (element_count(std::span(shape).first(shape.size() - 1)) <=
+                       most_rows(*product, graph[id].type)) {
                      return std::nullopt;
                    }
                    const int64_t columns = shape.back().pin();

@@ -26,7 +26,7 @@ Plan make_plan(ir::Graph graph, const Settings& settings) {
   if (settings.fold && settings.fusion && settings.device.merges_siblings) {
     graph = fold_constants(merge_siblings(separate_columns(graph)), settings.fold);
   }
-  if (settings.device.most_quantized_rows > 0) {
+  if (settings.device.most_quantized_rows) {
     const int before = graph.size();
     graph = dequantize_tall_products(graph, settings.device.most_quantized_rows);
     if (settings.fusion && graph.size() != before) graph = absorb_epilogues(graph);

@@ -16,6 +16,8 @@ struct AttentionForm {
   bool hides;  // Whether ir::Attention::hidden is given.
 };
 
+using MostRows = std::function<int64_t(const ir::QuantizedMatMul&, DType)>;
+
 // What planning needs to know of a device.
 struct DeviceTraits {
   // The types in which it runs MatMulCall, ConvCall and QuantizedMatMul.
@@ -24,8 +26,8 @@ struct DeviceTraits {
   bool merges_siblings = false;
   // Whether a Scatter that may repeat a position needs the order of its positions.
   bool sorts_scatters = false;
-  // If not 0, a QuantizedMatMul with more rows than this is better left to the library.
-  int64_t most_quantized_rows = 0;
+  // If given, a QuantizedMatMul with more rows than this is better left to the library.
+  MostRows most_quantized_rows;
   // Whether its products and convolutions are NVIDIA's: see suit_libraries and rows_to_pad.
   bool has_vendor_libraries = false;
   // Whether it runs a LoopCall of small steps as one launch.
@@ -60,7 +62,7 @@ ir::Graph merge_siblings(const ir::Graph& graph);
 
 // Turns a QuantizedMatMul of more than `most_rows` into MatMuls, each by some columns that are
 // dequantised into a temporary just before. Nothing may be folded afterwards.
-ir::Graph dequantize_tall_products(const ir::Graph& graph, int64_t most_rows);
+ir::Graph dequantize_tall_products(const ir::Graph& graph, const MostRows& most_rows);
 
 // Computes a graph that has static sizes, no input and one output.
 using Folder = std::function<ir::WeightPtr(const ir::Graph&)>;

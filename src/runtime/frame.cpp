@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 namespace strobe::runtime {
 
 using plan::Buffer;
 
 constexpr int64_t kMostSpareBytes = 16 << 20;
+// An extent of 1 has a plan of its own, so a batch and a length make four.
+constexpr size_t kMostParked = 3;
 
 void Frame::run(const ExecutablePtr& executable, const std::vector<int64_t>& values,
                 std::span<const std::byte* const> inputs, std::span<std::byte* const> outputs,
@@ -28,11 +31,23 @@ void Frame::run(const ExecutablePtr& executable, const std::vector<int64_t>& val
   }
 }
 
+std::unique_ptr<Launcher> Frame::take_launcher(const ExecutablePtr& executable) {
+  if (executable == executable_) return std::move(launcher_);
+  if (launcher_) parked_.push_back({std::exchange(executable_, nullptr), std::move(launcher_)});
+  std::unique_ptr<Launcher> found;
+  for (Parked& parked : parked_) {
+    if (parked.executable.lock() == executable) found = std::move(parked.launcher);
+  }
+  std::erase_if(parked_,
+                [](const Parked& each) { return !each.launcher || each.executable.expired(); });
+  if (parked_.size() > kMostParked) parked_.erase(parked_.begin());
+  return found;
+}
+
 void Frame::bind(const ExecutablePtr& executable, const std::vector<int64_t>& values,
                  const Queue& queue) {
   // Set last, so that a failure here leaves the frame unbound.
-  std::unique_ptr<Launcher> launcher = std::move(launcher_);
-  if (executable != executable_) launcher.reset();
+  std::unique_ptr<Launcher> launcher = take_launcher(executable);
   executable_ = executable;
   values_ = values;
   const plan::Plan& plan = executable->plan;

@@ -32,6 +32,13 @@ class Frame {
     int buffer;
   };
 
+  // The launcher of a plan that an earlier Run had.
+  struct Parked {
+    std::weak_ptr<const Executable> executable;
+    std::unique_ptr<Launcher> launcher;
+  };
+
+  std::unique_ptr<Launcher> take_launcher(const ExecutablePtr& executable);
   void bind(const ExecutablePtr& executable, const std::vector<int64_t>& values,
             const Queue& queue);
   void show_plan(trace::Watch& watch);
@@ -44,7 +51,8 @@ class Frame {
   ExecutablePtr executable_;
   std::vector<int64_t> values_;
   std::unique_ptr<Launcher> launcher_;
-  trace::SizedPlanPtr sized_;  // Made when it is first watched.
+  std::vector<Parked> parked_;  // The latest last.
+  trace::SizedPlanPtr sized_;   // Made when it is first watched.
   Block arena_;
   int64_t arena_bytes_ = 0;
   std::vector<std::byte*> addresses_;

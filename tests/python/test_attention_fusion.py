@@ -19,10 +19,8 @@ from harness import (
 
 pytestmark = pytest.mark.both_devices
 
-# The types in which each device fuses attention with no mask, and with one.
-ON_THE_CPU = {"plain": ["float", "float16"], "masked": ["float", "float16"]}
-ON_THE_GPU = {"plain": ["float16"], "masked": []}
-FUSED, FUSED_WITH_MASK = (ON_THE_GPU if ON_GPU else ON_THE_CPU).values()
+# A GPU fuses float only with TF32, which these sessions do not allow.
+FUSED = ["float16"] if ON_GPU else ["float", "float16"]
 
 HEADS, SIZE = 2, 8
 TYPES = {"float": np.float32, "float16": np.float16}
@@ -112,7 +110,7 @@ def test_heads_and_scales_are_part_of_the_step(spelling, type_name):
 @pytest.mark.parametrize("spelling", MASKED)
 def test_masks(spelling, type_name):
     steps = kinds(checked(MASKED[spelling], type_name))
-    assert ("matmul" not in steps) == (type_name in FUSED_WITH_MASK)
+    assert ("matmul" not in steps) == (type_name in FUSED)
 
 
 @pytest.mark.parametrize("spelling", APART)

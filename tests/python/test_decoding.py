@@ -78,6 +78,15 @@ def test_a_long_cache_is_shared_among_blocks(isa):
     check(*attention([900, 2], 1, 900, size=24), cpu_isa=isa)
 
 
+def test_a_large_batch_reads_each_key_once_for_its_group():
+    model, feeds = attention([1023, 0, *range(3, 33)], 1, 1024, size=8)
+    session = check(model, feeds)
+    if IS_SIMULATED:
+        feeds["x5"][:] = 1023
+        read = counts(lambda: run_in_place(session, feeds, SHARED), "bytes")["bytes"]
+        assert read < 1.5 * 2 * feeds["x3"].nbytes
+
+
 def test_padding_leaves_the_real_tokens_of_a_prompt_alone():
     model, feeds = attention([4, 1], 5, 0)
     ours, theirs = (each(model).run(None, feeds)[0] for each in (on_strobe, on_ort))

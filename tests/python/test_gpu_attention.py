@@ -57,36 +57,30 @@ def test_cudnns_kernel_is_kept_on_disk_and_compiled_again_if_damaged(tmp_path):
     assert [compilations(), compilations()] == [1, 0]
 
 
-def test_lengths_that_vary_go_back_to_products():
+def test_lengths_that_vary_share_one_kernel_of_strobes(tmp_path):
+    session = Attention(kernel_cache_dir=tmp_path)
+    assert [session.run(keys) for keys in (7, 8, 9, 70)] == [(1, 0), (0, 1), (0, 1), (0, 1)]
+    assert session.report("compilations") == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "depth"), [({"enable_cudnn": False}, 8), ({}, 12), ({"order": (0, 1, 2, 3)}, 8)]
+)
+def test_what_cudnn_cannot_take_is_still_one_launch(options, depth):
+    assert Attention(**options).run(depth=depth) == (0, 1)
+
+
+def test_a_head_too_wide_for_registers_is_planned_as_products():
     session = Attention()
-    assert [session.run(keys)[0] for keys in (7, 8, 9)] == [1, 0, 0]
-
-
-@pytest.mark.parametrize(("options", "depth"), [({"enable_cudnn": False}, 8), ({}, 12)])
-def test_what_cudnn_cannot_take_is_planned_as_products(options, depth):
-    session = Attention(**options)
-    assert session.run(depth=depth) == (0, 4)
+    assert session.run(depth=136) == (0, 4)
     assert len(latest_plan(session.ours)["steps"]) == 4
 
 
 @pytest.mark.parametrize(
-    ("trouble", "reason"),
-    [
-        (lambda: refusing("cudnn", 2), "has no engine"),
-        (lambda: failing("cudnnBackendSetAttribute", 9, 100), "failed to describe"),
-    ],
+    "trouble", [lambda: refusing("cudnn", 2), lambda: failing("cudnnBackendSetAttribute", 9, 100)]
 )
-def test_a_refusal_costs_three_launches_and_a_warning(tmp_path, trouble, reason):
+def test_strobes_kernel_stands_in_when_cudnn_refuses(tmp_path, trouble):
     session = Attention(kernel_cache_dir=tmp_path)
     with trouble():
-        assert session.run() == (0, 4)
-    (warning,) = session.report("warnings")
-    assert f"two products and a softmax, because cuDNN {reason}" in warning
-    # Unscaled, these scores would overflow. The third Run is a replay.
-    assert [session.run(largest=90) for _ in range(2)] == [(0, 4)] * 2
-
-
-def test_keys_that_lie_transposed_are_read_by_products():
-    session = Attention(order=(0, 1, 2, 3))
-    assert session.run() == (0, 4)
-    assert session.report("warnings") == []
+        assert session.run() == (0, 1)
+    assert session.run(largest=90) == (0, 1)  # In float16, these scores would overflow.

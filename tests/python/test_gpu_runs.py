@@ -67,6 +67,42 @@ def test_a_plain_run_replays_too_and_sees_new_inputs():
     assert found == dict(zip(STEADY, (0, 0, 4, 1), strict=True)) | {"cuGraphLaunch": 1}
 
 
+def tokens(batch, length):
+    ids = np.random.default_rng(length).integers(0, 1000, (batch, length))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+
+
+def test_shapes_that_come_back_are_one_launch_each():
+    """They take two plans, and the later shapes move the arena."""
+    all_feeds = [tokens(*shape) for shape in [(1, 5), (1, 9), (2, 7), (1, 30), (3, 40)]]
+    session = check(ENCODER, *all_feeds)
+    bindings = [bound(session, feeds) for feeds in all_feeds]
+
+    def run_each():
+        for binding, _ in bindings:
+            session.run_with_iobinding(binding)
+
+    run_each()
+    run_each()
+    found = counts(run_each, *STEADY, "cublasLtMatmulAlgoGetHeuristic")
+    assert list(found.values()) == [0, 0, 5, 5, 0]
+    for feeds, (_, outputs) in zip(all_feeds, bindings, strict=True):
+        assert_close([each.numpy() for each in outputs], on_ort(ENCODER).run(None, feeds))
+
+
+def test_the_shapes_that_are_kept_are_bounded():
+    session = on_strobe(CHAIN)
+
+    def held_after(lengths):
+        for length in lengths:
+            for _ in range(2):
+                session.run(None, {"x": np.zeros((length, 8), np.float32)})
+        return counter("live_handles")
+
+    full = held_after(range(800, 250, -1))
+    assert held_after(range(250, 1, -1)) <= full
+
+
 def test_with_ever_new_addresses_the_middle_is_replayed():
     session, x = on_strobe(CHAIN), normal(4, 8)
     inputs = [on_device(x) for _ in range(4)]

@@ -53,7 +53,9 @@ def _no_other_subscribers():
 def planned_launches(model, feeds):
     """The nodes and, for a generated kernel, the name of each launch, planned with no profiler."""
     source = model.SerializeToString() if hasattr(model, "graph") else model
-    session = strobe.session(source, "cpu", sess_options=session_options(), plan_for_arch=90)
+    session = strobe.session(
+        source, "cpu", sess_options=session_options(), plan_for_arch=90, use_tf32=False
+    )
     session.run(None, feeds)
     plan = strobe.inspect(session)["partitions"][0]["plans"][0]["gpu_plan"]
     launches = []

@@ -171,7 +171,7 @@ void choose_window_box(Schedule& schedule, const plan::Kernel& kernel, const ir:
     }
     schedule.launched_threads = threads;
     if (!is_known || most == kLeastWindowThreads ||
-        count_boxes(schedule, kernel, size) >= size.multiprocessors) {
+        count_boxes(schedule, kernel, size) >= size.card.multiprocessors) {
       break;
     }
   }

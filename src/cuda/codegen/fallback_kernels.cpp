@@ -76,8 +76,7 @@ class Assembler {
     kernel_.extents = std::move(extents);
     arrange(kernel_, plan::order_by_stride(plan::row_major(rank), out.address),
             ir::axis_range(parallel_rank, rank));
-    return generate(kernel_,
-                    {target_.buffers, tape_.samples(), target_.multiprocessors, target_.role});
+    return generate(kernel_, {target_.buffers, tape_.samples(), target_.card, target_.role});
   }
 
  private:
@@ -185,54 +184,6 @@ KernelLaunch filter_kernel(const plan::ConvCall& call, int buffer, const Target&
   const plan::Finish scale{.scale = call.finish.scale};
   return code.store(code.finish(code.load(code.lift(call.filters)), scale, out, Affine::of_axis(0)),
                     out, shape, rank);
-}
-
-AttentionApart take_apart(const plan::AttentionCall& call, int queries, int scores,
-                          const Target& target) {
-  require(!call.bias, "internal error: an attention with a bias reached the GPU");
-  const int row = static_cast<int>(call.batch.size());
-  const auto shape_with = [&](Size columns) {
-    Shape shape = call.batch;
-    shape.insert(shape.end(), {call.rows, columns});
-    return shape;
-  };
-  // Only the kernels have variable sizes; a product is always described anew.
-  const auto settled = [&](Size columns) {
-    const std::vector<int64_t> extents = resolve(shape_with(columns), target.values);
-    return Shape(extents.begin(), extents.end());
-  };
-  const auto dense = [&](int buffer, Size columns) {
-    Affine address = row_major_address(settled(columns));
-    address.strides.resize(row);
-    return plan::Matrix{{buffer, address}, target(columns), 1};
-  };
-  const int64_t bytes = byte_size(target.buffers[queries].type);
-  AttentionApart apart{.scores = {call.batch, call.rows, call.keys, call.depth,
-                                  dense(queries, call.depth), call.k, dense(scores, call.keys)},
-                       .mix = {call.batch, call.rows, call.value_depth, call.keys,
-                               dense(scores, call.keys), call.v, call.out},
-                       .query_bytes = element_count(settled(call.depth)).sample() * bytes,
-                       .score_bytes = element_count(settled(call.keys)).sample() * bytes};
-
-  Assembler scale(target);
-  Access q = scale.lift(call.q.start);
-  q.address.set_stride(row, scale.lift(call.q.row_stride));
-  q.address.set_stride(row + 1, 1);
-  const int query = scale.load(q);
-  Shape shape = scale.lift(shape_with(call.depth));
-  apart.scale = scale.store(scale.apply(ScalarOp::Mul, query, scale.number_like(query, call.scale)),
-                            {queries, row_major_address(shape)}, shape, row + 2);
-
-  Assembler code(target);
-  shape = code.lift(shape_with(call.keys));
-  const Access in_place{scores, row_major_address(shape)};
-  const int score = code.load(in_place);
-  const int power =
-      code.apply(ScalarOp::Exp, code.apply(ScalarOp::Sub, score, code.fold(ScalarOp::Max, score)));
-  const int total = code.fold(ScalarOp::Add, power);
-  const int inverse = code.apply(ScalarOp::Div, code.number_like(total, 1), total);
-  apart.softmax = code.store(code.apply(ScalarOp::Mul, power, inverse), in_place, shape, row + 1);
-  return apart;
 }
 
 }  // namespace strobe::cuda

@@ -17,17 +17,4 @@ KernelLaunch finishing_kernel(const plan::ConvCall& call, const Target& target);
 // Writes the filters, times the scale if there is one, to the start of `buffer`.
 KernelLaunch filter_kernel(const plan::ConvCall& call, int buffer, const Target& target);
 
-// An attention without a bias in four parts, which run in this order.
-struct AttentionApart {
-  KernelLaunch scale;
-  plan::MatMulCall scores;
-  KernelLaunch softmax;
-  plan::MatMulCall mix;
-  int64_t query_bytes, score_bytes;
-};
-
-// The scaled queries and the scores go to the starts of these two buffers.
-AttentionApart take_apart(const plan::AttentionCall& call, int queries, int scores,
-                          const Target& target);
-
 }  // namespace strobe::cuda

@@ -8,6 +8,11 @@
 // Turning steps into CUDA source. Nothing here needs a driver.
 namespace strobe::cuda {
 
+struct Card {
+  int architecture;
+  int multiprocessors;
+};
+
 // What codegen needs to know of the plan and the GPU.
 struct Target {
   // A part is a device function, which the one block of a chain calls in place of a launch.
@@ -15,7 +20,7 @@ struct Target {
 
   const std::vector<plan::Buffer>& buffers;
   ir::TapeValues values;
-  int multiprocessors;
+  Card card;
   Role role = Role::Kernel;
 
   int64_t operator()(ir::Size size) const { return size.in(values); }
@@ -63,6 +68,9 @@ struct KernelLaunch {
 
 KernelLaunch generate(const plan::Kernel& kernel, const Target& target);
 KernelLaunch generate(const plan::RoutineCall& call, const Target& target);
+KernelLaunch generate(const plan::AttentionCall& call, const Target& target);
+
+bool has_tensor_core_kernel(const ir::QuantizedMatMul& product, DType type, int architecture);
 
 // All trips of the loop, whose body is these parts. If `is_static`, no size is left an argument.
 KernelLaunch generate(const plan::LoopCall& loop, const std::vector<KernelLaunch>& parts,

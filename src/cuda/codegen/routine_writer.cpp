@@ -20,6 +20,11 @@ constexpr int64_t kSortTile = 1024;
 constexpr int64_t kMergeWays = 8;
 // Splitting a head's keys among blocks costs a launch, which fewer keys than this do not repay.
 constexpr int64_t kLeastSplitKeys = 512;
+// A thread has several keys on their way from memory, in at most so many registers.
+constexpr int64_t kMostKeysAhead = 4;
+constexpr int64_t kMostHeldFloats = 32;
+// Query heads share a block, and with it each load of a key, only if that leaves so many blocks.
+constexpr int64_t kLeastSharingBlocks = 64;
 
 class RoutineWriter {
  public:
@@ -70,7 +75,7 @@ class RoutineWriter {
     return size_(call_.operands[position].shape[axis]);
   }
   int64_t blocks_for(int64_t items) const {
-    return std::min(ceil_div(items, kThreads), size_.multiprocessors * kBlocksToFill);
+    return std::min(ceil_div(items, kThreads), size_.card.multiprocessors * kBlocksToFill);
   }
   std::string combiner(std::optional<ir::ScalarOp> op) const {
     return fmt::format("[]({0} a, {0} b) {{ return {1}; }}", type_name(type_),
@@ -177,12 +182,21 @@ class RoutineWriter {
     const int64_t heads = shape_[0] * shape_[1];
     int64_t keys = size_(attention.capacity);
     if (attention.window > 0) keys = std::min(keys, attention.window);
-    const int64_t splits = keys <= kLeastSplitKeys
-                               ? 1
-                               : std::min(ceil_div(2 * keys, kLeastSplitKeys),
-                                          ceil_div(int64_t{2} * size_.multiprocessors, heads));
     const int64_t lanes = std::min<int64_t>(kWarp, power_of_two_from(size / row_width()));
-    call(fmt::format("decode<{}, {}, {}, {}>", size, row_width(), lanes, kThreads),
+    const int64_t floats = round_up(ceil_div(size, lanes), row_width());  // Of a key, in each lane.
+    const int64_t ahead = std::clamp<int64_t>(kMostHeldFloats / floats, 1, kMostKeysAhead);
+    int64_t sharing = ahead;  // Query heads, which take as many registers as keys do.
+    while (sharing > 1 && (shape_[1] / extent(PastKeys, 1) % sharing != 0 ||
+                           heads / sharing < kLeastSharingBlocks)) {
+      --sharing;
+    }
+    const int64_t splits =
+        keys <= kLeastSplitKeys
+            ? 1
+            : std::min(ceil_div(2 * keys, kLeastSplitKeys),
+                       ceil_div(int64_t{2} * size_.card.multiprocessors, heads / sharing));
+    call(fmt::format("decode<{}, {}, {}, {}, {}, {}>", size, row_width(), lanes, ahead, sharing,
+                     kThreads),
          {operand(Query), cache(Key, 1), cache(Value, 2), lengths(Starts, 1, 1),
           braced("Attention",
                  {number("query_stride", size_(call_.operands[Query].stride)),
@@ -191,11 +205,36 @@ class RoutineWriter {
                   std::to_string(attention.window)}),
           workspace("f32"), result(0), phase()});
     const int64_t for_each_cache =
-        std::min(launch_.blocks, size_.multiprocessors * kBlocksToFill / 2);
-    launch_.blocks = heads * splits + 2 * for_each_cache;
+        std::min(launch_.blocks, size_.card.multiprocessors * kBlocksToFill / 2);
+    launch_.blocks = heads / sharing * splits + 2 * for_each_cache;
     launch_.phases = splits > 1 ? 2 : 1;
     launch_.workspace_bytes = splits > 1 ? heads * splits * (size + 2) * 4 : 0;
     return kAttentionSource;
+  }
+
+  bool is_aligned(int position) const {
+    const plan::Operand& operand = call_.operands[position];
+    return size_(operand.offset) * byte_size(size_.buffers[operand.buffer].type) %
+               kBufferAlignment ==
+           0;
+  }
+
+  const char* on_tensor_cores(const ir::QuantizedMatMul& product, int64_t rows, int64_t columns) {
+    using enum ir::QuantizedMatMul::Operand;
+    const int64_t depth = size_(call_.operands[X].shape.back());
+    const int64_t row_tiles = std::min<int64_t>(power_of_two_from(ceil_div(rows, 8)), 4);
+    const int64_t column_tiles = columns >= 32 * size_.card.multiprocessors ? 2 : 1;
+    const int64_t warps = std::min<int64_t>(ceil_div(depth, 128),
+                                            std::min<int64_t>(8, 64 / row_tiles / column_tiles));
+    launch_.name += "_mma";
+    launch_.threads = static_cast<int>(warps * kWarp);
+    launch_.blocks = ceil_div(rows, 8 * row_tiles) * ceil_div(columns, 16 * column_tiles);
+    call(fmt::format("multiply_nibbles<{}, {}, {}, {}, {}, {}>", depth, product.block, row_tiles,
+                     column_tiles, warps, call_.operands[Zeros].buffer != ir::kAbsent),
+         {operand(X), operand(Codes), operand(Scales), operand(Zeros), operand(Bias), result(0),
+          number("rows", rows), number("columns", columns)});
+    launch_.source += kMmaSource;
+    return kNibblesSource;
   }
 
   const char* body(const ir::QuantizedMatMul& product) {
@@ -203,9 +242,13 @@ class RoutineWriter {
     const int64_t columns = shape_.back();
     const ir::Size elements = size_.buffers[call_.results[0].buffer].elements;
     const int64_t rows = size_(elements) / columns;
+    if (has_tensor_core_kernel(product, type_, size_.card.architecture) && is_aligned(X) &&
+        is_aligned(Codes)) {
+      return on_tensor_cores(product, rows, columns);
+    }
     const int64_t warp_rows = rows == 1 ? 1 : 4;
     // Several columns share each load of x, if there are enough to keep the GPU full.
-    const bool is_wide = columns >= int64_t{kWarp} * size_.multiprocessors;
+    const bool is_wide = columns >= int64_t{kWarp} * size_.card.multiprocessors;
     const int64_t warp_columns = (is_wide ? 4 : 2) / (rows == 1 ? 1 : 2);
     launch_.blocks =
         ceil_div(ceil_div(rows, warp_rows) * ceil_div(columns, warp_columns) * kWarp, kThreads);
@@ -226,6 +269,10 @@ class RoutineWriter {
 };
 
 }  // namespace
+
+bool has_tensor_core_kernel(const ir::QuantizedMatMul& product, DType type, int architecture) {
+  return architecture >= 80 && byte_size(type) == 2 && product.bits == 4 && product.block >= 32;
+}
 
 KernelLaunch generate(const plan::RoutineCall& call, const Target& target) {
   return RoutineWriter(call, target).write();

@@ -88,7 +88,7 @@ bool is_static(std::span<const ir::Size> extents) {
 
 // Lanes for a steady kernel whose rows vary in length: a block if they are few, and else a warp.
 void choose_steady_lanes(Schedule& schedule, bool has_static_rows, const Target& size) {
-  const bool are_few = has_static_rows && schedule.rows <= size.multiprocessors;
+  const bool are_few = has_static_rows && schedule.rows <= size.card.multiprocessors;
   schedule.lanes = are_few ? schedule.threads : kWarp;
   if (!schedule.lanes_adjacent) schedule.lanes = schedule.threads / kWarp;
 }
@@ -103,7 +103,7 @@ void narrow_few_rows(Schedule& schedule, int64_t element_bytes, const Target& si
   if (schedule.reduced >= 2 * kLeastSplitTrips * schedule.threads / kLeastBlockRows) return;
   while (schedule.width > 1 &&
          schedule.width / 2 * element_bytes * kLeastBlockRows >= kSectorBytes &&
-         schedule.rows < kLeastBlockRows * size.multiprocessors) {
+         schedule.rows < kLeastBlockRows * size.card.multiprocessors) {
     schedule.width /= 2;
     schedule.rows *= 2;
   }
@@ -127,8 +127,8 @@ void choose_lanes(Schedule& schedule, const plan::Kernel& kernel, int64_t elemen
   }
   const bool ignores_rows = schedule.is_steady && !has_static_rows;
   if (!schedule.lanes_adjacent && !ignores_rows) narrow_few_rows(schedule, element_bytes, size);
-  const int64_t rows = ignores_rows ? size.multiprocessors * int64_t{2} : schedule.rows;
-  const int64_t to_fill = size.multiprocessors * kThreadsToFill;
+  const int64_t rows = ignores_rows ? size.card.multiprocessors * int64_t{2} : schedule.rows;
+  const int64_t to_fill = size.card.multiprocessors * kThreadsToFill;
   const int64_t wanted = power_of_two_from(ceil_div(to_fill, rows));
   const int64_t useful = power_of_two_from(ceil_div(schedule.reduced, kLeastTrips));
   int64_t lanes = std::min(wanted, useful);
@@ -157,7 +157,7 @@ void spread_over_multiprocessors(Schedule& schedule, const Target& size) {
   if (is_tied || size.role == Target::Role::Part) return;
   int& threads = schedule.launched_threads;
   while (threads > std::max(kWarp, schedule.lanes) &&
-         ceil_div(schedule.rows * schedule.lanes, threads) < size.multiprocessors) {
+         ceil_div(schedule.rows * schedule.lanes, threads) < size.card.multiprocessors) {
     threads /= 2;
   }
 }
@@ -186,7 +186,7 @@ Schedule choose_schedule(const plan::Kernel& kernel, const Target& size) {
   const bool is_part = size.role == Target::Role::Part;
   if (is_part) schedule.launched_threads = schedule.threads = kChainThreads;
   schedule.is_steady =
-      is_part || schedule.rows * schedule.reduced <= size.multiprocessors * kResidentThreads;
+      is_part || schedule.rows * schedule.reduced <= size.card.multiprocessors * kResidentThreads;
   const plan::Access& widest = widest_access(kernel, size.values);
   if (rank == kernel.parallel_rank) {
     // What a part reads is in the first-level cache.

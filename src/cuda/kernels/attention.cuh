@@ -52,26 +52,26 @@ template <int Size>
 struct Parts {
   static constexpr int kFloats = Size + 2;
   const f32* floats;
-  i64 count;
+  int count;
 
   DEVICE f32 peak() const {
     f32 peak = floats[Size + 1];
-    for (i64 part = 1; part < count; ++part) peak = Max(peak, floats[part * kFloats + Size + 1]);
+    _Pragma("unroll 8") for (int part = 1; part < count; ++part) {
+      peak = fmaxf(peak, floats[part * kFloats + Size + 1]);
+    }
     return peak;
   }
   DEVICE f32 sum(int column, f32 peak) const {
     f32 sum = 0;
-    for (const f32* part = floats; part < floats + count * kFloats; part += kFloats) {
-      sum += part[column] * expf(part[Size + 1] - peak);
+    _Pragma("unroll 8") for (int part = 0; part < count; ++part) {
+      const f32* own = floats + part * kFloats;
+      sum = fmaf(own[column], decay(own[Size + 1] - peak), sum);
     }
     return sum;
   }
-  template <typename T>
-  DEVICE void finish(T* out) const {
-    for (int i = threadIdx.x; i < Size; i += blockDim.x) {
-      const f32 top = peak();
-      out[i] = convert<T>(sum(i, top) / sum(Size, top));
-    }
+  DEVICE f32 mean(int column) const {
+    const f32 top = peak();
+    return sum(column, top) / sum(Size, top);
   }
 };
 
@@ -83,87 +83,137 @@ struct Attention {
   i64 window;
 };
 
-// `Lanes` neighbouring threads read one key together. The newest key and value come from the
-// operands and the others from the past cache, so no block waits for another's append.
-template <int Size, int Width, int Lanes, int Threads, typename T>
+// Over the threads of a warp that lie `Lanes` apart.
+template <int Lanes, typename Combine>
+DEVICE f32 over_groups(f32 value, Combine combine) {
+#pragma unroll
+  for (int distance = Lanes; distance < 32; distance *= 2) {
+    value = combine(value, __shfl_xor_sync(0xFFFFFFFF, value, distance));
+  }
+  return value;
+}
+
+// `Lanes` neighbouring threads read one key together, `Ahead` keys at a time, and try each on the
+// block's `Heads` query heads. The newest key and value come from the operands and the others from
+// the past cache, so no block waits for another's append.
+template <int Size, int Width, int Lanes, int Ahead, int Heads, int Threads, typename T>
 DEVICE void attend(const T* query, Cache<T> keys, Cache<T> values, Lengths n, Attention a,
                    f32* workspace, T* out) {
   constexpr int kTrips = (Size / Width + Lanes - 1) / Lanes;
   constexpr int kGroups = Threads / Lanes;
+  constexpr int kWarps = Threads / 32;
   constexpr int kFloats = Parts<Size>::kFloats;
   const int lane = threadIdx.x % Lanes;
-  const int group = threadIdx.x / Lanes;
-  const i64 head = blockIdx.x / a.splits;
-  const i64 sequence = head / a.heads;
-  const i64 line = head / (a.heads / n.heads);
+  const u32 split = blockIdx.x % u32(a.splits);
+  const u32 head = blockIdx.x / u32(a.splits) * Heads;
+  const u32 sequence = head / u32(a.heads);
+  const u32 line = head / (u32(a.heads) / u32(n.heads));
   const i64 newest = n.start(sequence);
   const i64 oldest = a.window > 0 ? Max(newest + 1 - a.window, 0LL) : 0;
 
-  const auto load = [&](f32(&to)[kTrips][Width], const T* row, bool wanted) {
+  const auto load = [&](f32(&to)[kTrips][Width], const T* row) {
     UNROLLED(t, kTrips) {
       const int column = (t * Lanes + lane) * Width;
       UNROLLED(j, Width) to[t][j] = 0;
-      if (wanted && column < Size) load_floats(to[t], row + column);
+      if (column < Size) load_floats(to[t], row + column);
     }
   };
+  // A position beyond the newest reads that one again, and weighs nothing.
   const auto row_of = [&](const Cache<T>& cache, i64 position) {
-    return position < newest ? cache.past + (line * n.past + position) * Size
-                             : cache.rows + sequence * cache.rows_stride + line % n.heads * Size;
+    return position < newest
+               ? cache.past + (line * n.past + position) * Size
+               : cache.rows + sequence * cache.rows_stride + line % u32(n.heads) * Size;
   };
-  f32 q[kTrips][Width];
-  load(q, query + sequence * a.query_stride + head % a.heads * Size, true);
-  f32 sums[kTrips][Width] = {};
-  f32 total = 0;
-  f32 peak = -3.4e38f;  // Finite, so that a part without keys weighs nothing and is not NaN.
-  for (i64 first = oldest + blockIdx.x % a.splits * kGroups; first <= newest;
-       first += a.splits * kGroups) {
-    const i64 position = first + group;
-    f32 k[kTrips][Width];
-    f32 v[kTrips][Width];
-    load(k, row_of(keys, position), position <= newest);
-    load(v, row_of(values, position), position <= newest);
-    f32 score = 0;
-    UNROLLED(t, kTrips) UNROLLED(j, Width) score += q[t][j] * k[t][j];
-    score = sum_of_lanes<Lanes>(score) * a.scale;
-    if (position > newest) continue;
-    if (a.softcap > 0) score = tanhf(score / a.softcap) * a.softcap;
-    const f32 higher = Max(peak, score);
-    const f32 fade = expf(peak - higher);
-    const f32 weight = expf(score - higher);
-    UNROLLED(t, kTrips) UNROLLED(j, Width) sums[t][j] = sums[t][j] * fade + weight * v[t][j];
-    total = total * fade + weight;
-    peak = higher;
+  f32 q[Heads][kTrips][Width];
+  f32 sums[Heads][kTrips][Width] = {};
+  f32 totals[Heads] = {};
+  f32 peaks[Heads];
+  UNROLLED(h, Heads) {
+    load(q[h], query + sequence * a.query_stride + (head % u32(a.heads) + h) * Size);
+    peaks[h] = -3.4e38f;  // Finite, so that a part without keys weighs nothing and is not NaN.
+  }
+  const auto raise_peak = [&](int h, f32 higher) {
+    const f32 fade = decay(peaks[h] - higher);
+    UNROLLED(t, kTrips) UNROLLED(j, Width) sums[h][t][j] *= fade;
+    totals[h] *= fade;
+    peaks[h] = higher;
+  };
+  for (i64 first = oldest + split * kGroups * Ahead; first <= newest;
+       first += a.splits * kGroups * Ahead) {
+    const auto position = [&](int i) { return first + i * kGroups + threadIdx.x / Lanes; };
+    f32 k[Ahead][kTrips][Width];
+    f32 v[Ahead][kTrips][Width];
+    UNROLLED(i, Ahead) {
+      load(k[i], row_of(keys, position(i)));
+      load(v[i], row_of(values, position(i)));
+    }
+    UNROLLED(h, Heads) {
+      f32 scores[Ahead] = {};
+      f32 higher = peaks[h];
+      UNROLLED(i, Ahead) {
+        f32& score = scores[i];
+        UNROLLED(t, kTrips) UNROLLED(j, Width) score = fmaf(q[h][t][j], k[i][t][j], score);
+        score = sum_of_lanes<Lanes>(score) * a.scale;
+        if (a.softcap > 0) score = tanhf(score / a.softcap) * a.softcap;
+        higher = fmaxf(higher, score);
+      }
+      raise_peak(h, higher);
+      UNROLLED(i, Ahead) {
+        if (position(i) > newest) continue;
+        const f32 weight = decay(scores[i] - higher);
+        UNROLLED(t, kTrips) UNROLLED(j, Width) {
+          sums[h][t][j] = fmaf(weight, v[i][t][j], sums[h][t][j]);
+        }
+        totals[h] += weight;
+      }
+    }
   }
 
-  __shared__ f32 of_groups[kGroups * kFloats];
-  f32* own = of_groups + group * kFloats;
-  UNROLLED(t, kTrips) UNROLLED(j, Width) {
-    if (const int column = (t * Lanes + lane) * Width + j; column < Size) own[column] = sums[t][j];
+  __shared__ f32 of_warps[Heads][kWarps * kFloats];
+  const auto sum = [](f32 x, f32 y) { return x + y; };
+  UNROLLED(h, Heads) {
+    raise_peak(h, over_groups<Lanes>(peaks[h], [](f32 x, f32 y) { return fmaxf(x, y); }));
+    f32* own = of_warps[h] + threadIdx.x / 32 * kFloats;
+    UNROLLED(t, kTrips) UNROLLED(j, Width) {
+      const int column = (t * Lanes + lane) * Width + j;
+      const f32 total = over_groups<Lanes>(sums[h][t][j], sum);
+      if (threadIdx.x % 32 < Lanes && column < Size) own[column] = total;
+    }
+    const f32 total = over_groups<Lanes>(totals[h], sum);
+    if (threadIdx.x % 32 == 0) own[Size] = total, own[Size + 1] = peaks[h];
   }
-  if (lane == 0) own[Size] = total, own[Size + 1] = peak;
   __syncthreads();
-  const Parts<Size> parts{of_groups, kGroups};
-  if (a.splits == 1) return parts.finish(out + head * Size);
-  for (int i = threadIdx.x; i < kFloats; i += Threads) {
-    const f32 top = parts.peak();
-    workspace[blockIdx.x * i64(kFloats) + i] = i <= Size ? parts.sum(i, top) : top;
+  for (int place = threadIdx.x; place < Heads * kFloats; place += Threads) {
+    const i64 own_head = head + place / kFloats;
+    const int i = place % kFloats;
+    const Parts<Size> parts{of_warps[place / kFloats], kWarps};
+    if (a.splits > 1) {
+      const f32 top = parts.peak();
+      workspace[(own_head * a.splits + split) * kFloats + i] = i <= Size ? parts.sum(i, top) : top;
+    } else if (i < Size) {
+      out[own_head * Size + i] = convert<T>(parts.mean(i));
+    }
   }
 }
 
-template <int Size, int Width, int Lanes, int Threads, typename T>
+template <int Size, int Width, int Lanes, int Ahead, int Heads, int Threads, typename T>
 DEVICE void decode(const T* query, Cache<T> keys, Cache<T> values, Lengths n, Attention a,
                    f32* workspace, T* out, i64 phase) {
   const i64 heads = n.batch * a.heads;
   if (phase == 1) {
-    if (blockIdx.x >= heads) return;
-    const Parts<Size> parts{workspace + blockIdx.x * a.splits * Parts<Size>::kFloats, a.splits};
-    return parts.finish(out + blockIdx.x * i64(Size));
+    ACROSS_GRID(i, heads * Size) {
+      const Parts<Size> parts{workspace + i / Size * a.splits * Parts<Size>::kFloats,
+                              int(a.splits)};
+      out[i] = convert<T>(parts.mean(i % Size));
+    }
+    return;
   }
   // Of the blocks beyond those that attend, half append the keys and half the values.
-  const i64 block = blockIdx.x - heads * a.splits;
+  const i64 attending = heads / Heads * a.splits;
+  const i64 block = blockIdx.x - attending;
   if (block < 0) {
-    return attend<Size, Width, Lanes, Threads>(query, keys, values, n, a, workspace, out);
+    attend<Size, Width, Lanes, Ahead, Heads, Threads>(query, keys, values, n, a, workspace, out);
+  } else {
+    append<Size, Width>(block % 2 == 0 ? keys : values, n, block / 2, (gridDim.x - attending) / 2);
   }
-  append<Size, Width>(block % 2 == 0 ? keys : values, n, block / 2,
-                      (gridDim.x - heads * a.splits) / 2);
 }

@@ -29,3 +29,10 @@ template <int Lanes>
 DEVICE f32 sum_of_lanes(f32 value) {
   return combine_neighbours<Lanes, 32>(value, [](f32 a, f32 b) { return a + b; });
 }
+
+// e to a power of at most 0.
+DEVICE f32 decay(f32 power) {
+  f32 result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power * 1.44269504f));
+  return result;
+}

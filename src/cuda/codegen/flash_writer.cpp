@@ -1,0 +1,90 @@
+// The kernel that calls kernels/flash.cuh for a plan::AttentionCall.
+
+#include <algorithm>
+
+#include "base/rounding.h"
+#include "cuda/codegen/schedule.h"
+#include "cuda/codegen/source_writer.h"
+#include "cuda/device_sources.h"
+
+namespace strobe::cuda {
+namespace {
+
+constexpr int kWarpRows = 16;
+// A tile of keys and one of values wait in this many bytes of each block's registers.
+constexpr int64_t kMostTileBytes = 16 << 10;
+constexpr int64_t kMostTileKeys = 64;
+
+// It rests on what holds in every Run, so that other lengths need no other kernel.
+bool is_aligned(const plan::AttentionCall& call, int64_t element_bytes) {
+  const auto is_whole = [&](ir::Size size) {
+    return size.is(0) || size.known_factor() % (kBufferAlignment / element_bytes) == 0;
+  };
+  const auto starts_whole = [&](const plan::Matrix& matrix, ir::Size stride) {
+    const ir::Affine& address = matrix.start.address;
+    for (int axis = 0; axis < std::ssize(call.batch); ++axis) {
+      if (!is_whole(address.stride(axis))) return false;
+    }
+    return is_whole(address.offset) && is_whole(stride);
+  };
+  return is_whole(call.depth) && is_whole(call.value_depth) && call.k.row_stride.is(1) &&
+         starts_whole(call.q, call.q.row_stride) && starts_whole(call.k, call.k.column_stride) &&
+         starts_whole(call.v, call.v.row_stride) && starts_whole(call.out, call.out.row_stride);
+}
+
+}  // namespace
+
+KernelLaunch generate(const plan::AttentionCall& call, const Target& target) {
+  const int64_t bytes = byte_size(target.buffers[call.out.start.buffer].type);
+  const int64_t key_bytes = (target(call.depth) + target(call.value_depth)) * bytes;
+  const int64_t tile_keys = std::clamp<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(kMostTileBytes / key_bytes)), 16, kMostTileKeys);
+  const int warps = 4;
+  const int stack = 1;
+  const int64_t block_rows = int64_t{kWarpRows} * warps * stack;
+  const int64_t row_blocks = ceil_div(target(call.rows), block_rows);
+  KernelLaunch launch{.name = "strobe_flash_attention",
+                      .source = std::string(kRoutineSource) + kMmaSource + kFlashSource,
+                      .blocks = row_blocks,
+                      .threads = warps * kWarp};
+
+  SourceWriter out(target);
+  std::string place = fmt::format("blockIdx.x / u32({})", out.number("row_blocks", row_blocks));
+  for (int axis = static_cast<int>(call.batch.size()); axis-- > 0;) {
+    const std::string extent =
+        axis > 0 ? fmt::format("u32({})", out.size(call.batch[axis])) : std::string();
+    out.line("const i64 i{} = {}{}{};", axis, place, axis > 0 ? " % " : "", extent);
+    place += " / " + extent;
+    launch.blocks *= target(call.batch[axis]);
+  }
+  const auto declare = [&](std::string_view name, const plan::Matrix& matrix, bool is_written) {
+    std::string start = out.buffer(matrix.start.buffer, is_written);
+    start +=
+        " + " + out.number(fmt::format("{}_offset", name), target(matrix.start.address.offset));
+    for (int axis = 0; axis < std::ssize(call.batch); ++axis) {
+      start += fmt::format(" + i{} * {}", axis, out.size(matrix.start.address.stride(axis)));
+    }
+    const std::string row_stride = out.size(matrix.row_stride);
+    out.line("const Matrix<{}{}> {}{{{}, {}, {}}};", is_written ? "" : "const ",
+             type_name(target.buffers[matrix.start.buffer].type), name, start, row_stride,
+             out.size(matrix.column_stride));
+  };
+  declare("q", call.q, false);
+  declare("k", {call.k.start, call.k.column_stride, call.k.row_stride}, false);
+  declare("v", call.v, false);
+  if (call.bias) declare("bias", *call.bias, false);
+  declare("out", call.out, true);
+  const std::string rows = out.number("rows", target(call.rows));
+  const std::string keys = out.number("keys", target(call.keys));
+  out.line("flash_attention<{}, {}, {}, {}, {}, {}, Bias::{}>(", target(call.depth),
+           target(call.value_depth), tile_keys, stack, launch.threads, is_aligned(call, bytes),
+           !call.bias    ? "None"
+           : call.hidden ? "Hides"
+                         : "Adds");
+  out.line("    q, k, v, {}, out, {}, {}, blockIdx.x % u32(row_blocks) * {}LL, {{{}, {}, {:d}}});",
+           call.bias ? "bias" : "{}", rows, keys, block_rows, literal({call.scale}, DType::F32),
+           literal({call.hidden.value_or(0)}, DType::F32), call.zeroes_empty_rows);
+  return out.finish(std::move(launch));
+}
+
+}  // namespace strobe::cuda
