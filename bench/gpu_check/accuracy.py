@@ -1,7 +1,6 @@
 """The generated models on the GPU, against ONNX Runtime's CPU provider."""
 
 import tempfile
-from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -61,13 +60,11 @@ def _check(workload: Workload, dtype: str, use_tf32: int, findings: Result) -> N
 def _check_lengths(encoder: Encoder, dtype: str, findings: Result) -> None:
     """Each length comes back after others, so it must find its own graph and library plans."""
     session = on_strobe(encoder.model(dtype), use_tf32=0)
-    lengths = (encoder.length, encoder.length // 2 + 1, encoder.length - 1, 2)
     errors = findings["errors"] = {}
-    for seed, length in product(range(RUNS), lengths):
-        sized = replace(encoder, length=length)
+    for seed, sized in product(range(RUNS), encoder.at_four_lengths()):
         (output,) = session.run(None, sized.feeds(1, dtype, seed))
         error = checked_error(output, sized.expected(1, seed), dtype, use_tf32=0)
-        errors[f"length {length}, run {seed + 1}"] = error
+        errors[f"length {sized.length}, run {seed + 1}"] = error
     findings["warnings"] = strobe.inspect(session)["warnings"]
 
 

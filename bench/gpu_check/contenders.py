@@ -1,7 +1,7 @@
 """The ways to run a model that are timed against each other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -41,20 +41,25 @@ def require_pytorch(_: Result) -> None:
         raise UnavailableError("it sees no GPU")
 
 
-def with_strobe(model: bytes, feeds: Feeds, bound: bool, graph: bool) -> Contender:
+def in_turn(contenders: list[Contender]) -> Contender:
+    """A run is one of each, and gives the output of the last."""
+    return replace(contenders[-1], run=lambda: [each.run() for each in contenders])
+
+
+def with_strobe(model: bytes, requests: list[Feeds], bound: bool, graph: bool) -> Contender:
     session = on_strobe(model, use_tf32=1, enable_cuda_graph=int(graph))
-    plain = _of_session(session, feeds, bound)
-    return Contender(plain.run, plain.output, lambda: strobe.inspect(session)["warnings"])
+    plain = in_turn([_of_session(session, feeds, bound) for feeds in requests])
+    return replace(plain, warnings=lambda: strobe.inspect(session)["warnings"])
 
 
-def with_ort_cuda(model: bytes, feeds: Feeds, bound: bool, graph: bool) -> Contender:
+def with_ort_cuda(model: bytes, requests: list[Feeds], bound: bool, graph: bool) -> Contender:
     ort.preload_dlls()
     options = {"use_tf32": "1", "enable_cuda_graph": str(int(graph))}
     session = ort.InferenceSession(model, providers=[(ORT_CUDA, options)], enable_fallback=0)
     # It settles for the CPU when one of its libraries is missing.
     if ORT_CUDA not in session.get_providers():
         raise RuntimeError(f"ONNX Runtime could not load its {ORT_CUDA}")
-    return _of_session(session, feeds, bound)
+    return in_turn([_of_session(session, feeds, bound) for feeds in requests])
 
 
 def _of_session(session: ort.InferenceSession, feeds: Feeds, bound: bool) -> Contender:

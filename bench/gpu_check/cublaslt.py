@@ -9,13 +9,20 @@ from typing import Any
 
 from .nvidia import call, create
 
-# For each precision: the data, compute and scale types.
+# For each precision: the types of the factors, the result, the computing and the scale.
 _TYPES = {
-    "float": (0, 68, 0),
-    "tf32": (0, 77, 0),
-    "half": (2, 68, 0),
-    "bfloat16": (14, 68, 0),
-    "double": (1, 70, 1),
+    "float": (0, 0, 68, 0),
+    "tf32": (0, 0, 77, 0),
+    "half": (2, 2, 68, 0),
+    "bfloat16": (14, 14, 68, 0),
+    "double": (1, 1, 70, 1),
+}
+_EIGHT_BIT_TYPES = {
+    "int8": (3, 3, 72, 0),
+    "int8 to int32": (3, 10, 72, 10),
+    "int8 to float": (3, 0, 68, 0),
+    "fp8 to half": (28, 2, 68, 0),
+    "fp8 to float": (28, 0, 68, 0),
 }
 _EPILOGUES = {"none": 1, "relu": 2, "bias": 4, "bias+relu": 6, "bias+gelu": 36}
 _TRANSA, _EPILOGUE, _BIAS_POINTER = 3, 7, 8
@@ -83,9 +90,20 @@ def problems() -> list[Problem]:
     return found
 
 
+def eight_bit_problems() -> list[Problem]:
+    """Strobe asks none of these, and the simulated cuBLASLt knows none."""
+    shapes = [(1536, 128, 384), (1000, 1, 2048), (384, 37, 388), (7, 5, 3)]
+    return [
+        Problem(precision, *shape, transposes_a=transposes, epilogue=epilogue)
+        for precision, shape, transposes, epilogue in product(
+            _EIGHT_BIT_TYPES, shapes, (True, False), ("none", "bias", "bias+gelu")
+        )
+    ]
+
+
 def ask(library: CDLL, handle: c_void_p, problem: Problem) -> dict[str, Any]:
     """The heuristic's status and candidates. A refusal is an answer too."""
-    data, compute, scale = _TYPES[problem.precision]
+    factors, result, compute, scale = (_TYPES | _EIGHT_BIT_TYPES)[problem.precision]
     owned = ExitStack()
 
     def describe(kind: str, arguments: list[object], attributes: dict[int, Any]) -> c_void_p:
@@ -96,7 +114,7 @@ def ask(library: CDLL, handle: c_void_p, problem: Problem) -> dict[str, Any]:
             call(library[f"cublasLt{kind}SetAttribute"], descriptor, name, byref(value), size)
         return descriptor
 
-    def layout(rows: int, columns: int) -> c_void_p:
+    def layout(rows: int, columns: int, data: int = factors) -> c_void_p:
         leading = columns if problem.row_major else rows
         attributes = {
             _ORDER: c_int32(problem.row_major),
@@ -125,8 +143,8 @@ def ask(library: CDLL, handle: c_void_p, problem: Problem) -> dict[str, Any]:
             describe("MatmulDesc", [compute, scale], operation),
             layout(k, m) if problem.transposes_a else layout(m, k),
             layout(k, n),
-            layout(m, n),
-            layout(m, n),
+            layout(m, n, result),
+            layout(m, n, result),
             describe("MatmulPreference", [], preference),
             _CANDIDATES,
             candidates,

@@ -37,9 +37,12 @@ def _heuristics(file: Path, findings: Result) -> None:
         raise UnavailableError("cuBLASLt is not installed")
     nvidia.enter_context()
     handle = nvidia.create(library.cublasLtCreate)
+    problems = cublaslt.problems()
+    if not machine.is_simulated():
+        problems += cublaslt.eight_bit_problems()
     answers = [
         {"problem": asdict(problem), **cublaslt.ask(library, handle, problem)}
-        for problem in cublaslt.problems()
+        for problem in problems
     ]
     nvidia.call(library.cublasLtDestroy, handle)
     _save(file, findings, cublaslt=nvidia.version_of(library.cublasLtGetVersion), answers=answers)

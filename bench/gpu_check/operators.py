@@ -22,6 +22,7 @@ _SUITE = (
     "products",
     "fusion",
     "attention_fusion",
+    "tensor_cores",
     "gpu_steps",
     "partitioning",
     "run_errors",

@@ -1,7 +1,7 @@
 """The generated models, their inputs, and the results that they must give."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -49,6 +49,10 @@ class Encoder(Workload):
 
     def generate(self) -> bytes:
         return demo_model(self.layers, self.width, self.heads)
+
+    def at_four_lengths(self) -> list["Encoder"]:
+        lengths = (self.length, self.length // 2 + 1, 2, self.length - 1)
+        return [replace(self, length=length) for length in lengths]
 
     def feeds(self, batch: int, dtype: str, seed: int = 0) -> Feeds:
         random = np.random.default_rng(seed)

@@ -92,7 +92,7 @@ def test_it_passes_on_the_simulated_gpu_and_gives_no_times(prepared, tmp_path):
         "models": 11,
         "sharing": 5,
         "tracing": 5,
-        "latency": 2,
+        "latency": 3,
         "operators": 4,
     }
     assert statuses(saved["sections"]["fixtures"])["cuDNN's device properties"] == "skipped"
