@@ -33,8 +33,8 @@ include(cmake/version.cmake)
 find_package(Threads REQUIRED)
 
 # Everything that needs no ONNX Runtime.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/src/(ort|report|cpu/simd|base/${other_system})/[^/]*$")
+file(GLOB_RECURSE core_sources RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "^src/(ort|report|cpu/simd|base/${other_system})/")
 add_library(strobe_core STATIC ${core_sources} "${PROJECT_BINARY_DIR}/generated/version.cpp")
 target_include_directories(strobe_core PUBLIC src include)
 target_link_libraries(strobe_core PUBLIC headers::fmt headers::nvidia Threads::Threads
@@ -55,8 +55,8 @@ foreach(file IN LISTS device_files)
 endforeach()
 configure_file(src/cuda/device_sources.h.in generated/cuda/device_sources.h @ONLY)
 
-# Each file NAME.cpp of src/onnx/ops defines NAME_operators().
-file(GLOB operator_files CONFIGURE_DEPENDS src/onnx/ops/*.cpp)
+# Each file NAME.cpp under src/onnx/ops defines NAME_operators().
+file(GLOB_RECURSE operator_files CONFIGURE_DEPENDS src/onnx/ops/*.cpp)
 foreach(file IN LISTS operator_files)
   cmake_path(GET file STEM name)
   string(APPEND family_declarations "Operators ${name}_operators();\n")
@@ -67,7 +67,7 @@ target_include_directories(strobe_core PRIVATE "${PROJECT_BINARY_DIR}/generated"
 
 # One source, compiled once for each instruction set. cpu/instruction_set.cpp picks at run time.
 function(strobe_instruction_set name architecture)
-  add_library(strobe_${name} OBJECT src/cpu/simd/routines.cpp)
+  add_library(strobe_${name} OBJECT src/cpu/simd/microkernels.cpp)
   target_include_directories(strobe_${name} PRIVATE src)
   target_link_libraries(strobe_${name} PRIVATE headers::xsimd)
   target_compile_definitions(strobe_${name} PRIVATE STROBE_SIMD_ROUTINES=${name}_routines
@@ -87,7 +87,7 @@ else()
                          -mavx512vl -mfma -mprefer-vector-width=512)
 endif()
 
-file(GLOB plugin_sources CONFIGURE_DEPENDS src/ort/*.cpp)
+file(GLOB_RECURSE plugin_sources CONFIGURE_DEPENDS src/ort/*.cpp)
 add_library(onnxruntime_ep_strobe SHARED ${plugin_sources})
 target_include_directories(onnxruntime_ep_strobe INTERFACE include)
 target_compile_definitions(onnxruntime_ep_strobe PRIVATE STROBE_BUILDING

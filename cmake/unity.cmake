@@ -1,6 +1,6 @@
 # Parsing the standard headers is most of what a file costs, so a build from Python compiles each
-# folder as one unit, four times as fast. Names in anonymous namespaces must therefore be unique
-# within a folder. Pass -DCMAKE_UNITY_BUILD=OFF to rebuild single files quickly.
+# layer of src, and each other folder, as one unit, four times as fast. Names in anonymous namespaces
+# must therefore be unique within a unit. Pass -DCMAKE_UNITY_BUILD=OFF to rebuild single files quickly.
 if(SKBUILD AND NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
 endif()
@@ -15,6 +15,11 @@ function(strobe_unite_folders directory)
       cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${directory}")
       cmake_path(GET source PARENT_PATH folder)
       cmake_path(GET folder FILENAME name)
+      cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}" OUTPUT_VARIABLE path)
+      # The largest layers are in several units, so that they build in parallel.
+      if(path MATCHES "^src/(onnx/ops|cuda/api|cuda/codegen|cuda/cupti|[a-z]+)/")
+        string(REPLACE "/" "_" name ${CMAKE_MATCH_1})
+      endif()
       set_source_files_properties("${source}" TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${name})
     endforeach()
   endforeach()

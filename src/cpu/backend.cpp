@@ -7,8 +7,8 @@
 #include "base/error.h"
 #include "cpu/instruction_set.h"
 #include "cpu/steps.h"
-#include "cpu/tasks.h"
-#include "cpu/team.h"
+#include "cpu/threading/tasks.h"
+#include "cpu/threading/team.h"
 #include "plan/sizes.h"
 #include "runtime/weight_store.h"
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "cpu/routines.h"
+#include "cpu/microkernels.h"
 #include "runtime/backend.h"
 
 namespace strobe::cpu {

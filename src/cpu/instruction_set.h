@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cpu/routines.h"
+#include "cpu/microkernels.h"
 
 namespace strobe::cpu {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "cpu/packing.h"
+#include "cpu/gemm/packing.h"
 
 // How each kind of step is bound.
 namespace strobe::cpu {

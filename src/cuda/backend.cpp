@@ -3,8 +3,8 @@
 #include <type_traits>
 
 #include "base/text.h"
-#include "cuda/copies.h"
-#include "cuda/launcher.h"
+#include "cuda/runtime/copies.h"
+#include "cuda/runtime/launcher.h"
 #include "runtime/weight_store.h"
 
 namespace strobe::cuda {

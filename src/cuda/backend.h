@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cuda/device.h"
+#include "cuda/runtime/device.h"
 
 namespace strobe::cuda {
 

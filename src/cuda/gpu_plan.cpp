@@ -5,9 +5,9 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "cuda/codegen/fallback_kernels.h"
-#include "cuda/library_problems.h"
+#include "cuda/libraries/problems.h"
 #include "plan/chains.h"
-#include "plan/layout.h"
+#include "plan/placement/layout.h"
 
 namespace strobe::cuda {
 namespace {

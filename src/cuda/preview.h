@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/compiler.h"
+#include "cuda/runtime/compiler.h"
 #include "runtime/session.h"
 
 namespace strobe::cuda {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "ir/size_evaluator.h"
-#include "onnx/model.h"
+#include "onnx/graph/model.h"
 
 namespace strobe::onnx {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "onnx/model.h"
+#include "onnx/graph/model.h"
 
 namespace strobe::ir {
 class Tensor;

@@ -7,7 +7,7 @@
 #include "cuda/api/inventory.h"
 #include "cuda/api/nvrtc.h"
 #include "cuda/cupti/other_clients.h"
-#include "ort/roster.h"
+#include "ort/profiling/roster.h"
 #include "strobe/strobe.h"
 
 char* strobe_describe_options() try {

@@ -7,7 +7,7 @@
 #include "base/shared_library.h"
 #include "base/version.h"
 #include "ort/factories.h"
-#include "ort/provider.h"
+#include "ort/provider/provider.h"
 #include "strobe/strobe.h"
 
 namespace strobe::ort {

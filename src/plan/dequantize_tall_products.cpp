@@ -1,7 +1,7 @@
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
 #include "ir/routines.h"
-#include "plan/rewrites.h"
+#include "plan/passes/passes.h"
 
 namespace strobe::plan {
 namespace {

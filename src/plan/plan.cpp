@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/overloaded.h"
-#include "plan/passes.h"
+#include "plan/fusion/traversals.h"
 
 namespace strobe::plan {
 

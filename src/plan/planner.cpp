@@ -3,9 +3,9 @@
 #include "ir/checker.h"
 #include "ir/printer.h"
 #include "plan/chains.h"
-#include "plan/memory.h"
+#include "plan/placement/emit.h"
+#include "plan/placement/memory.h"
 #include "plan/printer.h"
-#include "plan/schedule.h"
 
 namespace strobe::plan {
 

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "plan/passes/passes.h"
 #include "plan/plan.h"
-#include "plan/rewrites.h"
 
 namespace strobe::plan {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "plan/fusion.h"
+#include "plan/fusion/fusion.h"
 
 namespace strobe::plan {
 

@@ -2,7 +2,7 @@
 
 #include "ir/movement.h"
 #include "plan/linear_layer.h"
-#include "plan/rewrites.h"
+#include "plan/passes/passes.h"
 
 namespace strobe::plan {
 namespace {

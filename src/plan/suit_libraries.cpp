@@ -2,8 +2,8 @@
 
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
-#include "plan/layout.h"
-#include "plan/rewrites.h"
+#include "plan/passes/passes.h"
+#include "plan/placement/layout.h"
 
 namespace strobe::plan {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/overloaded.h"
 #include "base/text.h"
-#include "onnx/fate.h"
+#include "onnx/graph/fate.h"
 
 namespace strobe::runtime {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "onnx/model.h"
+#include "onnx/graph/model.h"
 #include "plan/plan.h"
 #include "trace/label.h"
 

@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "onnx/graph/measures.h"
 #include "onnx/lower.h"
-#include "onnx/measures.h"
 #include "runtime/holders.h"
 #include "runtime/room.h"
 

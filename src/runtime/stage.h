@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "onnx/model.h"
+#include "onnx/graph/model.h"
 #include "runtime/fact_history.h"
 #include "runtime/frame.h"
 #include "runtime/plan_cache.h"

@@ -1,4 +1,4 @@
-#include "cuda/cudnn_errata.h"
+#include "cuda/libraries/cudnn_errata.h"
 
 #include <gmock/gmock.h>
 

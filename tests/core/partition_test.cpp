@@ -1,4 +1,4 @@
-#include "onnx/partition.h"
+#include "onnx/partition/partition.h"
 
 #include <gmock/gmock.h>
 

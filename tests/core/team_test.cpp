@@ -1,4 +1,4 @@
-#include "cpu/team.h"
+#include "cpu/threading/team.h"
 
 #include <gmock/gmock.h>
 

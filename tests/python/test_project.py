@@ -54,9 +54,11 @@ def test_includes_point_one_way():
         assert forbidden_includes(name, file.read_text()) == [], name
 
 
-@pytest.mark.parametrize("line", ['"onnx/model.h"', '"../cpu/steps.h"', "<onnxruntime_c_api.h>"])
+@pytest.mark.parametrize(
+    "line", ['"onnx/graph/model.h"', '"../cpu/steps.h"', "<onnxruntime_c_api.h>"]
+)
 def test_a_wrong_include_is_noticed(line):
-    assert forbidden_includes("plan/fusion.cpp", f"#include {line}\n") == [line[1:-1]]
+    assert forbidden_includes("plan/fusion/fusion.cpp", f"#include {line}\n") == [line[1:-1]]
 
 
 def output_of(*command):

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <xsimd/xsimd.hpp>
 
-#include "cpu/routines.h"
+#include "cpu/microkernels.h"
 
 namespace strobe::cpu {
 namespace {

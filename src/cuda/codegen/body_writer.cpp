@@ -4,8 +4,8 @@
 
 #include "base/overloaded.h"
 #include "base/text.h"
-#include "cuda/codegen/boxes.h"
-#include "plan/passes.h"
+#include "cuda/codegen/tiles.h"
+#include "plan/fusion/traversals.h"
 
 namespace strobe::cuda {
 

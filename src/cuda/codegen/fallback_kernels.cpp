@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "plan/kernels.h"
+#include "plan/fusion/kernels.h"
 
 namespace strobe::cuda {
 namespace {

@@ -9,9 +9,9 @@
 #include "base/rounding.h"
 #include "base/text.h"
 #include "cuda/codegen/body_writer.h"
-#include "cuda/codegen/boxes.h"
+#include "cuda/codegen/tiles.h"
 #include "cuda/device_sources.h"
-#include "plan/passes.h"
+#include "plan/fusion/traversals.h"
 
 namespace strobe::cuda {
 namespace {

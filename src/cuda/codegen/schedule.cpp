@@ -4,8 +4,8 @@
 #include <cstdlib>
 
 #include "base/rounding.h"
-#include "cuda/codegen/boxes.h"
-#include "plan/passes.h"
+#include "cuda/codegen/tiles.h"
+#include "plan/fusion/traversals.h"
 
 namespace strobe::cuda {
 namespace {

@@ -1,0 +1,190 @@
+// Attention that never writes its scores out: a few rows at a time go over a run of keys, and their
+// results so far are rescaled whenever a later run has a higher score.
+
+#include <algorithm>
+#include <array>
+
+#include "base/rounding.h"
+#include "cpu/gemm/gemv.h"
+#include "cpu/steps.h"
+#include "cpu/threading/tasks.h"
+
+namespace strobe::cpu {
+namespace {
+
+// The scores of these many rows and keys fit the first-level cache.
+constexpr int64_t kScoreRows = 24;
+constexpr int64_t kScoreKeys = 256;
+// The rows that share the packing of a run's keys and values.
+constexpr int64_t kMostSharingRows = 384;
+constexpr int64_t kLeastSharingRows = 48;
+// Fewer rows read the keys and values as they lie.
+constexpr int64_t kLeastPackingRows = 4;
+
+// A batch of matrices with its sizes settled.
+struct Matrices {
+  Matrices() = default;
+  Matrices(const plan::Matrix& matrix, const ir::Shape& batch, const Binding& size)
+      : place(matrix.start, size),
+        starts(offsets_of(batch, matrix.start.address, 0, size.values)),
+        strides{size(matrix.row_stride), size(matrix.column_stride)} {}
+
+  // Null if there is no such operand.
+  float* at(const Launch& launch, int64_t matrix, int64_t row, int64_t column) const {
+    if (starts.empty()) return nullptr;
+    return place.in(launch, starts[matrix] + row * strides.row + column * strides.column);
+  }
+
+  Place place;
+  std::vector<int64_t> starts;
+  Strides strides{};
+};
+
+class FusedAttention {
+ public:
+  FusedAttention(const plan::AttentionCall& call, const Binding& size)
+      : routines_(size.routines),
+        q_(call.q, call.batch, size),
+        k_(call.k, call.batch, size),
+        v_(call.v, call.batch, size),
+        out_(call.out, call.batch, size),
+        bias_(call.bias ? Matrices(*call.bias, call.batch, size) : Matrices()),
+        rows_(size(call.rows)),
+        keys_(size(call.keys)),
+        depth_(size(call.depth)),
+        value_depth_(size(call.value_depth)),
+        scale_(call.scale),
+        hidden_(call.hidden),
+        least_total_(call.zeroes_empty_rows ? 1 : 0),
+        run_keys_(round_up(even_piece(keys_, kScoreKeys), routines_.panel_width)) {
+    const int64_t matrices = std::ssize(out_.starts);
+    tasks_ = task_count(matrices * (rows_ + 16) * (keys_ + 32) * (depth_ + value_depth_ + 24) /
+                        routines_.lanes);
+    const int64_t for_threads = ceil_div(std::min(tasks_, core_count()), matrices);
+    blocks_ = std::max(ceil_div(rows_, kMostSharingRows),
+                       std::min(for_threads, ceil_div(rows_, kLeastSharingRows)));
+  }
+
+  void operator()(const Launch& launch) const {
+    for_ranges(launch.queue, std::ssize(out_.starts) * blocks_, tasks_,
+               [&](int64_t first, int64_t end) {
+                 for (int64_t unit = first; unit < end; ++unit) run_unit(launch, unit);
+               });
+  }
+
+ private:
+  // A unit is one block of rows of one matrix.
+  void run_unit(const Launch& launch, int64_t unit) const {
+    thread_local Scratch scratch;
+    thread_local RightSides sides{.starts = {0}, .taps = {0}};
+    const auto [matrix, block] = divide(unit, blocks_);
+    const int64_t first = part_start(rows_, block, blocks_);
+    const int64_t count = part_start(rows_, block + 1, blocks_) - first;
+    const int64_t stride = run_keys_ + kBlock;
+    const int64_t floats = kScoreRows * stride + run_keys_ * (depth_ + value_depth_ + kBlock);
+    auto* scores = reinterpret_cast<float*>(scratch.reserve(floats * int64_t{sizeof(float)}));
+    float* packed_keys = scores + kScoreRows * stride;
+    float* packed_values = packed_keys + run_keys_ * depth_;
+    const auto pack_part = [&](const float* from, Strides strides, int64_t rows, int64_t columns,
+                               float* to) {
+      sides.depth = rows, sides.columns = columns, sides.strides = strides;
+      pack_matrix(sides, routines_, reinterpret_cast<const std::byte*>(from), 0,
+                  reinterpret_cast<std::byte*>(to));
+    };
+
+    const bool packs = count >= kLeastPackingRows;
+    std::array<float, kMostSharingRows> peaks;
+    std::array<float, kMostSharingRows> totals;
+    std::array<float, kScoreRows> fading;
+    std::fill_n(peaks.begin(), count, -kInfinity);
+    std::fill_n(totals.begin(), count, 0.0F);
+    for (int64_t key = 0; key < keys_; key += run_keys_) {
+      const int64_t keys = std::min(run_keys_, keys_ - key);
+      const float* k = k_.at(launch, matrix, 0, key);
+      const float* v = v_.at(launch, matrix, key, 0);
+      if (packs) {
+        pack_part(k, k_.strides, depth_, keys, packed_keys);
+        pack_part(v, v_.strides, keys, value_depth_, packed_values);
+      }
+      for (int64_t row = 0; row < count; row += kScoreRows) {
+        const int64_t rows = std::min(kScoreRows, count - row);
+        const float* q = q_.at(launch, matrix, first + row, 0);
+        if (packs) {
+          multiply(q, q_.strides.row, keys,
+                   {.rows = rows,
+                    .depth = depth_,
+                    .b = packed_keys,
+                    .out = scores,
+                    .out_stride = stride});
+        }
+        for (int64_t i = 0; i < rows && !packs; ++i) {
+          multiply_row(routines_, q + i * q_.strides.row, k, k_.strides, depth_, keys,
+                       scores + i * stride);
+        }
+        routines_.weigh({rows, keys, scores, stride, scale_,
+                         bias_.at(launch, matrix, first + row, key), bias_.strides.row,
+                         hidden_ ? &*hidden_ : nullptr, &peaks[row], &totals[row], fading.data()});
+        float* out = out_.at(launch, matrix, first + row, 0);
+        if (key > 0) rescale(out, rows, fading.data());
+        for (int64_t i = 0; i < rows && !packs; ++i) {
+          float* sums = out + i * out_.strides.row;
+          if (key == 0) std::fill_n(sums, value_depth_, 0.0F);
+          routines_.add_rows(v, v_.strides.row, keys, value_depth_, scores + i * stride, sums);
+        }
+        if (packs) {
+          multiply(scores, stride, value_depth_,
+                   {.rows = rows,
+                    .depth = keys,
+                    .b = packed_values,
+                    .out = out,
+                    .out_stride = out_.strides.row,
+                    .resumes = key > 0});
+        }
+        if (key + keys < keys_) continue;
+        for (int64_t i = 0; i < rows; ++i) fading[i] = 1 / std::max(totals[row + i], least_total_);
+        rescale(out, rows, fading.data());
+      }
+    }
+  }
+
+  // Given a tile but for its left side and its columns, which may be several panels.
+  void multiply(const float* left, int64_t stride, int64_t columns, Tile tile) const {
+    std::array<const float*, kScoreRows> rows;
+    for (int64_t i = 0; i < tile.rows; ++i) rows[i] = left + i * stride;
+    tile.a = rows.data();
+    tile.taps = 1;
+    tile.prefetch = reinterpret_cast<const std::byte*>(left);
+    for (;; columns -= routines_.panel_width) {
+      tile.columns = std::min(columns, routines_.panel_width);
+      routines_.multiply(tile);
+      if (columns <= routines_.panel_width) break;
+      tile.b += tile.depth * routines_.panel_width;
+      tile.out += routines_.panel_width;
+    }
+  }
+
+  void rescale(float* out, int64_t rows, float* factors) const {
+    using enum Link::Op;
+    static constexpr std::array<Link, 4> kLinks{{{Load, 0}, {Mul, 1}, {Store, 0}, {End}}};
+    const std::array<Patch, 2> patches{{{reinterpret_cast<std::byte*>(out), {out_.strides.row, 1}},
+                                        {reinterpret_cast<std::byte*>(factors), {1, 0}}}};
+    routines_.run_chain(kLinks.data(), patches.data(), rows, value_depth_);
+  }
+
+  const Routines& routines_;
+  Matrices q_, k_, v_, out_, bias_;
+  int64_t rows_, keys_, depth_, value_depth_;
+  float scale_;
+  std::optional<float> hidden_;
+  float least_total_;  // Only an empty row's is under 1.
+  int64_t run_keys_;
+  int64_t tasks_ = 0, blocks_ = 0;
+};
+
+}  // namespace
+
+BoundStep bind_step(const plan::AttentionCall& call, const Binding& size) {
+  return FusedAttention(call, size);
+}
+
+}  // namespace strobe::cpu

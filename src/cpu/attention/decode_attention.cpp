@@ -1,0 +1,203 @@
+// The routines of a key-value cache: Append and DecodeAttention.
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "base/error.h"
+#include "base/rounding.h"
+#include "cpu/routines/operand.h"
+#include "cpu/steps.h"
+#include "cpu/threading/tasks.h"
+#include "ir/routines.h"
+
+namespace strobe::cpu {
+namespace {
+
+using ir::ScalarOp;
+
+// Halves are widened this many rows at a time, which keeps the floats in the first-level cache.
+constexpr int64_t kChunkRows = 32;
+
+struct CacheUpdate {
+  Operand past, rows, starts, present;
+  int64_t count;
+  const std::string* blame;
+
+  void operator()(const Launch& launch) const {
+    const int64_t heads = present.shape[1];
+    const int64_t capacity = present.shape[2];
+    const int64_t row_bytes = present.shape[3] * byte_size(present.type);
+    const std::span start(starts.in<int32_t>(launch), present.shape[0]);
+    const int64_t latest = std::min(past.shape[2], capacity - count);
+    for (const int64_t given : start) {
+      if (given < 0 || given > latest) {
+        fail("{}: {}", *blame, ir::out_of_range(ir::kPastLength, given, 0, latest));
+      }
+    }
+    const bool in_place = past.in(launch) == present.in(launch);
+    const auto update = [&](int64_t first, int64_t end) {
+      for (int64_t line = first; line < end; ++line) {
+        std::byte* to = present.in(launch) + line * capacity * row_bytes;
+        const int64_t kept = start[line / heads];
+        const std::byte* added = rows.in(launch) + line % heads * count * row_bytes +
+                                 line / heads * rows.stride * byte_size(rows.type);
+        std::memcpy(to + kept * row_bytes, added, count * row_bytes);
+        if (in_place) continue;
+        if (kept > 0) {
+          std::memcpy(to, past.in(launch) + line * past.shape[2] * row_bytes, kept * row_bytes);
+        }
+        std::memset(to + (kept + count) * row_bytes, 0, (capacity - kept - count) * row_bytes);
+      }
+    };
+    const int64_t lines = std::ssize(start) * heads;
+    for_ranges(launch.queue, lines,
+               task_count(lines * (in_place ? count : capacity) * row_bytes / 16), update);
+  }
+};
+
+class BoundAttention {
+ public:
+  BoundAttention(const ir::DecodeAttention& attention, const plan::RoutineCall& call,
+                 const Binding& size)
+      : attention_(attention),
+        routines_(size.routines),
+        query_(call.operands[ir::DecodeAttention::Query], size),
+        out_(call.results[0], size),
+        keys_(update_of(call, ir::DecodeAttention::Key, 1, size)),
+        values_(update_of(call, ir::DecodeAttention::Value, 2, size)),
+        size_(out_.shape[2]) {}
+
+  void operator()(const Launch& launch) const {
+    keys_(launch);
+    values_(launch);
+    int64_t keys = 0;
+    for (const int32_t start : std::span(keys_.starts.in<int32_t>(launch), out_.shape[0])) {
+      keys += start + 1;
+    }
+    const auto attend_heads = [&](int64_t first, int64_t end) {
+      for (int64_t head = first; head < end; ++head) attend(launch, head);
+    };
+    for_ranges(launch.queue, out_.shape[0] * out_.shape[1],
+               task_count(keys * out_.shape[1] * size_ / 2), attend_heads);
+  }
+
+ private:
+  static CacheUpdate update_of(const plan::RoutineCall& call, int rows, int result,
+                               const Binding& size) {
+    return {{call.operands[updated_operand(call.routine, result)], size},
+            {call.operands[rows], size},
+            {call.operands[ir::DecodeAttention::Starts], size},
+            {call.results[result], size},
+            1,
+            &call.blame};
+  }
+
+  static float* floats(Scratch& scratch, int64_t count) {
+    // Doubling keeps a growing cache from allocating for each token.
+    const auto room = std::bit_ceil(static_cast<uint64_t>(round_up(count, kBlock)));
+    return reinterpret_cast<float*>(scratch.reserve(static_cast<int64_t>(room * sizeof(float))));
+  }
+
+  void apply(ScalarOp op, DType from, DType to, const void* in, void* out, int64_t count) const {
+    const Lanes operand{static_cast<const std::byte*>(in)};
+    routines_.map(op, from, to)(&operand, static_cast<std::byte*>(out), ceil_div(count, kBlock));
+  }
+
+  // The elements from `first` on as floats, valid until this thread's next call.
+  const float* widened(const std::byte* tensor, int64_t first, int64_t count) const {
+    if (out_.type == DType::F32) return reinterpret_cast<const float*>(tensor) + first;
+    thread_local Scratch narrow;
+    thread_local Scratch wide;
+    // A cast reads whole blocks, which might pass the tensor's end.
+    void* copy = std::memcpy(floats(narrow, count), tensor + first * 2, count * 2);
+    float* result = floats(wide, count);
+    apply(ScalarOp::Cast, out_.type, DType::F32, copy, result, count);
+    return result;
+  }
+
+  // Makes the scores into weights, and returns their sum.
+  float weigh(std::span<float> scores) const {
+    const auto map = [&](ScalarOp op) {
+      apply(op, DType::F32, DType::F32, scores.data(), scores.data(), std::ssize(scores));
+    };
+    const auto fold = [&](ScalarOp op, float total) {
+      routines_.fold(op, DType::F32)(reinterpret_cast<const std::byte*>(scores.data()), 0, 1,
+                                     std::ssize(scores), reinterpret_cast<std::byte*>(&total));
+      return total;
+    };
+    if (attention_.softcap > 0) {
+      for (float& score : scores) score /= attention_.softcap;
+      map(ScalarOp::Tanh);
+      for (float& score : scores) score *= attention_.softcap;
+    }
+    const float peak = fold(ScalarOp::Max, -std::numeric_limits<float>::infinity());
+    for (float& score : scores) score -= peak;
+    map(ScalarOp::Exp);
+    return fold(ScalarOp::Add, 0);
+  }
+
+  // `head` counts over the batch too.
+  void attend(const Launch& launch, int64_t head) const {
+    thread_local Scratch for_scores;
+    thread_local Scratch for_vector;
+    const std::vector<int64_t>& cache = keys_.present.shape;
+    const int64_t sequence = head / out_.shape[1];
+    const int64_t end = keys_.starts.in<int32_t>(launch)[sequence] + int64_t{1};
+    const int64_t count = attention_.window > 0 ? std::min(end, attention_.window) : end;
+    const int64_t first_row = head / (out_.shape[1] / cache[1]) * cache[2] + end - count;
+    const auto for_chunks = [&](const Operand& rows, const auto& visit) {
+      const int64_t step = out_.type == DType::F32 ? count : kChunkRows;
+      for (int64_t at = 0; at < count; at += step) {
+        const int64_t length = std::min(step, count - at);
+        visit(widened(rows.in(launch), (first_row + at) * size_, length * size_), at, length);
+      }
+    };
+
+    float* scores = floats(for_scores, count);
+    float* vector = floats(for_vector, size_);
+    const float* query =
+        widened(query_.in(launch), sequence * query_.stride + head % out_.shape[1] * size_, size_);
+    for (int64_t i = 0; i < size_; ++i) vector[i] = query[i] * attention_.scale;
+    for_chunks(keys_.present, [&](const float* rows, int64_t at, int64_t length) {
+      routines_.dot_rows(rows, size_, length, size_, vector, scores + at);
+    });
+    const float total = weigh({scores, scores + count});
+    std::fill_n(vector, size_, 0.0F);
+    for_chunks(values_.present, [&](const float* rows, int64_t at, int64_t length) {
+      routines_.add_rows(rows, size_, length, size_, scores + at, vector);
+    });
+    for (int64_t i = 0; i < size_; ++i) vector[i] /= total;
+
+    const int64_t bytes = size_ * byte_size(out_.type);
+    if (out_.type != DType::F32) {
+      float* narrow = floats(for_scores, size_);
+      apply(ScalarOp::Cast, DType::F32, out_.type, vector, narrow, size_);
+      vector = narrow;
+    }
+    std::memcpy(out_.in(launch) + head * bytes, vector, bytes);
+  }
+
+  ir::DecodeAttention attention_;
+  const Routines& routines_;
+  Operand query_, out_;
+  CacheUpdate keys_, values_;
+  int64_t size_;
+};
+
+}  // namespace
+
+BoundStep bind_routine(const ir::Append&, const plan::RoutineCall& call, const Binding& size) {
+  const std::vector<Operand> operands = settle(call.operands, size);
+  using enum ir::Append::Operand;
+  return CacheUpdate{operands[Past],          operands[Rows],          operands[Starts],
+                     {call.results[0], size}, operands[Rows].shape[2], &call.blame};
+}
+
+BoundStep bind_routine(const ir::DecodeAttention& attention, const plan::RoutineCall& call,
+                       const Binding& size) {
+  return BoundAttention(attention, call, size);
+}
+
+}  // namespace strobe::cpu

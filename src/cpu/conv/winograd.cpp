@@ -1,0 +1,224 @@
+#include "cpu/conv/winograd.h"
+
+#include <array>
+#include <atomic>
+
+#include "base/rounding.h"
+#include "cpu/gemm/gemm.h"
+
+namespace strobe::cpu {
+namespace {
+
+// The transformed inputs of a block of squares, and their products with one panel, should stay in
+// the second-level cache. Too few squares would not pay for reading the filters.
+constexpr int64_t kSquaresBytes = 512 << 10;
+constexpr int64_t kLeastSquares = 30;
+constexpr int64_t kMostSquares = 60;
+// Transformed filters are several times the size of the plain ones. This bounds what a layer adds.
+constexpr int64_t kMostFilterBytes = 6 << 20;
+
+int64_t points_of(int64_t side) { return (side + 2) * (side + 2); }
+
+class BoundWinograd {
+ public:
+  BoundWinograd(const plan::ConvCall& call, const RightSides& sides, const Binding& size)
+      : routines_(size.routines),
+        transforms_(routines_.winograd(sides.winograd)),
+        filters_(reinterpret_cast<const float*>(size.packed(sides))),
+        input_(call.input, size),
+        out_(call.out, size),
+        finish_(call.finish, size),
+        in_shape_(resolve(call.input_shape, size.values)),
+        out_shape_(resolve(call.output_shape, size.values)),
+        pads_{size(call.windows[0].pad_before), size(call.windows[1].pad_before)},
+        side_(sides.winograd),
+        points_(points_of(side_)),
+        down_(ceil_div(out_shape_[2], side_)),
+        across_(ceil_div(out_shape_[3], side_)),
+        squares_(out_shape_[0] * down_ * across_),
+        panels_(ceil_div(sides.columns, routines_.panel_width)),
+        pitch_(round_up(sides.depth, kBlock)),
+        zeros_(sides.depth) {
+    const int64_t width = std::min(round_up(sides.columns, kBlock), routines_.panel_width);
+    const int64_t fitting = kSquaresBytes / (points_ * (pitch_ + width) * int64_t{sizeof(float)});
+    blocks_ = ceil_div(squares_, std::clamp(fitting, kLeastSquares, kMostSquares));
+    blocks_ = std::max(blocks_, std::min(ceil_div(core_count(), panels_), squares_ / kTileRows));
+    const int64_t most = ceil_div(squares_, blocks_);
+    // The extra line keeps the points of a square from sharing cache sets.
+    input_stride_ = most * pitch_ | kBlock;
+    product_stride_ = round_up(most * width, kBlock) | kBlock;
+    tasks_ = task_count(squares_ * points_ * sides.depth * sides.columns / routines_.lanes);
+  }
+
+  void operator()(const Launch& launch) const {
+    static std::atomic<int64_t> launches = 0;
+    const int64_t number = ++launches;
+    for_ranges(launch.queue, blocks_ * panels_, tasks_, [&](int64_t first, int64_t end) {
+      for (int64_t unit = first; unit < end; ++unit) run_unit(launch, number, unit);
+    });
+  }
+
+ private:
+  struct Square {
+    int64_t image, row, column;  // Of its first output.
+  };
+
+  // A thread's latest transformed block, which its next unit is likely to need too.
+  struct Transformed {
+    Scratch scratch;
+    int64_t launch = 0, block = 0;
+  };
+
+  Square locate(int64_t square) const {
+    const auto [line, column] = divide(square, across_);
+    const auto [image, row] = divide(line, down_);
+    return {image, row * side_, column * side_};
+  }
+
+  // A unit is one block of squares by one panel.
+  void run_unit(const Launch& launch, int64_t number, int64_t unit) const {
+    thread_local Transformed latest;
+    const auto [block, panel] = divide(unit, panels_);
+    const int64_t first = part_start(squares_, block, blocks_);
+    const int64_t count = part_start(squares_, block + 1, blocks_) - first;
+    auto* inputs = reinterpret_cast<float*>(latest.scratch.reserve(
+        points_ * (input_stride_ + product_stride_) * int64_t{sizeof(float)}));
+    float* products = inputs + points_ * input_stride_;
+    if (latest.launch != number || latest.block != block) {
+      for (int64_t i = 0; i < count; ++i) transform(launch, locate(first + i), inputs + i * pitch_);
+      latest.launch = number, latest.block = block;
+    }
+
+    const int64_t channel = panel * routines_.panel_width;
+    const int64_t channels = std::min(routines_.panel_width, out_shape_[1] - channel);
+    const int64_t width = round_up(channels, routines_.lanes);
+    multiply(inputs, count, channel, width, products);
+    const Strides strides{out_shape_[3] * out_shape_[1], out_shape_[1]};
+    for (int64_t i = 0; i < count; ++i) {
+      const Square at = locate(first + i);
+      const int64_t offset =
+          (at.image * out_shape_[2] + at.row) * strides.row + at.column * strides.column + channel;
+      transforms_.output(products + i * width, product_stride_, channels, out_.in(launch, offset),
+                         strides, out_shape_[2] - at.row, out_shape_[3] - at.column,
+                         finish_.at(launch, channel, offset));
+    }
+  }
+
+  void transform(const Launch& launch, Square at, float* points) const {
+    std::array<const float*, 36> pixels{};
+    const float** pixel = pixels.data();
+    for (int64_t y = at.row - pads_[0]; y < at.row - pads_[0] + side_ + 2; ++y) {
+      for (int64_t x = at.column - pads_[1]; x < at.column - pads_[1] + side_ + 2; ++x) {
+        const bool inside = y >= 0 && y < in_shape_[2] && x >= 0 && x < in_shape_[3];
+        const int64_t index = (at.image * in_shape_[2] + y) * in_shape_[3] + x;
+        *pixel++ = inside ? input_.in(launch, index * in_shape_[1]) : zeros_.data();
+      }
+    }
+    transforms_.input(pixels.data(), in_shape_[1], points, input_stride_);
+  }
+
+  // One product for each point, of its inputs and a panel of its filters.
+  void multiply(const float* inputs, int64_t count, int64_t channel, int64_t width,
+                float* products) const {
+    std::array<const float*, kMostSquares> rows{};
+    for (int64_t i = 0; i < count; ++i) rows[i] = inputs + i * pitch_;
+    Tile tile{.rows = count,
+              .columns = width,
+              .taps = 1,
+              .depth = in_shape_[1],
+              .a = rows.data(),
+              .b = filters_ + channel * points_ * in_shape_[1],
+              .prefetch_step = prefetch_step(width, count),
+              .out = products,
+              .out_stride = width};
+    for (int64_t point = 0; point < points_; ++point) {
+      const float* next = tile.b + tile.depth * width;
+      tile.prefetch = reinterpret_cast<const std::byte*>(next);
+      routines_.multiply(tile);
+      tile.a_offset += input_stride_;
+      tile.b = next;
+      tile.out += product_stride_;
+    }
+  }
+
+  const Routines& routines_;
+  WinogradTransforms transforms_;
+  const float* filters_;
+  Place input_, out_;
+  BoundFinish finish_;
+  std::vector<int64_t> in_shape_, out_shape_;
+  std::array<int64_t, 2> pads_;
+  int64_t side_, points_;
+  int64_t down_, across_, squares_, panels_;
+  int64_t pitch_;  // From one square's transformed input to the next's.
+  std::vector<float> zeros_;
+  int64_t blocks_ = 0, tasks_ = 0;
+  int64_t input_stride_ = 0, product_stride_ = 0;  // From one point to the next.
+};
+
+}  // namespace
+
+int64_t winograd_side(const plan::ConvCall& call, const Binding& size) {
+  const auto is_plain = [](const ir::Window& each) {
+    return each.stride == 1 && each.dilation == 1;
+  };
+  if (!size.allows_winograd || call.exact || call.groups != 1 || call.windows.size() != 2 ||
+      !call.filter_shape[2].is(3) || !call.filter_shape[3].is(3) ||
+      !std::ranges::all_of(call.windows, is_plain)) {
+    return 0;
+  }
+  const int64_t lanes = size.routines.lanes;
+  const int64_t depth = call.filter_shape[1].sample();
+  const int64_t vectors = ceil_div(call.filter_shape[0].sample(), lanes);
+  const auto squares = [&](int64_t side) {
+    return call.output_shape[0].sample() * ceil_div(call.output_shape[2].sample(), side) *
+           ceil_div(call.output_shape[3].sample(), side);
+  };
+  // Time is counted in multiply-adds of vectors. A vector of filters takes as long as 24 to fetch,
+  // and a vector of one point as long as 20 to transform.
+  const auto product_time = [&](int64_t rows) {
+    return static_cast<double>(depth * vectors) * static_cast<double>(std::max<int64_t>(rows, 24));
+  };
+  int64_t best = 0;
+  double least = 9 * product_time(squares(1));
+  for (const int64_t side : {2, 4}) {
+    const int64_t bytes = points_of(side) * depth * vectors * lanes * int64_t{sizeof(float)};
+    const auto transforms = static_cast<double>(squares(side) * (ceil_div(depth, lanes) + vectors));
+    const double time =
+        static_cast<double>(points_of(side)) * (product_time(squares(side)) + 20 * transforms);
+    if (bytes <= kMostFilterBytes && time < 0.85 * least) best = side, least = time;
+  }
+  return best;
+}
+
+int64_t transformed_bytes(const RightSides& sides, const Routines& routines) {
+  return points_of(sides.winograd) * sides.depth * round_up(sides.columns, routines.lanes) *
+         int64_t{sizeof(float)};
+}
+
+Block transform_filters(const RightSides& sides, const Routines& routines, const std::byte* source,
+                        const runtime::Queue& queue) {
+  const int64_t points = points_of(sides.winograd);
+  const int64_t columns = round_up(sides.columns, routines.lanes);
+  const Block taps = allocate_host(packed_bytes(sides, routines));
+  pack(sides, routines, source, taps.get(), queue);
+  Block result = allocate_host(transformed_bytes(sides, routines));
+  const auto transform_panels = [&](int64_t first, int64_t end) {
+    for (int64_t panel = first; panel < end; ++panel) {
+      const int64_t column = panel * routines.panel_width;
+      const int64_t count = sides.depth * std::min(routines.panel_width, columns - column);
+      routines.winograd(sides.winograd)
+          .filters(reinterpret_cast<const float*>(taps.get()) + column * sides.depth * 9, count,
+                   reinterpret_cast<float*>(result.get()) + column * sides.depth * points, count);
+    }
+  };
+  for_ranges(queue, ceil_div(columns, routines.panel_width),
+             task_count(points * sides.depth * columns), transform_panels);
+  return result;
+}
+
+BoundStep bind_winograd(const plan::ConvCall& call, const RightSides& sides, const Binding& size) {
+  return BoundWinograd(call, sides, size);
+}
+
+}  // namespace strobe::cpu

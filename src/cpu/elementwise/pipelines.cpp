@@ -1,0 +1,190 @@
+#include "cpu/elementwise/pipelines.h"
+
+#include <algorithm>
+
+namespace strobe::cpu {
+namespace {
+
+using ir::ScalarOp;
+
+// The same function with the accumulator as its second operand.
+Link::Op reversed(Link::Op op) {
+  switch (op) {
+    using enum Link::Op;
+    case Sub: return SubFrom;
+    case Div: return DivInto;
+    case Less: return Greater;
+    case AtMost: return AtLeast;
+    default: return op;
+  }
+}
+
+// A link whose patches are still operations.
+struct Draft {
+  Link::Op op;
+  int patch = ir::kAbsent, otherwise = ir::kAbsent;
+};
+
+class ChainFormer {
+ public:
+  explicit ChainFormer(TiledKernel& tiled) : tiled_(tiled), uses_(tiled.operations.size()) {
+    for (const Operation& operation : tiled.operations) {
+      for (const int operand : operation.operands) ++uses_[operand];
+    }
+  }
+
+  // What does not depend on the open chain goes before it.
+  void form(std::vector<int>& order) {
+    std::vector<int> formed;
+    for (const int index : order) {
+      const Operation& operation = tiled_.operations[index];
+      const bool follows = std::ranges::any_of(operation.operands, [&](int i) { return has(i); });
+      if (operation.is_chained || (follows && can_store_directly(operation))) {
+        members_.push_back(index);
+        continue;
+      }
+      if (follows) formed.push_back(close());
+      formed.push_back(index);
+    }
+    if (!members_.empty()) formed.push_back(close());
+    order = std::move(formed);
+  }
+
+ private:
+  bool has(int index) const { return std::ranges::count(members_, index) != 0; }
+
+  bool can_store_directly(const Operation& operation) const {
+    if (operation.kind != Operation::Kind::Store) return false;
+    const auto [row, column] = operation.address.in_tile;
+    const int64_t rows = tiled_.steps[tiled_.row_axis];
+    const int64_t columns = tiled_.steps[tiled_.column_axis];
+    if (operation.narrow) {
+      return tiled_.reduced == TiledKernel::Reduced::Rows ? column == 1 : row == 1 || rows == 1;
+    }
+    if (column != 1) return columns == 1 && rows == 1;
+    return rows == 1 || !tiled_.has_short_rows() ||
+           (row == columns && columns == tiled_.extents[tiled_.column_axis]);
+  }
+
+  // The links of one member, given the one whose result is in the accumulator. `unread` counts the
+  // uses of each operation that must come from memory.
+  void draft(int index, int held, std::vector<Draft>& drafts, std::vector<int>& unread) const {
+    const Operation& operation = tiled_.operations[index];
+    const std::vector<int>& operands = operation.operands;
+    const bool swaps = operands.size() == 2 && operands[0] != held && operands[1] == held;
+    const int first = operands[swaps ? 1 : 0];
+    const bool squares = operation.op == ScalarOp::Mul && operands.front() == operands.back();
+    if (first == held) {
+      unread[held] -= squares ? 2 : 1;
+    } else {
+      drafts.push_back({Link::Op::Load, first});
+    }
+    if (operation.kind == Operation::Kind::Store) return drafts.push_back({Link::Op::Store, index});
+    if (squares) return drafts.push_back({Link::Op::Square});
+    const Link::Op op = link_for(operation.op).value_or(Link::Op::End);
+    drafts.push_back({swaps ? reversed(op) : op,
+                      operands.size() > 1 ? operands[swaps ? 0 : 1] : ir::kAbsent,
+                      operands.size() > 2 ? operands[2] : ir::kAbsent});
+  }
+
+  int close() {
+    std::vector<int> unread = uses_;
+    std::vector<std::vector<Draft>> drafts;
+    int held = ir::kAbsent;
+    for (const int index : members_) {
+      draft(index, held, drafts.emplace_back(), unread);
+      held = tiled_.operations[index].is_chained ? index : tiled_.operations[index].operands[0];
+    }
+    Chain chain;
+    for (size_t at = 0; at < members_.size(); ++at) {
+      const int index = members_[at];
+      for (const int operand : tiled_.operations[index].operands) {
+        if (!has(operand) && std::ranges::count(chain.inputs, operand) == 0) {
+          chain.inputs.push_back(operand);
+        }
+      }
+      if (!tiled_.operations[index].is_chained) {
+        chain.stores.push_back(index);
+      } else if (unread[index] > 0) {
+        chain.kept.push_back(index);
+        drafts[at].push_back({Link::Op::Store, index});
+      }
+    }
+    std::vector<int> patches = chain.inputs;
+    patches.insert(patches.end(), chain.kept.begin(), chain.kept.end());
+    patches.insert(patches.end(), chain.stores.begin(), chain.stores.end());
+    const auto patch_of = [&](int index) {
+      return static_cast<uint16_t>(
+          index == ir::kAbsent ? 0 : std::ranges::find(patches, index) - patches.begin());
+    };
+    for (const std::vector<Draft>& some : drafts) {
+      for (const Draft& link : some) {
+        chain.links.push_back({link.op, patch_of(link.patch), patch_of(link.otherwise)});
+      }
+    }
+    chain.links.push_back({Link::Op::End});
+    members_.clear();
+    tiled_.chains.push_back(std::move(chain));
+    return ~static_cast<int>(tiled_.chains.size() - 1);
+  }
+
+  TiledKernel& tiled_;
+  std::vector<int> uses_;
+  std::vector<int> members_;
+};
+
+}  // namespace
+
+std::optional<Link::Op> link_for(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::Add: return Link::Op::Add;
+    case ScalarOp::Mul: return Link::Op::Mul;
+    case ScalarOp::Sub: return Link::Op::Sub;
+    case ScalarOp::Div: return Link::Op::Div;
+    case ScalarOp::Min: return Link::Op::Min;
+    case ScalarOp::Max: return Link::Op::Max;
+    case ScalarOp::Equal: return Link::Op::Equal;
+    case ScalarOp::Less: return Link::Op::Less;
+    case ScalarOp::LessEqual: return Link::Op::AtMost;
+    case ScalarOp::Select: return Link::Op::Select;
+    case ScalarOp::Neg: return Link::Op::Neg;
+    case ScalarOp::Abs: return Link::Op::Abs;
+    case ScalarOp::Floor: return Link::Op::Floor;
+    case ScalarOp::Round: return Link::Op::Round;
+    case ScalarOp::Sqrt: return Link::Op::Sqrt;
+    case ScalarOp::Exp: return Link::Op::Exp;
+    case ScalarOp::Erf: return Link::Op::Erf;
+    case ScalarOp::Tanh: return Link::Op::Tanh;
+    default: return std::nullopt;
+  }
+}
+
+void mark_chained(std::vector<Operation>& operations) {
+  const auto is_map_of_floats = [&](const Operation& each) {
+    return each.kind == Operation::Kind::Map && link_for(each.op) &&
+           operations[each.operands.back()].type == DType::F32;
+  };
+  // A comparison is chained only if all that it does is select among floats.
+  std::vector<bool> needs_bytes(operations.size());
+  for (const Operation& operation : operations) {
+    if (is_map_of_floats(operation)) continue;
+    for (const int operand : operation.operands) needs_bytes[operand] = true;
+  }
+  for (size_t index = 0; index < operations.size(); ++index) {
+    Operation& operation = operations[index];
+    operation.is_chained =
+        is_map_of_floats(operation) && !(is_comparison(operation.op) && needs_bytes[index]) &&
+        (operation.op != ScalarOp::Select || operations[operation.operands[0]].is_chained);
+    if (operation.is_chained) operation.element_bytes = sizeof(float);
+  }
+}
+
+void form_chains(TiledKernel& tiled) {
+  ChainFormer former(tiled);
+  for (plan::Pass& pass : tiled.passes) {
+    former.form(pass.before);
+    former.form(pass.during);
+  }
+}
+
+}  // namespace strobe::cpu

@@ -1,0 +1,176 @@
+#include "cpu/gemm/gemm.h"
+
+#include <algorithm>
+
+#include "base/rounding.h"
+#include "cpu/threading/tasks.h"
+
+namespace strobe::cpu {
+namespace {
+
+// The part of a panel that all the rows of a block pass over before the next is touched. From 32
+// to 256 KiB, MiniLM and ResNet-50 ran equally fast.
+constexpr int64_t kSliceBytes = 64 << 10;
+// A block's rows are read again for each panel, so they should stay in the second-level cache.
+constexpr int64_t kBlockBytes = 384 << 10;
+constexpr int64_t kMostBlockRows = 192;
+// Fetching a panel from main memory takes as long as multiplying this many rows by it.
+constexpr int64_t kRowsPerFetch = 48;
+// Right sides up to this size stay in the cache from block to block. Blocks can then be short,
+// which reads the rows and writes the results nearly in order.
+constexpr int64_t kSmallRightBytes = 96 << 10;
+constexpr int64_t kShortBlockBytes = 24 << 10;
+
+class BoundProduct {
+ public:
+  BoundProduct(Product product, const plan::Finish& finish, const Binding& size)
+      : product_(std::move(product)),
+        routines_(size.routines),
+        packed_(size.packed(product_.right)),
+        finish_(finish, size),
+        panels_(ceil_div(product_.right.columns, routines_.panel_width)),
+        matrix_floats_(packed_matrix_floats(product_.right, routines_)) {
+    choose_blocking();
+  }
+
+  void operator()(const Launch& launch) const {
+    const std::byte* packed = packed_;
+    if (packed == nullptr && std::ssize(product_.right.starts) >= 2 * core_count()) {
+      return pack_and_run_each_matrix(launch);
+    }
+    if (packed == nullptr) {
+      std::byte* workspace = launch.workspace.reserve(packed_bytes(product_.right, routines_));
+      pack(product_.right, routines_, launch.buffers[product_.right.buffer], workspace,
+           launch.queue);
+      packed = workspace;
+    }
+    const auto work = [&](int64_t first, int64_t end) {
+      run_units(launch, packed, product_.right.starts.size() == 1 ? 0 : matrix_floats_, first, end);
+    };
+    for_ranges(launch.queue, std::ssize(product_.out_starts) * blocks_ * panels_, tasks_, work);
+  }
+
+ private:
+  // A matrix that its own thread packs is still in that thread's cache when it is needed.
+  void pack_and_run_each_matrix(const Launch& launch) const {
+    for_ranges(launch.queue, std::ssize(product_.out_starts), tasks_,
+               [&](int64_t first, int64_t end) {
+                 thread_local Scratch scratch;
+                 std::byte* packed = scratch.reserve(matrix_floats_ * int64_t{sizeof(float)});
+                 for (int64_t matrix = first; matrix < end; ++matrix) {
+                   pack_matrix(product_.right, routines_, launch.buffers[product_.right.buffer],
+                               matrix, packed);
+                   run_units(launch, packed, 0, matrix * blocks_ * panels_,
+                             (matrix + 1) * blocks_ * panels_);
+                 }
+               });
+  }
+
+  void choose_blocking() {
+    constexpr int64_t kFloat = sizeof(float);
+    const Product& p = product_;
+    const int64_t matrices = std::ssize(p.out_starts);
+    const int64_t slice = kSliceBytes / (routines_.panel_width * kFloat);
+    slice_depth_ = even_piece(p.depth, slice);
+    slice_taps_ = even_piece(p.taps, std::max<int64_t>(slice / p.depth, 1));
+
+    // About a cycle for each vector of multiply-adds, and several for each that is moved.
+    const int64_t row_floats = p.right.columns + (p.group_columns != 0 ? p.right.columns : p.depth);
+    tasks_ = task_count(matrices * ((p.rows + 4) * matrix_floats_ + 8 * p.rows * row_floats) /
+                        routines_.lanes);
+    streams_right_ = matrix_floats_ * kFloat > kSmallRightBytes;
+    int64_t blocks = 1;
+    if (streams_right_) {
+      blocks = ceil_div(p.rows, std::clamp(kBlockBytes / (p.depth * kFloat), 2 * kRowsPerFetch + 24,
+                                           kMostBlockRows));
+      // Threads that share out the rows find them in their own caches, and leave the results there.
+      if (p.rows >= 2 * kRowsPerFetch) blocks = round_up(blocks, 2);
+      blocks = std::max(blocks, ceil_div(std::min(tasks_, core_count()), matrices * panels_));
+    } else {
+      blocks = ceil_div(p.rows, std::clamp(kShortBlockBytes / (row_floats * kFloat), 2 * kTileRows,
+                                           kMostBlockRows));
+      blocks = std::max(blocks, ceil_div(std::min(tasks_, core_count()), matrices));
+    }
+    row_tiles_ = ceil_div(p.rows, kTileRows);
+    blocks_ = std::min(blocks, row_tiles_);
+  }
+
+  // A unit is one block of rows by one panel. Neighbouring units share their rows.
+  void run_units(const Launch& launch, const std::byte* packed, int64_t matrix_stride,
+                 int64_t first, int64_t end) const {
+    thread_local std::vector<const float*> room;
+    std::vector<const float*>& table = room;
+    auto [line, panel] = divide(first, panels_);
+    for (int64_t unit = first; unit < end; ++line, panel = 0) {
+      const auto [matrix, block] = divide(line, blocks_);
+      const int64_t row = part_start(row_tiles_, block, blocks_) * kTileRows;
+      const int64_t rows =
+          std::min(part_start(row_tiles_, block + 1, blocks_) * kTileRows, product_.rows) - row;
+      if (std::ssize(table) < rows * product_.taps) table.resize(rows * product_.taps);
+      product_.left(launch, matrix, row, rows, table.data());
+      const float* right = reinterpret_cast<const float*>(packed) + matrix * matrix_stride;
+      for (; panel < panels_ && unit < end; ++panel, ++unit) {
+        const int64_t column = panel * routines_.panel_width;
+        const int64_t out = product_.out_starts[matrix] + row * product_.out_stride + column;
+        run_block(
+            {.rows = rows,
+             .columns = std::min(routines_.panel_width, product_.right.columns - column),
+             .a = table.data(),
+             .a_tap_stride = rows,
+             .a_offset = product_.group_columns == 0
+                             ? 0
+                             : divide(column, product_.group_columns).quotient * product_.depth,
+             .b = right + column * product_.taps * product_.depth,
+             .out = product_.out.in(launch, out),
+             .out_stride = product_.out_stride,
+             .epilogue = finish_.at(launch, matrix * product_.channel_step + column, out),
+             .group_columns = product_.group_columns});
+      }
+    }
+  }
+
+  // Given all but the depth, of which it does the whole.
+  void run_block(Tile tile) const {
+    if (product_.right.is_narrow) {
+      tile.taps = product_.taps, tile.depth = product_.depth;
+      return routines_.multiply_narrow(tile);
+    }
+    const auto multiply = tile.group_columns != 0 ? routines_.multiply_grouped : routines_.multiply;
+    const int64_t width = (tile.columns + routines_.lanes - 1) & -routines_.lanes;
+    const float* const* const table = tile.a;
+    const int64_t offset = tile.a_offset;
+    if (streams_right_) tile.prefetch_step = prefetch_step(width, tile.rows);
+    for (int64_t tap = 0; tap < product_.taps; tap += slice_taps_) {
+      for (int64_t k = 0; k < product_.depth; k += slice_depth_) {
+        tile.taps = std::min(slice_taps_, product_.taps - tap);
+        tile.depth = std::min(slice_depth_, product_.depth - k);
+        tile.a = table + tap * tile.a_tap_stride;
+        tile.a_offset = offset + k;
+        tile.resumes = tap > 0 || k > 0;
+        tile.finishes = tap + tile.taps == product_.taps && k + tile.depth == product_.depth;
+        const float* next = tile.b + tile.taps * tile.depth * width;
+        // Weights come from main memory. While the rows pass over one slice they fetch the next.
+        tile.prefetch = reinterpret_cast<const std::byte*>(streams_right_ ? next : tile.b);
+        multiply(tile);
+        tile.b = next;
+      }
+    }
+  }
+
+  Product product_;
+  const Routines& routines_;
+  // Null unless the right side is a weight; it is then packed in each Run.
+  const std::byte* packed_;
+  BoundFinish finish_;
+  int64_t panels_, matrix_floats_;
+  bool streams_right_ = false;
+  int64_t tasks_ = 0, row_tiles_ = 0, blocks_ = 0, slice_taps_ = 0, slice_depth_ = 0;
+};
+
+}  // namespace
+
+BoundStep bind_product(Product product, const plan::Finish& finish, const Binding& size) {
+  return BoundProduct(std::move(product), finish, size);
+}
+
+}  // namespace strobe::cpu

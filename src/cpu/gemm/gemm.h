@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "cpu/gemm/packing.h"
+#include "cpu/threading/tasks.h"
+
+namespace strobe::cpu {
+
+// Fills a [taps, count] table with pointers to the left-hand rows of one matrix, from row `first`.
+// They must stay valid until this thread's next call.
+using RowSource = std::function<void(const Launch&, int64_t matrix, int64_t first, int64_t count,
+                                     const float** table)>;
+
+// Products whose left-hand rows are found through pointers, one for each tap. That makes a
+// convolution a matrix product without copying its input.
+struct Product {
+  int64_t rows;
+  // A row has `taps` runs of `depth` floats. Together they match the right side's taps and depth.
+  int64_t taps, depth;
+  // If not 0, as in a grouped Tile.
+  int64_t group_columns = 0;
+  RowSource left;
+  RightSides right;
+
+  Place out;
+  std::vector<int64_t> out_starts;  // For each matrix.
+  int64_t out_stride;
+  // How far the scale and bias advance from one matrix to the next.
+  int64_t channel_step = 0;
+};
+
+// The Tile::prefetch_step at which so many rows, passing over a panel, fetch as much again.
+inline int64_t prefetch_step(int64_t width, int64_t rows) {
+  const int64_t passes = (rows + kTileRows - 1) / kTileRows;
+  return divide(width * int64_t{sizeof(float)} + passes - 1, passes).quotient;
+}
+
+BoundStep bind_product(Product product, const plan::Finish& finish, const Binding& size);
+
+}  // namespace strobe::cpu

@@ -1,0 +1,116 @@
+// The routines that combine elements one after another: Scan and Scatter.
+
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <type_traits>
+
+#include "base/error.h"
+#include "cpu/routines/operand.h"
+#include "cpu/steps.h"
+#include "cpu/threading/tasks.h"
+
+namespace strobe::cpu {
+namespace {
+
+using ir::ScalarOp;
+
+// to[i] = op(a[i], b[i]), in order: `to` may run ahead of `a`.
+using Combine = void (*)(std::byte* to, const std::byte* a, const std::byte* b, int64_t count);
+
+template <ScalarOp Op, typename T>
+T combined(T a, T b) {
+  // Unsigned, so that integers wrap.
+  using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  if constexpr (Op == ScalarOp::Add) return static_cast<T>(Wide(a) + Wide(b));
+  if constexpr (Op == ScalarOp::Mul) return static_cast<T>(Wide(a) * Wide(b));
+  return (Op == ScalarOp::Min ? b < a : a < b) || std::isnan(b) ? b : a;
+}
+
+template <ScalarOp Op, typename T>
+void combine(std::byte* to, const std::byte* a, const std::byte* b, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    reinterpret_cast<T*>(to)[i] =
+        combined<Op>(reinterpret_cast<const T*>(a)[i], reinterpret_cast<const T*>(b)[i]);
+  }
+}
+
+template <typename T>
+Combine combine_for(ScalarOp op) {
+  if (op == ScalarOp::Add) return combine<ScalarOp::Add, T>;
+  if (op == ScalarOp::Mul) return combine<ScalarOp::Mul, T>;
+  return op == ScalarOp::Min ? combine<ScalarOp::Min, T> : combine<ScalarOp::Max, T>;
+}
+
+Combine find_combine(ScalarOp op, DType type) {
+  switch (type) {
+    case DType::Bool: return combine_for<uint8_t>(op);
+    case DType::I32: return combine_for<int32_t>(op);
+    case DType::I64: return combine_for<int64_t>(op);
+    case DType::U64: return combine_for<uint64_t>(op);
+    case DType::F32: return combine_for<float>(op);
+    case DType::F64: return combine_for<double>(op);
+    default: fail("internal error: the CPU device does not compute in {}", type);
+  }
+}
+
+int64_t product(auto first, auto end) {
+  return std::accumulate(first, end, int64_t{1}, std::multiplies());
+}
+
+}  // namespace
+
+BoundStep bind_routine(const ir::Scan& scan, const plan::RoutineCall& call, const Binding& size) {
+  const Operand input(call.operands[0], size);
+  const Operand out(call.results[0], size);
+  const auto axis = out.shape.begin() + scan.axis;
+  const int64_t outer = product(out.shape.begin(), axis);
+  const int64_t inner = product(axis + 1, out.shape.end());
+  const int64_t line = *axis * inner;
+  const int64_t bytes = byte_size(out.type);
+  std::vector<std::byte> neutral(scan.exclusive ? inner * bytes : 0);
+  for (size_t at = 0; at < neutral.size(); at += bytes) {
+    write_scalar(out.type, neutral_element(scan.op, out.type), &neutral[at]);
+  }
+  return [=, combine = find_combine(scan.op, out.type)](const Launch& launch) {
+    for_ranges(launch.queue, outer, task_count(outer * line), [&](int64_t first, int64_t end) {
+      for (int64_t index = first; index < end; ++index) {
+        const std::byte* from = input.in(launch) + index * line * bytes;
+        std::byte* to = out.in(launch) + index * line * bytes;
+        std::memcpy(to, scan.exclusive ? neutral.data() : from, inner * bytes);
+        combine(to + inner * bytes, to, from + (scan.exclusive ? 0 : inner * bytes), line - inner);
+      }
+    });
+  };
+}
+
+BoundStep bind_routine(const ir::Scatter& scatter, const plan::RoutineCall& call,
+                       const Binding& size) {
+  const Operand out(call.results[0], size);
+  const Combine combine = scatter.op ? find_combine(*scatter.op, out.type) : nullptr;
+  return [=, operands = settle(call.operands, size)](const Launch& launch) {
+    const int64_t width = out.shape[1];
+    const int64_t row_bytes = width * byte_size(out.type);
+    std::byte* slots = out.in(launch);
+    const std::byte* base = operands[ir::Scatter::Base].in(launch);
+    if (base != slots) std::memcpy(slots, base, out.shape[0] * row_bytes);
+
+    const Operand& positions = operands[ir::Scatter::Positions];
+    const std::byte* update = operands[ir::Scatter::Updates].in(launch);
+    for (const int64_t position : std::span(positions.in<int64_t>(launch), positions.shape[0])) {
+      if (position >= 0) {
+        std::byte* slot = slots + position * row_bytes;
+        if (combine != nullptr) {
+          combine(slot, slot, update, width);
+        } else if (row_bytes == sizeof(float)) {
+          std::memcpy(slot, update, sizeof(float));
+        } else {
+          std::memcpy(slot, update, row_bytes);
+        }
+      }
+      update += row_bytes;
+    }
+  };
+}
+
+}  // namespace strobe::cpu

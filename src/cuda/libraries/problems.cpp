@@ -1,0 +1,157 @@
+#include "cuda/libraries/problems.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace strobe::cuda {
+namespace {
+
+constexpr int64_t kLargestInt = std::numeric_limits<int32_t>::max();
+// The batch is a grid axis of many of cuBLASLt's kernels.
+constexpr int64_t kLargestBatch = 65'535;
+// More calls than this, each for one outer batch, cost more than one generated kernel would.
+constexpr int64_t kMostRepeats = 256;
+
+Place place_of(const plan::Access& access, const Target& size) {
+  return {access.buffer, size(access.address.offset) * byte_size(size.buffers[access.buffer].type)};
+}
+
+Place place_of(const std::optional<plan::Access>& access, const Target& size) {
+  return access ? place_of(*access, size) : Place{};
+}
+
+// cuDNN compiles for most of a second for each shape, and its operation has no mask. The limits on
+// a head's size are those of cudnn-frontend on every GPU.
+bool repays_cudnn(const plan::AttentionCall& call, const Target& size) {
+  return !call.bias && call.rows.is_static() && call.keys.is_static() &&
+         (size(call.depth) | size(call.value_depth)) % 8 == 0;
+}
+
+}  // namespace
+
+// cuBLASLt refuses epilogues on row-major results. The transpose of a * b is b' * a', and a
+// row-major matrix is its own transpose in column-major, so the operands are swapped instead.
+std::optional<Gemm> gemm_of(const plan::MatMulCall& call, const plan::Finish& fused,
+                            const Target& size) {
+  const int64_t rows = size(call.rows);
+  const int64_t columns = size(call.columns);
+  const int64_t depth = size(call.depth);
+  std::vector<int64_t> batch = resolve(call.batch, size.values);
+  // One call has one batch stride, so it takes the longest batch axis and the others are loops.
+  const int strided = static_cast<int>(std::ranges::max_element(batch) - batch.begin());
+  const int64_t count = batch.empty() ? 1 : std::exchange(batch[strided], 1);
+  const ir::Shape looped(batch.begin(), batch.end());
+  if (element_count(looped).sample() > kMostRepeats) return std::nullopt;
+
+  bool expressible = std::max({rows, columns, depth}) <= kLargestInt && count <= kLargestBatch;
+  const auto operand = [&](const plan::Matrix& matrix, ir::Size stride, int64_t lines,
+                           int64_t length) {
+    const ir::Affine& address = matrix.start.address;
+    Gemm::Operand result{place_of(matrix.start, size), lines == 1 ? length : size(stride),
+                         size(address.stride(strided)),
+                         offsets_of(looped, address, 0, size.values)};
+    expressible = expressible && result.leading >= length && result.leading <= kLargestInt &&
+                  result.batch_stride >= 0;
+    return result;
+  };
+  const bool by_rows = columns == 1 ? !call.b.row_stride.is(1) : call.b.column_stride.is(1);
+  Gemm gemm{.type = size.buffers[call.out.start.buffer].type,
+            .m = columns,
+            .n = rows,
+            .k = depth,
+            .batch = count,
+            .transposes_a = !by_rows,
+            .a = by_rows ? operand(call.b, call.b.row_stride, depth, columns)
+                         : operand(call.b, call.b.column_stride, columns, depth),
+            .b = operand(call.a, call.a.row_stride, rows, depth),
+            .d = operand(call.out, call.out.row_stride, rows, columns),
+            .c = place_of(fused.addend, size),
+            .bias = place_of(fused.bias, size),
+            .relu = fused.low == 0};
+  // No preference states the bias's alignment, so a kernel may be chosen that needs it whole.
+  if (alignment_of({gemm.bias.bytes}) < kBufferAlignment) return std::nullopt;
+  if (!by_rows && depth > 1 && !call.b.row_stride.is(1)) return std::nullopt;
+  return expressible ? std::optional(std::move(gemm)) : std::nullopt;
+}
+
+std::optional<Convolution> convolution_of(const plan::ConvCall& call, const plan::Finish& fused,
+                                          int zeros, const Target& size) {
+  if (call.windows.size() > 3) return std::nullopt;
+  Convolution result{.type = size.buffers[call.out.buffer].type,
+                     .x_dims = resolve(call.input_shape, size.values),
+                     .w_dims = resolve(call.filter_shape, size.values),
+                     .y_dims = resolve(call.output_shape, size.values),
+                     .x = place_of(call.input, size),
+                     .w = place_of(call.filters, size),
+                     .y = place_of(call.out, size),
+                     .addend = place_of(fused.addend, size),
+                     .bias = place_of(fused.bias, size),
+                     .relu = fused.low == 0,
+                     .exact = call.exact};
+  if (!result.bias && (result.addend || result.relu)) result.bias = {zeros};
+  std::vector<ir::Window> windows = call.windows;
+  if (windows.size() == 1) {
+    windows.emplace(windows.begin());
+    for (auto* dims : {&result.x_dims, &result.w_dims, &result.y_dims})
+      dims->insert(dims->begin() + 2, 1);
+  }
+  for (size_t i = 0; i < windows.size(); ++i) {
+    const int64_t stride = windows[i].stride;
+    const int64_t before = size(windows[i].pad_before);
+    const int64_t reach =
+        (result.y_dims[2 + i] - 1) * stride + (result.w_dims[2 + i] - 1) * windows[i].dilation + 1;
+    const int64_t least = reach - before - result.x_dims[2 + i];
+    if (before < 0 || least + stride <= 0) return std::nullopt;
+    result.strides.push_back(stride);
+    result.dilations.push_back(windows[i].dilation);
+    result.pads_before.push_back(before);
+    // Any amount within one stride gives the same result, and more engines take equal pads.
+    result.pads_after.push_back(
+        std::clamp(before, std::max<int64_t>(least, 0), least + stride - 1));
+  }
+  return result;
+}
+
+std::optional<Attention> attention_of(const plan::AttentionCall& call, const Target& size) {
+  const int rank = static_cast<int>(call.batch.size());
+  const DType type = size.buffers[call.out.start.buffer].type;
+  if (type == DType::F32 || rank > 2 || !call.k.row_stride.is(1) || !repays_cudnn(call, size)) {
+    return std::nullopt;
+  }
+  const int head = rank - 1;
+  const bool shares_heads = rank > 0 && size(call.k.start.address.stride(head)) == 0 &&
+                            size(call.v.start.address.stride(head)) == 0;
+  bool expressible = true;
+  const auto operand = [&](const plan::Matrix& matrix, bool is_shared, ir::Size tokens,
+                           ir::Size token_stride, ir::Size elements) {
+    Attention::Operand result{place_of(matrix.start, size),
+                              {1, 1, size(tokens), size(elements)},
+                              {0, 0, size(token_stride), 1}};
+    for (int axis = 0; axis < rank - (is_shared ? 1 : 0); ++axis) {
+      result.dims[2 - rank + axis] = size(call.batch[axis]);
+      result.strides[2 - rank + axis] = size(matrix.start.address.stride(axis));
+    }
+    // Even an axis of extent 1 needs a stride, and each must be a whole number of 16 bytes.
+    int64_t reach = 0;
+    for (int axis = 3; axis >= 0; --axis) {
+      int64_t& stride = result.strides[axis];
+      if (result.dims[axis] == 1) stride = reach;
+      reach = std::max(reach, stride * result.dims[axis]);
+      expressible = expressible && stride > 0 && reach <= kLargestInt &&
+                    (axis == 3 || alignment_of({result.start.bytes, stride * byte_size(type)}) ==
+                                      kBufferAlignment) &&
+                    (axis >= 2 || result.dims[axis] <= kLargestBatch);
+    }
+    return result;
+  };
+  Attention attention{type,
+                      operand(call.q, false, call.rows, call.q.row_stride, call.depth),
+                      operand(call.k, shares_heads, call.keys, call.k.column_stride, call.depth),
+                      operand(call.v, shares_heads, call.keys, call.v.row_stride, call.value_depth),
+                      operand(call.out, false, call.rows, call.out.row_stride, call.value_depth),
+                      call.scale};
+  return expressible ? std::optional(std::move(attention)) : std::nullopt;
+}
+
+}  // namespace strobe::cuda

@@ -1,0 +1,139 @@
+#include "cuda/runtime/bound_plan.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace strobe::cuda {
+namespace {
+
+void launch_kernel(const KernelLaunch& kernel, CUfunction function, int phase, CUdeviceptr flags,
+                   const Launch& launch) {
+  const auto value_of = [&](const Argument& argument) -> uint64_t {
+    switch (argument.kind) {
+      case Argument::Kind::Buffer: return to_device(launch.buffers[argument.value]);
+      case Argument::Kind::Workspace: return to_device(launch.workspace);
+      case Argument::Kind::Faults: return flags;
+      case Argument::Kind::Phase: return phase;
+      case Argument::Kind::Number: break;
+    }
+    return argument.value;
+  };
+  thread_local std::vector<uint64_t> values;
+  thread_local std::vector<void*> pointers;
+  values.resize(kernel.arguments.size());
+  pointers.resize(kernel.arguments.size());
+  for (size_t i = 0; i < kernel.arguments.size(); ++i) {
+    values[i] = value_of(kernel.arguments[i]);
+    pointers[i] = &values[i];
+  }
+  check(driver().LaunchKernel(function, kernel.blocks, 1, 1, kernel.threads, 1, 1, 0, launch.stream,
+                              pointers.data(), nullptr),
+        "launch a kernel");
+}
+
+}  // namespace
+
+BoundPlan::BoundPlan(Device& device, const GpuPlan& plan, ir::TapeValues values,
+                     const BoundPlan* earlier, const runtime::Queue& queue)
+    : values_(values.begin(), values.end()),
+      faults_(earlier != nullptr ? earlier->faults_ : FaultFlags()) {
+  const Libraries libraries = device.libraries(static_cast<CUstream>(queue.stream));
+  std::vector<Step*> made;
+  std::vector<IndexCheck> checks;
+  for (size_t step = 0; step < plan.plan().steps.size(); ++step) {
+    if (earlier != nullptr && !plan.sizes().differ(step, earlier->values_, values)) {
+      steps_.push_back(earlier->steps_[step]);
+    } else {
+      std::shared_ptr<Step> bound = bind_step(plan, step, values, device.gpu(), libraries);
+      made.push_back(bound.get());
+      steps_.push_back(std::move(bound));
+    }
+    first_checks_.push_back(checks.size());
+    for (const Action& action : steps_.back()->actions) {
+      if (const auto* kernel = std::get_if<KernelLaunch>(&action))
+        checks.insert(checks.end(), kernel->checks.begin(), kernel->checks.end());
+    }
+  }
+  first_checks_.push_back(checks.size());
+  load_kernels(device, made, queue);
+  faults_.describe(device.gpu(), std::move(checks));
+}
+
+std::shared_ptr<BoundPlan::Step> BoundPlan::bind_step(const GpuPlan& plan, size_t step,
+                                                      ir::TapeValues values, const Gpu& gpu,
+                                                      const Libraries& libraries) {
+  auto bound = std::make_shared<Step>();
+  bound->actions = plan.actions(step, values, {gpu.architecture, gpu.multiprocessors}, libraries);
+  for (const Action& action : bound->actions) bound->launches += launches_of(action);
+  if (const auto* call = plan.host_loop(step, values)) {
+    bound->launches *= bound->loop.emplace(*call, plan.buffers(), values).trips();
+  }
+  return bound;
+}
+
+void BoundPlan::load_kernels(Device& device, const std::vector<Step*>& steps,
+                             const runtime::Queue& queue) {
+  std::vector<KernelLaunch*> kernels;
+  std::vector<Step*> owners;
+  for (Step* step : steps) {
+    for (Action& action : step->actions) {
+      auto* kernel = std::get_if<KernelLaunch>(&action);
+      if (kernel == nullptr) continue;
+      require(kernel->blocks <= std::numeric_limits<int32_t>::max(),
+              "a tensor is too large for one launch; use smaller inputs");
+      kernels.push_back(kernel);
+      owners.push_back(step);
+    }
+  }
+  const std::vector<CUfunction> functions = device.load({kernels.begin(), kernels.end()}, queue);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    owners[i]->functions.push_back(functions[i]);
+    std::string().swap(kernels[i]->source);  // It would be most of what each shape keeps.
+  }
+}
+
+int64_t BoundPlan::workspace_bytes(size_t step) const {
+  int64_t most = 0;
+  for (const Action& action : steps_[step]->actions) {
+    most = std::max(most, std::visit([](auto& each) { return each.workspace_bytes; }, action));
+  }
+  return most;
+}
+
+Span BoundPlan::longest_span(const std::vector<bool>& excluded) const {
+  Span run;
+  Span longest;
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    run = excluded[step] ? Span{step + 1, step + 1}
+                         : Span{run.first, step + 1, run.launches + steps_[step]->launches};
+    if (run.launches > longest.launches) longest = run;
+  }
+  return longest;
+}
+
+void BoundPlan::enqueue(size_t step, std::vector<std::byte*>& buffers, std::byte* workspace,
+                        CUstream stream) const {
+  const std::optional<plan::Cursors>& loop = steps_[step]->loop;
+  for (int64_t trip = 0; trip < (loop ? loop->trips() : 1); ++trip) {
+    if (loop) loop->move(trip, buffers);
+    enqueue_actions(step, {buffers, workspace, stream});
+  }
+}
+
+void BoundPlan::enqueue_actions(size_t step, const Launch& launch) const {
+  auto function = steps_[step]->functions.begin();
+  size_t first_check = first_checks_[step];
+  for (const Action& action : steps_[step]->actions) {
+    if (const auto* call = std::get_if<LibraryCall>(&action)) {
+      call->enqueue(launch);
+      continue;
+    }
+    const auto& kernel = std::get<KernelLaunch>(action);
+    for (int phase = 0; phase < kernel.phases; ++phase)
+      launch_kernel(kernel, *function, phase, faults_.address(first_check), launch);
+    ++function;
+    first_check += kernel.checks.size();
+  }
+}
+
+}  // namespace strobe::cuda

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "cuda/libraries/cudnn_plans.h"
+#include "cuda/libraries/gemm.h"
+#include "cuda/runtime/compiler.h"
+#include "cuda/runtime/pool.h"
+
+namespace strobe::cuda {
+
+// What one session has on its GPU: memory, loaded kernels and library handles. Making it calls
+// nothing of NVIDIA's. Safe to use from any thread.
+class Device {
+ public:
+  Device(const Gpu& gpu, const runtime::Options& options, Warn warn);
+  ~Device();
+
+  const Gpu& gpu() const { return gpu_; }
+  const runtime::Options& options() const { return options_; }
+  const std::shared_ptr<Pool>& pool() const { return pool_; }
+  int64_t compilations() const { return compiler_.compilations(); }
+  void warn(const std::string& text) const { warn_(text); }
+
+  // Copies host bytes to a new block that any stream may then use.
+  Block upload(const std::byte* host, int64_t bytes, const runtime::Queue& queue);
+
+  // These need the context to be current.
+  std::vector<CUfunction> load(const std::vector<const KernelLaunch*>& kernels,
+                               const runtime::Queue& queue);
+  // For a frame of `stream`.
+  Libraries libraries(CUstream stream);
+  // It lives as long as the libraries' handles, which remember it.
+  std::pair<std::unique_lock<std::mutex>, CUstream> lease_capture_stream();
+
+ private:
+  struct Loaded {
+    Owned<CUmodule> module;
+    CUfunction function = nullptr;
+  };
+
+  std::optional<LibraryCall> convolution_call(const Convolution& convolution, CUstream stream);
+  std::optional<LibraryCall> attention_call(const Attention& attention, CUstream stream);
+
+  const Gpu& gpu_;
+  runtime::Options options_;
+  Warn warn_;
+  std::shared_ptr<Pool> pool_;
+  Compiler compiler_;
+  std::mutex capturing_;
+  Owned<CUstream> capture_stream_;
+  GemmLibrary gemms_;
+  CudnnPlans cudnn_plans_;
+  std::mutex loading_;
+  std::map<std::string, Loaded> kernels_;  // By source.
+};
+
+}  // namespace strobe::cuda

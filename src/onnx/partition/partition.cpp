@@ -1,0 +1,144 @@
+#include "onnx/partition/partition.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "onnx/operator.h"
+#include "onnx/partition/islands.h"
+
+namespace strobe::onnx {
+namespace {
+
+// Each node gets the lowest level that its inputs allow, and the claimed nodes of a level form a
+// group. These are the first levels at which a value is available in each way.
+struct Levels {
+  int on_device = 0;
+  int to_other_providers = 0;
+  int to_planner = 0;
+};
+
+bool has_only_integers(const Model& model, const Node& node) {
+  const auto is_integer = [&](int id) {
+    if (id == kAbsent) return true;
+    const DType type = model.values[id].type.value_or(DType::F32);
+    return !is_float(type) && type != DType::U64;  // A size is signed.
+  };
+  return std::ranges::all_of(node.inputs, is_integer) &&
+         std::ranges::all_of(node.outputs, is_integer);
+}
+
+// For each node, why it is declined, or "".
+std::vector<std::string> decline(const Model& model, bool weighs_copies,
+                                 std::vector<Declined>& listed) {
+  std::vector<std::string> reasons;
+  reasons.reserve(model.nodes.size());
+  for (const Node& node : model.nodes) {
+    reasons.push_back(node.owner.empty() ? refusal(model, node) : node.owner + " has it");
+  }
+  const std::vector<std::string> causes = reasons;
+  if (weighs_copies) decline_islands(model, reasons);
+  // Islands come last, since they are only a consequence of the others.
+  for (const bool is_cause : {true, false}) {
+    for (size_t index = 0; index < reasons.size(); ++index) {
+      if (!model.nodes[index].owner.empty()) continue;
+      if (reasons[index].empty() || causes[index].empty() == is_cause) continue;
+      listed.push_back({model.nodes[index].name, model.nodes[index].op, reasons[index]});
+    }
+  }
+  return reasons;
+}
+
+// Moves each node that depends on constants alone to the first group that uses its result. There it
+// is folded; from an earlier group it would be copied out in every Run.
+void sink_constants(const Model& model, const std::vector<Levels>& levels,
+                    std::vector<int>& group_of) {
+  std::vector<bool> is_constant(model.values.size());
+  for (size_t id = 0; id < model.values.size(); ++id)
+    is_constant[id] = model.values[id].is_constant;
+  std::vector<bool> sinks(model.nodes.size());
+  for (size_t index = 0; index < model.nodes.size(); ++index) {
+    const Node& node = model.nodes[index];
+    sinks[index] =
+        group_of[index] != kAbsent && find_operator(node)->measure == nullptr &&
+        std::ranges::all_of(node.inputs, [&](int id) { return id == kAbsent || is_constant[id]; });
+    for (const int id : node.outputs) {
+      if (id != kAbsent) is_constant[id] = sinks[index];
+    }
+  }
+  constexpr int kUnused = std::numeric_limits<int>::max();
+  std::vector<int> due(model.values.size(), kUnused);  // The last group that may compute it.
+  std::vector<bool> is_planned(model.values.size());   // Whether the planner needs its contents.
+  for (size_t index = model.nodes.size(); index-- > 0;) {
+    const Node& node = model.nodes[index];
+    int latest = kUnused;
+    bool plans = false;
+    for (const int id : node.outputs) {
+      if (id != kAbsent) latest = std::min(latest, due[id]), plans = plans || is_planned[id];
+    }
+    if (sinks[index] && latest != kUnused) group_of[index] = std::max(group_of[index], latest);
+    const Operator* entry = group_of[index] != kAbsent ? find_operator(node) : nullptr;
+    for (int input = 0; input < std::ssize(node.inputs); ++input) {
+      const int id = node.inputs[input];
+      if (id == kAbsent) continue;
+      if (entry != nullptr && (plans || std::ranges::count(entry->reads, input) != 0)) {
+        is_planned[id] = true;
+      }
+      const bool stays = entry == nullptr || entry->measure != nullptr ||
+                         (is_planned[id] && levels[id].to_planner > levels[id].on_device);
+      due[id] = std::min(due[id], stays ? 0 : group_of[index]);
+    }
+    for (const int id : node.captures) due[id] = 0;
+  }
+}
+
+}  // namespace
+
+Partitioning partition(const Model& model, bool weighs_copies) {
+  Partitioning result;
+  const std::vector<std::string> reasons = decline(model, weighs_copies, result.declined);
+  std::vector<Levels> levels(model.values.size());
+  std::vector<int> group_of(model.nodes.size(), kAbsent);
+  const auto latest = [&](const std::vector<int>& values, int Levels::* way) {
+    int level = 0;
+    for (const int id : values) level = id == kAbsent ? level : std::max(level, levels[id].*way);
+    return level;
+  };
+
+  for (int index = 0; index < std::ssize(model.nodes); ++index) {
+    const Node& node = model.nodes[index];
+    Levels outputs;
+    const bool is_declined = !reasons[index].empty();
+    if (is_declined || find_operator(node)->lower == nullptr) {
+      if (!is_declined) result.driven.push_back(index);
+      const int level = std::max(latest(node.inputs, &Levels::to_other_providers),
+                                 latest(node.captures, &Levels::to_other_providers));
+      outputs = {level, level, level};
+    } else {
+      const Operator& entry = *find_operator(node);
+      // An operator that measures its inputs needs them all before its partition starts.
+      int level = latest(
+          node.inputs, entry.measure != nullptr ? &Levels::to_other_providers : &Levels::on_device);
+      for (const int input : entry.reads) {
+        level = std::max(level, latest({node.input(input)}, &Levels::to_planner));
+      }
+      outputs = {level, level + 1, entry.folds == Folds::Always ? level : level + 1};
+      if (entry.folds == Folds::Integers && has_only_integers(model, node)) {
+        outputs.to_planner = std::max(level, latest(node.inputs, &Levels::to_planner));
+      }
+      group_of[index] = level;
+    }
+    for (const int id : node.outputs) {
+      if (id != kAbsent) levels[id] = outputs;
+    }
+  }
+  sink_constants(model, levels, group_of);
+  for (int index = 0; index < std::ssize(model.nodes); ++index) {
+    const int group = group_of[index];
+    if (group >= std::ssize(result.groups)) result.groups.resize(group + 1);
+    if (group != kAbsent) result.groups[group].push_back(index);
+  }
+  std::erase_if(result.groups, [](const auto& group) { return group.empty(); });
+  return result;
+}
+
+}  // namespace strobe::onnx

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+
+#include "ort/profiling/capture.h"
+#include "ort/profiling/run_scopes.h"
+#include "trace/archive.h"
+
+namespace strobe::ort {
+
+// Strobe's own trace of some sessions, from now until it is stopped. It may outlive them. Safe
+// to use from any thread.
+class Recording {
+ public:
+  struct Request {
+    // With none, all that the process has or will have.
+    std::vector<std::shared_ptr<RunScopes>> sessions;
+    std::filesystem::path path;
+    int64_t last_runs = 0;
+    int64_t max_bytes = 0;  // 0 is the default.
+  };
+
+  explicit Recording(const Request& request);
+  ~Recording();
+
+  // False in a forked child, where it must not even be destroyed.
+  bool is_usable() const { return birth_.is_this_process(); }
+
+  const std::shared_ptr<trace::Recorder>& recorder() const { return capture_.recorder(); }
+  void listen_to(RunScopes& session);
+
+  void stop();
+  void save(const std::filesystem::path& path);
+  // The JSON of strobe_describe_recording.
+  std::string describe() const;
+
+ private:
+  void require_usable() const;
+
+  const Birth birth_;
+  const int64_t origin_ns_ = trace::now_ns();
+  Capture capture_;
+  trace::Archive archive_;
+};
+
+}  // namespace strobe::ort

@@ -1,0 +1,121 @@
+#include "ort/provider/compute.h"
+
+#include <atomic>
+#include <bit>
+#include <exception>
+
+#include "base/sanitizers.h"
+#include "base/text.h"
+#include "ort/provider/tensor_data.h"
+
+namespace strobe::ort {
+namespace {
+
+// On the session's intra-op pool. No exception may reach the pool's threads.
+void parallel_for(const OrtKernelContext* context, int64_t count,
+                  const std::function<void(int64_t)>& task) {
+  struct Job {
+    const std::function<void(int64_t)>& task;
+    std::mutex mutex;
+    std::exception_ptr error;
+    size_t failed_task = 0;
+  } job{task};
+  const auto run = [](void* data, size_t index) noexcept {
+    Job& shared = *static_cast<Job*>(data);
+    happens_after(&shared);
+    try {
+      shared.task(static_cast<int64_t>(index));
+    } catch (...) {
+      // The lowest task's error wins, so that the message does not depend on timing.
+      const std::scoped_lock lock(shared.mutex);
+      if (!shared.error || index < shared.failed_task) {
+        shared.error = std::current_exception();
+        shared.failed_task = index;
+      }
+    }
+    happens_before(&shared.failed_task);
+  };
+  happens_before(&job);
+  Ort::ThrowOnError(Ort::GetApi().KernelContext_ParallelFor(context, run, count, 0, &job));
+  happens_after(&job.failed_task);
+  if (job.error) std::rethrow_exception(job.error);
+}
+
+// ORT allocates some outputs by the shapes that the model declares, and fails if they do not hold.
+std::byte* allocate_output(const Ort::KernelContext& kernel, size_t index,
+                           const std::vector<int64_t>& shape) {
+  try {
+    return data_of(kernel.GetOutput(index, shape));
+  } catch (const Ort::Exception& error) {
+    const std::string reason = lower_case(error.what());
+    require<OutOfMemory>(reason.find("failed to allocate") == std::string::npos,
+                         "out of memory for an output; use smaller inputs. ORT says: {}",
+                         error.what());
+    if (reason.find("shape") == std::string::npos) throw;
+    fail(
+        "an output has the shape [{}], but is bound or declared with another; if the model "
+        "declares a stale one, ORT's optimiser may remove it: give strobe.session sess_options "
+        "with the level ORT_ENABLE_BASIC, or a command --optimise. ORT says: {}",
+        join(shape), error.what());
+  }
+}
+
+// There is none in a session that leaves its streams to other providers and has no such provider.
+void* stream_of(const Ort::KernelContext& kernel, const runtime::Options& options) {
+  void* given = kernel.GetGPUComputeStream();
+  return given != nullptr ? given : std::bit_cast<void*>(options.user_compute_stream);
+}
+
+}  // namespace
+
+NodeCompute::NodeCompute(std::shared_ptr<runtime::Stage> stage, FusedInputs inputs,
+                         std::shared_ptr<SessionState> state)
+    : OrtNodeComputeInfo{},
+      stage_(std::move(stage)),
+      inputs_(std::move(inputs)),
+      state_(std::move(state)) {
+  ort_version_supported = ORT_API_VERSION;
+  CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*,
+                   void** state) noexcept -> OrtStatus* {
+    *state = nullptr;
+    return nullptr;
+  };
+  Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) noexcept {
+    happens_after(self);  // With parallel execution, this may be a thread of ORT's pool.
+    return guarded([&] { static_cast<const NodeCompute*>(self)->compute(context); });
+  };
+  ReleaseState = [](OrtNodeComputeInfo*, void*) noexcept {};
+  happens_before(static_cast<OrtNodeComputeInfo*>(this));
+}
+
+void NodeCompute::compute(OrtKernelContext* context) const {
+  const Ort::KernelContext kernel(context);
+  const size_t count = inputs_.of_model.size();
+  runtime::Arguments arguments;
+  arguments.input_shapes.reserve(count);
+  arguments.inputs.reserve(count);
+  for (const size_t position : inputs_.of_model) {
+    const Ort::ConstValue input = kernel.GetInput(position);
+    ONNXTensorElementDataType type{};
+    const int64_t* dims = nullptr;
+    size_t rank = 0;
+    Ort::ThrowOnError(
+        Ort::GetApi().GetTensorElementTypeAndShapeDataReference(input, &type, &dims, &rank));
+    arguments.input_shapes.emplace_back(dims, rank);
+    arguments.inputs.push_back(data_of(input));
+  }
+  arguments.allocate_output = [&](size_t index, const std::vector<int64_t>& shape) {
+    return allocate_output(kernel, index, shape);
+  };
+  const runtime::Queue queue{stream_of(kernel, stage_->session().options()),
+                             [context](int64_t tasks, const std::function<void(int64_t)>& task) {
+                               parallel_for(context, tasks, task);
+                             }};
+  const RunScopes::Stray stray(*state_->runs());
+  for (const auto& [position, initializer] : inputs_.kept) {
+    initializer->fill_once(kernel.GetInput(position), stage_->session().backend(), queue);
+  }
+  stage_->run(arguments, queue);
+}
+
+}  // namespace strobe::ort

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "onnx/graph/model.h"
+#include "ort/api.h"
+#include "ort/provider/kept_initializer.h"
+#include "runtime/session.h"
+
+namespace strobe::ort {
+
+// A snapshot for deciding a provider's claims. Its nodes are in the order of graph.GetNodes(), and
+// of the constants it holds only scalars.
+struct ImportedGraph {
+  onnx::Model model;
+  // Tells it apart from the other graphs of its model. It and `parent` are empty for the main one.
+  std::string path;
+  std::string parent;
+  std::string weights_hash;
+  // These, and the model's inputs and outputs, are known only for the main graph.
+  std::string name, file;
+  std::vector<std::vector<std::string>> axis_names;  // Of each input.
+};
+
+ImportedGraph import_for_claiming(Ort::ConstGraph graph, std::string_view provider);
+
+struct HeldWeight {
+  ir::WeightPtr weight;
+  std::shared_ptr<KeptInitializer> kept;  // Only with the option keep_initializers.
+};
+// The weights already taken from one ORT graph, by name, so that its partitions share them.
+using HeldWeights = std::map<std::string, HeldWeight>;
+
+// What the inputs of the node that replaces a partition are, by their positions in that node.
+struct FusedInputs {
+  std::vector<size_t> of_model;
+  std::vector<std::pair<size_t, std::shared_ptr<KeptInitializer>>> kept;
+};
+
+struct ImportedPartition {
+  onnx::Model model;
+  FusedInputs inputs;
+};
+
+// A snapshot of a partition, with the inputs and outputs of the node that replaces it.
+ImportedPartition import_partition(Ort::ConstGraph graph, Ort::ConstNode fused,
+                                   runtime::Session& session, HeldWeights& held);
+
+}  // namespace strobe::ort

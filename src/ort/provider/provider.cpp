@@ -1,0 +1,175 @@
+#include "ort/provider/provider.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/text.h"
+#include "ort/profiling/profiler.h"
+#include "ort/profiling/roster.h"
+#include "ort/provider/compute.h"
+#include "ort/provider/graph_import.h"
+#include "ort/provider/session_config.h"
+
+namespace strobe::ort {
+namespace {
+
+void warn_of(const OrtLogger& logger, const std::vector<onnx::Declined>& declined) {
+  constexpr size_t kMostListed = 10;
+  if (declined.empty()) return;
+  const std::span listed(declined.data(), std::min(declined.size(), kMostListed));
+  warn(logger, fmt::format("Strobe declined {} node(s): {}{}", declined.size(),
+                           join(listed, "; ",
+                                [](const onnx::Declined& node) {
+                                  return fmt::format("'{}' ({})", node.node, node.reason);
+                                }),
+                           listed.size() < declined.size() ? "; ..." : ""));
+}
+
+}  // namespace
+
+Provider::Provider(const char* name, const OrtLogger& logger)
+    : OrtEp{}, name_(name), logger_(logger) {
+  ort_version_supported = ORT_API_VERSION;
+  GetName = [](const OrtEp* self) noexcept { return static_cast<const Provider*>(self)->name_; };
+  GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
+    return guarded(
+        [&] { of(self).defer_errors([&] { of(self).claim(Ort::ConstGraph(graph), *support); }); });
+  };
+  Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused_nodes, size_t count,
+               OrtNodeComputeInfo** computes, OrtNode**) noexcept {
+    return guarded([&] { of(self).compile({graphs, count}, fused_nodes, computes); });
+  };
+  ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** computes, size_t count) noexcept {
+    for (OrtNodeComputeInfo* compute : std::span(computes, count))
+      delete static_cast<NodeCompute*>(compute);
+  };
+  control_flow_.copy = [](void* to, const void* from, int64_t bytes, void*) {
+    std::memcpy(to, from, bytes);
+  };
+  add_control_flow_kernels(kernels_, name, control_flow_);
+  GetKernelRegistry = [](OrtEp* self, const OrtKernelRegistry** registry) noexcept -> OrtStatus* {
+    *registry = of(self).kernels_;
+    return nullptr;
+  };
+  GetPreferredDataLayout = [](OrtEp*, OrtEpDataLayout* layout) noexcept -> OrtStatus* {
+    *layout = OrtEpDataLayout_NCHW;  // Layout is the planner's choice, so ORT must not transpose.
+    return nullptr;
+  };
+  OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
+    return guarded([&] { of(self).start_run(); });
+  };
+  OnRunEnd = [](OrtEp* self, const OrtRunOptions* options, bool waits) noexcept {
+    return guarded([&] { of(self).end_run(options, waits); });
+  };
+  SetDynamicOptions = [](OrtEp* self, const char* const* keys, const char* const* values,
+                         size_t count) noexcept {
+    return guarded([&] { of(self).set_dynamic_options({keys, count}, values); });
+  };
+  CreateProfiler = [](OrtEp* self, OrtEpProfilerImpl** profiler) noexcept {
+    const SessionState& state = *of(self).state_;
+    return guarded([&] {
+      *profiler = make_profiler(state.session().get(), state.gpu(), state.session()->options());
+    });
+  };
+}
+
+void Provider::start(const OrtSessionOptions& options, const MakeSession& make_session,
+                     const cuda::Gpu* gpu) {
+  Config config = session_config(options);
+  fallback_is_disabled_ = config["session.disable_cpu_ep_fallback"] == "1";
+  // Called only during Runs, while the provider and its logger are alive.
+  const Warn warn_once = [this](const std::string& text) {
+    if (state_->add_warning(text)) warn(logger_, "Strobe: " + text);
+  };
+  std::shared_ptr<runtime::Session> session;
+  defer_errors([&] { session = make_session(read_options(config, name_), warn_once); });
+  state_->set_session(session ? session : make_session({}, warn_once), gpu);
+  control_flow_.state = state_;
+}
+
+void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo& support) {
+  const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
+  // A body's inputs are already on the device, so leaving it nodes to the host saves no copy.
+  const runtime::Options& options = state_->session()->options();
+  const bool weighs_copies = (state_->gpu() != nullptr || options.plan_for_arch != 0) &&
+                             options.decline_islands && !fallback_is_disabled_ &&
+                             graph.GetParentNode() == nullptr;
+  ImportedGraph imported = import_for_claiming(graph, name_);
+  state_->outline().name_nodes(imported);
+  const onnx::Model& model = imported.model;
+  is_second_ = is_second_ || std::ranges::any_of(model.nodes, [](const onnx::Node& node) {
+                 return node.owner.starts_with("Strobe");
+               });
+  const onnx::Partitioning partitioning = onnx::partition(model, weighs_copies);
+  if (!partitioning.declined.empty()) on_declining();
+  // No Run will follow, and ORT's own error names no node.
+  if (fallback_is_disabled_) warn_of(logger_, partitioning.declined);
+  state_->outline().keep(imported, &partitioning);
+
+  for (const int index : partitioning.driven) {
+    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddSingleNode(&support, nodes[index]));
+  }
+  OrtNodeFusionOptions fusion{};
+  fusion.ort_version_supported = ORT_API_VERSION;
+  fusion.drop_constant_initializers = !options.keep_initializers;
+  for (const std::vector<int>& group : partitioning.groups) {
+    std::vector<const OrtNode*> members;
+    members.reserve(group.size());
+    for (const int index : group) members.push_back(nodes[index]);
+    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(&support, members.data(),
+                                                                        members.size(), &fusion));
+  }
+}
+
+void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_nodes,
+                       OrtNodeComputeInfo** computes) {
+  throw_deferred_error();
+  HeldWeights held;
+  std::vector<std::unique_ptr<NodeCompute>> made;
+  for (const OrtGraph* graph : graphs) {
+    auto [model, inputs] = import_partition(
+        Ort::ConstGraph(graph), Ort::ConstNode(fused_nodes[made.size()]), *state_->session(), held);
+    state_->outline().rename(model);
+    auto stage = std::make_shared<runtime::Stage>(state_->session(), std::move(model));
+    state_->add_stage(stage);
+    made.push_back(std::make_unique<NodeCompute>(std::move(stage), std::move(inputs), state_));
+  }
+  for (size_t index = 0; index < made.size(); ++index) computes[index] = made[index].release();
+}
+
+void Provider::start_run() {
+  throw_deferred_error();
+  on_run_start();
+  std::call_once(first_run_, [&] {
+    if (is_second_) return;
+    warn_of(logger_, state_->outline().declined());
+    enrol(state_->runs());
+  });
+  state_->runs()->begin();
+}
+
+void Provider::end_run(const OrtRunOptions* options, bool waits) {
+  state_->runs()->end(waits);
+  // ORT asks a GPU's allocator to shrink. On the host it has its own, and knows nothing of ours.
+  if (options == nullptr || state_->gpu() != nullptr) return;
+  const char* arenas =
+      Ort::GetApi().GetRunConfigEntry(options, "memory.enable_memory_arena_shrinkage");
+  if (arenas != nullptr && std::string_view(arenas).find("cpu") != std::string_view::npos)
+    state_->trim();
+}
+
+void Provider::set_dynamic_options(std::span<const char* const> keys, const char* const* values) {
+  throw_deferred_error();
+  if (!is_second_) take_dynamic_options(keys, values, {state_->runs(), state_}, state_->outline());
+}
+
+void Provider::defer_errors(const std::function<void()>& body) {
+  const Ort::Status status(guarded(body));
+  if (!status.IsOK() && deferred_error_.empty()) deferred_error_ = status.GetErrorMessage();
+}
+
+void Provider::throw_deferred_error() const {
+  require(deferred_error_.empty(), "{}", deferred_error_);
+}
+
+}  // namespace strobe::ort

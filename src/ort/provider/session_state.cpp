@@ -1,0 +1,95 @@
+#include "ort/provider/session_state.h"
+
+namespace strobe::ort {
+namespace {
+
+Json describe_plan(const runtime::Executable& executable) {
+  Json steps = Json::array();
+  for (const trace::StepLabel& label : executable.label->steps) {
+    steps.push_back({{"name", label.name}, {"op_name", label.op_name}, {"nodes", label.nodes}});
+  }
+  Json nodes = Json::array();
+  for (const trace::NodeFate& node : executable.label->nodes) {
+    nodes.push_back({{"node", node.name}, {"op", node.op}, {"fate", node.fate}});
+  }
+  return {{"steps", steps},
+          {"fates", nodes},
+          {"text", executable.text},
+          {"read_inputs", executable.tape->inputs_read()},
+          {"gpu_plan", executable.preview.empty() ? Json() : Json::parse(executable.preview)}};
+}
+
+Json describe_stage(const runtime::Stage& stage) {
+  Json nodes = Json::array();
+  for (const onnx::Node& node : stage.model().nodes) nodes.push_back(node.name);
+  Json plans = Json::array();
+  for (const runtime::ExecutablePtr& executable : stage.plans()) {
+    plans.push_back(describe_plan(*executable));
+  }
+  return {{"nodes", nodes},
+          {"runs", stage.runs()},
+          {"plans_built", stage.plans_built()},
+          {"plans", plans}};
+}
+
+}  // namespace
+
+void SessionState::set_session(const std::shared_ptr<runtime::Session>& session,
+                               const cuda::Gpu* gpu) {
+  const Json device = gpu != nullptr
+                          ? ort::describe(*gpu)
+                          : Json{{"kind", "cpu"}, {"name", session->backend().description()}};
+  const auto memory = [&known = *session]() -> std::optional<trace::Memory> {
+    const auto use = known.backend().memory_use();
+    if (!use) return std::nullopt;
+    return trace::Memory{use->used, use->held, known.weight_bytes()};
+  };
+  session_ = session;
+  runs_ = std::make_shared<RunScopes>(Subject{
+      .identity = session,
+      .gpu = gpu,
+      .nvtx = session->options().nvtx,
+      .outline = outline_,
+      .settings = {{"device", device}, {"options", runtime::option_values(session->options())}},
+      .memory = memory});
+}
+
+void SessionState::add_stage(std::shared_ptr<runtime::Stage> stage) {
+  const std::scoped_lock lock(mutex_);
+  stages_.push_back(std::move(stage));
+}
+
+bool SessionState::add_warning(const std::string& text) {
+  const std::scoped_lock lock(mutex_);
+  return warnings_.insert(text).second;
+}
+
+void SessionState::trim() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& stage : stages_) stage->trim();
+  session_->backend().trim();
+}
+
+std::string SessionState::describe() const {
+  Json result{{"device", session_->backend().description()},
+              {"compilations", session_->backend().compilations()},
+              {"memory", nullptr},
+              {"declined", ort::describe(outline_->declined())},
+              {"partitions", Json::array()}};
+  const std::scoped_lock lock(mutex_);
+  if (const auto memory = session_->backend().memory_use()) {
+    result["memory"] = {{"used", memory->used},
+                        {"held", memory->held},
+                        {"peak", memory->peak},
+                        {"weights", session_->weight_bytes()}};
+  }
+  result["warnings"] = warnings_;
+  for (const auto& stage : stages_) {
+    for (const runtime::Stage* measure : stage->measures())
+      result["partitions"].push_back(describe_stage(*measure));
+    result["partitions"].push_back(describe_stage(*stage));
+  }
+  return dump(result);
+}
+
+}  // namespace strobe::ort

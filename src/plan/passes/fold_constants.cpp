@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <map>
+
+#include "ir/builder.h"
+#include "plan/passes/passes.h"
+
+namespace strobe::plan {
+namespace {
+
+using ir::ValueId;
+
+// A result may outgrow its weights by this many elements. A bigger one, such as a causal
+// mask made from two iotas, is cheaper to compute again than to keep and read.
+constexpr int64_t kMostGrowth = 1 << 16;
+
+bool has_static_sizes(const ir::Value& value) {
+  const auto is_static = [](const ir::IndexMap& map) {
+    return std::ranges::all_of(map, &ir::Affine::is_static);
+  };
+  if (!std::ranges::all_of(value.shape, &ir::Size::is_static)) return false;
+  if (const auto* iota = value.as<ir::Iota>()) return iota->index.is_static();
+  if (const auto* view = value.as<ir::View>()) return is_static(view->map);
+  if (const auto* gather = value.as<ir::Gather>()) return is_static(gather->map);
+  if (const auto* check = value.as<ir::Check>()) {
+    return check->low.is_static() && check->high.is_static();
+  }
+  if (const auto* conv = value.as<ir::Conv>()) {
+    return std::ranges::all_of(conv->windows, &ir::Size::is_static, &ir::Window::pad_before);
+  }
+  return true;
+}
+
+// A folded graph has one result, so what has parts is left alone.
+bool may_fold(const ir::Value& value) {
+  if (const auto* map = value.as<ir::Map>()) return map->folds;
+  return !value.as<ir::Input>() && !value.as<ir::Recurrent>() &&
+         !std::get_if<ir::DecodeAttention>(value.as<ir::Routine>());
+}
+
+bool costs_nothing(const ir::Graph& graph, const ir::Value& value) {
+  return value.operands.empty() || value.plain_view() != nullptr ||
+         (value.as<ir::Merge>() && graph[value.operands[0]].as<ir::Constant>());
+}
+
+// The outermost constant values that are worth keeping.
+std::vector<bool> choose_folds(const ir::Graph& graph) {
+  std::vector<bool> constant(graph.size());
+  std::vector<int64_t> weight_elements(graph.size());
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    const ir::Value& value = graph[id];
+    constant[id] = may_fold(value) && has_static_sizes(value);
+    if (const auto* leaf = value.as<ir::Constant>()) weight_elements[id] = leaf->weight->elements();
+    for (const ValueId operand : value.operands) {
+      constant[id] = constant[id] && constant[operand];
+      // A weight reached by several paths counts several times; the cap keeps that finite.
+      weight_elements[id] =
+          std::min(weight_elements[id] + weight_elements[operand], int64_t{1} << 60);
+    }
+  }
+
+  std::vector<bool> needed(graph.size());
+  std::vector<bool> folds(graph.size());
+  // A quantised product's zero points are unpacked once, though that doubles their number.
+  std::vector<bool> may_grow(graph.size());
+  for (const ir::Output& output : graph.outputs) needed[output.value] = true;
+  for (ValueId id = graph.size() - 1; id >= 0; --id) {
+    const ir::Value& value = graph[id];
+    folds[id] =
+        needed[id] && constant[id] && !costs_nothing(graph, value) &&
+        (may_grow[id] || element_count(value.shape).sample() <= weight_elements[id] + kMostGrowth);
+    if (!needed[id] || folds[id]) continue;
+    for (const ValueId operand : value.operands) needed[operand] = true;
+    if (std::get_if<ir::QuantizedMatMul>(value.as<ir::Routine>())) {
+      may_grow[value.operands[ir::QuantizedMatMul::Zeros]] = true;
+    } else if (may_grow[id] && value.plain_view() != nullptr) {
+      may_grow[value.operands[0]] = true;
+    }
+  }
+  return folds;
+}
+
+// The value and all it depends on, as a graph of their own.
+ir::Graph extract(const ir::Graph& graph, ValueId result) {
+  std::map<ValueId, ValueId> renamed;
+  for (std::vector pending{result}; !pending.empty();) {
+    const ValueId id = pending.back();
+    pending.pop_back();
+    if (!renamed.emplace(id, 0).second) continue;
+    pending.insert(pending.end(), graph[id].operands.begin(), graph[id].operands.end());
+  }
+  ir::Graph part{.nodes = graph.nodes};
+  for (auto& [id, name] : renamed) {
+    name = part.size();
+    part.values.push_back(graph[id]);
+    for (ValueId& operand : part.values.back().operands) operand = renamed.at(operand);
+  }
+  part.outputs = {{part.size() - 1, graph[result].origins}};
+  return part;
+}
+
+}  // namespace
+
+ir::Graph fold_constants(const ir::Graph& graph, const Folder& fold) {
+  const std::vector<bool> folds = choose_folds(graph);
+  return rewrite(graph,
+                 [&](ir::Builder& builder, ValueId id,
+                     const std::vector<ir::Tensor>& operands) -> std::optional<ir::Tensor> {
+                   if (folds[id]) {
+                     // From the new graph, where it depends on earlier folds and not on all that
+                     // they came from.
+                     const ir::Value& value = graph[id];
+                     const ir::Tensor result =
+                         builder.add(value.primitive, operands, value.type, value.shape);
+                     return builder.constant(fold(extract(builder.graph(), result.id())));
+                   }
+                   // A result with one element is a literal, and so is every view of it.
+                   const auto* literal =
+                       graph[id].plain_view() ? operands[0].value().as<ir::Literal>() : nullptr;
+                   if (literal == nullptr) return std::nullopt;
+                   return builder.literal(graph[id].type, literal->value, graph[id].shape);
+                 });
+}
+
+}  // namespace strobe::plan

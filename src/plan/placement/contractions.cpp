@@ -1,0 +1,136 @@
+#include "plan/placement/contractions.h"
+
+#include <algorithm>
+
+#include "plan/fusion/kernels.h"
+
+namespace strobe::plan {
+namespace {
+
+// A library call's own node comes before those that its epilogue absorbed.
+ir::Origins own_node(const ir::Value& value) {
+  return value.origins.empty() ? ir::Origins{} : ir::Origins{value.origins.front()};
+}
+
+Access dense_operand(Placement& placement, const ir::Value& value, int position,
+                     const Order& order) {
+  return require_dense(placement, value.operands[position], order, own_node(value));
+}
+
+Finish finish_of(Placement& placement, const ir::Value& value, const Order& result_order) {
+  const ir::Epilogue& epilogue = *value.epilogue();
+  const auto place = [&](int position, const Order& order) -> std::optional<Access> {
+    if (position == kAbsent) return std::nullopt;
+    Access access = dense_operand(placement, value, position, order);
+    access.address.strides.clear();
+    return access;
+  };
+  return {place(epilogue.scale, {0}), place(epilogue.bias, {0}),
+          place(epilogue.addend, result_order), epilogue.low, epilogue.high};
+}
+
+// An operand of a product, with one of the given axes adjacent in memory.
+Matrix matrix_operand(Placement& placement, const ir::Value& product, int position,
+                      const std::vector<int>& axes) {
+  const ValueId id = product.operands[position];
+  const int rank = product.rank();
+  Access access = placement.find(id);
+  if (std::ranges::none_of(axes, [&](int axis) {
+        return placement.graph()[id].shape[axis].is(1) || access.address.stride(axis).is(1);
+      })) {
+    access = schedule_copy(placement, id, row_major(rank), own_node(product));
+  }
+  return {access, access.address.stride(rank - 2), access.address.stride(rank - 1)};
+}
+
+// The order that the consumers want, as far as it leaves the columns adjacent.
+Order order_of_matrices(const Placement& placement, ValueId id) {
+  const int rank = placement.graph()[id].rank();
+  Order order = placement.wanted(id);
+  if (order.empty()) order = row_major(rank);
+  std::ranges::stable_partition(order, [&](int axis) { return axis != rank - 1; });
+  return order;
+}
+
+// Joins the batch axes, and makes them more rows where all the matrices share `b`.
+void join_batches(MatMulCall& call, const Shape& result) {
+  const int row_axis = static_cast<int>(result.size()) - 2;
+  Affine& a = call.a.start.address;
+  Affine& b = call.b.start.address;
+  Affine& out = call.out.start.address;
+  b.set_stride(row_axis, 0);
+  call.batch = regroup_axes(result, {row_major(row_axis + 1)}, {&a, &b, &out})[0];
+  call.rows = 1;
+  if (call.batch.empty() || !b.strides.back().is(0)) return;
+  call.rows = call.batch.back();
+  call.a.row_stride = a.strides.back();
+  call.out.row_stride = out.strides.back();
+  for (Shape* sizes : {&call.batch, &a.strides, &b.strides, &out.strides}) sizes->pop_back();
+}
+
+}  // namespace
+
+void schedule_matmul(Placement& placement, ValueId id) {
+  const ir::Value& value = placement.graph()[id];
+  const int last = value.rank() - 1;
+  const Order order = order_of_matrices(placement, id);
+  MatMulCall call{.columns = value.shape[last],
+                  .depth = placement.graph()[value.operands[0]].shape[last],
+                  .a = matrix_operand(placement, value, 0, {last}),
+                  .b = matrix_operand(placement, value, 1, {last - 1, last}),
+                  .finish = finish_of(placement, value, order)};
+  call.out = {placement.allocate_result(id, order), 0, 1};
+  placement.set(id, call.out.start);
+  join_batches(call, value.shape);
+  placement.add_step({.work = std::move(call), .origins = value.origins}, "matmul", value.origins);
+}
+
+void schedule_attention(Placement& placement, ValueId id) {
+  using enum ir::Attention::Operand;
+  const ir::Graph& graph = placement.graph();
+  const ir::Value& value = graph[id];
+  const int last = value.rank() - 1;
+  const Shape& keys = graph[value.operands[Keys]].shape;
+  AttentionCall call{.rows = value.shape[last - 1],
+                     .keys = keys[last],
+                     .depth = keys[last - 1],
+                     .value_depth = value.shape[last],
+                     .q = matrix_operand(placement, value, Query, {last}),
+                     .k = matrix_operand(placement, value, Keys, {last - 1, last}),
+                     .v = matrix_operand(placement, value, Values, {last}),
+                     .scale = value.as<ir::Attention>()->scale,
+                     .hidden = value.as<ir::Attention>()->hidden,
+                     .zeroes_empty_rows = value.as<ir::Attention>()->zeroes_empty_rows};
+  std::vector addresses{&call.q.start.address, &call.k.start.address, &call.v.start.address,
+                        &call.out.start.address};
+  if (value.operands.size() > Bias) {
+    addresses.push_back(
+        &call.bias.emplace(matrix_operand(placement, value, Bias, {last})).start.address);
+  }
+  const Access out = placement.allocate(id, order_of_matrices(placement, id));
+  placement.set(id, out);
+  call.out = {out, out.address.stride(last - 1), 1};
+  call.batch = regroup_axes(value.shape, {row_major(last - 1)}, addresses)[0];
+  placement.add_step({.work = std::move(call), .origins = value.origins}, "attention",
+                     value.origins);
+}
+
+void schedule_conv(Placement& placement, ValueId id) {
+  const ir::Graph& graph = placement.graph();
+  const ir::Value& value = graph[id];
+  const Order order = channels_last(value.rank());
+  ConvCall call{.input_shape = graph[value.operands[0]].shape,
+                .filter_shape = graph[value.operands[1]].shape,
+                .output_shape = value.shape,
+                .input = dense_operand(placement, value, 0, order),
+                .filters = placement.find(value.operands[1]),
+                .out = placement.allocate(id, order),
+                .windows = value.as<ir::Conv>()->windows,
+                .groups = value.as<ir::Conv>()->groups,
+                .finish = finish_of(placement, value, order),
+                .exact = value.as<ir::Conv>()->exact};
+  placement.set(id, call.out);
+  placement.add_step({.work = std::move(call), .origins = value.origins}, "conv", value.origins);
+}
+
+}  // namespace strobe::plan
