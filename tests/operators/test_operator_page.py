@@ -16,7 +16,7 @@ from node_cases import all_cases
 
 TESTS = Path(__file__).parent
 PAGE = TESTS.parents[1] / "docs/operators.md"
-MARK = "<!-- The rest of this page is written by tests/python/test_operator_page.py. -->\n"
+MARK = "<!-- The rest of this page is written by tests/operators/test_operator_page.py. -->\n"
 FIRST_OPSET = 7
 
 

@@ -43,7 +43,7 @@ def outdated(root: Path = ROOT) -> dict[Path, str]:
         text = (root / name).read_text()
         updated, count = re.subn(rf"({before})1\.\d+", rf"\g<1>{oldest}", text)
         if count == 0:
-            raise ReleaseError(f"{name} no longer has {before!r}; update release/versions.py")
+            raise ReleaseError(f"{name} no longer has {before!r}; update tools/release/versions.py")
         if updated != text:
             changes[root / name] = updated
     return changes
