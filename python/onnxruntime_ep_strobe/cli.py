@@ -23,7 +23,7 @@ _BAD_INPUT = 2
 def doctor(self_test: bool, json_output: bool) -> None:
     """Show what is installed, what is wrong, and how to mend it."""
     from .diagnosis.installation import doctor
-    from .display.diagnosis_text import print_health
+    from .diagnosis.text import print_health
 
     health = doctor(self_test)
     show(json_output, health.to_dict, lambda page: print_health(page, health), health.healthy)

@@ -20,9 +20,9 @@ from .command_sessions import quiet_options, time_run
 from .devices import Device, choose_device
 from .errors import StrobeError
 from .feeds import Feeds, InputRequest, make_feeds
+from .graphs.ort_format import is_ort_format
 from .graphs.steering import steering_notes
 from .interrupts import finally_call, scratch_folder
-from .model_source import is_ort_format
 from .progress import Progress
 from .providers import ORT_CPU, session_on
 from .recording import profile

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
 import re
 from pathlib import Path
@@ -51,14 +50,6 @@ def locate(model: Given) -> Given | Path:
 def files_of(model: Path) -> list[Path]:
     """The model's own file and those of its external data."""
     return [model, *{model.parent / each.location.value for each in _externals(model)}]
-
-
-def is_ort_format(model: str | os.PathLike[str] | bytes) -> bool:
-    """Whether it is in ONNX Runtime's own format, whatever it is called."""
-    if not isinstance(model, bytes):
-        with Path(model).open("rb") as file:
-            model = file.read(8)
-    return model[4:8] == b"ORTM"
 
 
 def _externals(model: Path) -> list[External]:

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .devices import Device, choose_device
 from .errors import StrobeError, reason_of
+from .graphs.ort_format import is_ort_format
 from .introductions import note_new
 from .library import SESSION_NAME_KEY, can_record, describe_session, has_session, trim_session
-from .model_source import is_ort_format, locate
+from .model_source import locate
 from .registration import GPU_PROVIDER, import_onnxruntime, load_session, register
 
 if TYPE_CHECKING:

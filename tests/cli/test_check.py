@@ -7,13 +7,13 @@ import onnx
 import pytest
 
 import onnxruntime_ep_strobe as strobe
+from block_quantized import layer
 from command import strobe_command
 from harness import DEVICE, ON_GPU, normal, parse
 from onnxruntime_ep_strobe.demo import demo_model
 from onnxruntime_ep_strobe.diagnosis.engines import Engines
 from onnxruntime_ep_strobe.diagnosis.numerics import examine
 from onnxruntime_ep_strobe.feeds import InputRequest
-from test_block_quantized import layer
 
 pytestmark = pytest.mark.both_devices
 once = pytest.mark.skipif(ON_GPU, reason="the search is the same on each device")

@@ -63,6 +63,7 @@ def compile_in(folder, op):
 def test_a_full_disk_costs_only_the_kernel_cache(tmp_path):
     """In a new process, since a log that fails to reach a file stays silent ever after."""
     code = f"""
+import sys; sys.path.append("../endurance")
 from test_disk_faults import compile_in, disk_with_room_for
 with disk_with_room_for(100):
     result = compile_in({str(tmp_path)!r}, "Exp")

@@ -6,7 +6,6 @@ import sys
 from contextlib import suppress
 from functools import cache
 from itertools import count
-from pathlib import Path
 
 import onnxruntime as ort
 import pytest
@@ -15,6 +14,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 import onnxruntime_ep_strobe as strobe
 from endurance import FULL_SIZE, on_the_gpu
 from harness import assert_close, ints, normal, on_ort, parse, with_fallback
+from places import ROOT
 from simulator import counter, cupti_with, driver, failing, in_new_process, needs_simulator
 from tracing import finish, profiling, saved, work
 
@@ -36,7 +36,7 @@ FEEDS = [{"x": normal(n, 2, 3, 4), "i": ints(3, 0), "shape": ints(n, -1)} for n 
 ERRORS = (strobe.StrobeError, ort_errors.Fail, ort_errors.RuntimeException)
 MOST_SECONDS = 600
 
-API = Path(__file__).parents[2] / "src/cuda/api"
+API = ROOT / "src/cuda/api"
 PREFIXES = {"driver": "cu", "cublaslt": "cublasLt", "cudnn": "cudnn", "cupti": "cupti"}
 FUNCTIONS = [
     prefix + name

@@ -3,11 +3,11 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness import ON_GPU, SANITIZER
+from places import SUPPORT
 from tracing import BUILD, STEPS, Trace, nodes
 
 pytestmark = pytest.mark.both_devices
@@ -28,7 +28,7 @@ def finished(code, folder, **variables):
     """It must end by itself, with status 0."""
     result = subprocess.run(
         [sys.executable, "-c", PRELUDE + code, folder],
-        cwd=Path(__file__).parent,
+        cwd=SUPPORT,
         # Freed memory is overwritten, so that a later use of it shows.
         env=os.environ | {"MALLOC_PERTURB_": "165"} | variables,
         capture_output=True,

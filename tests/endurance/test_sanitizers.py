@@ -4,12 +4,12 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness import SANITIZER
-from release.sanitizers import findings
+from lint.sanitizers import findings
+from places import SUPPORT
 
 PRELUDE = """
 import ctypes, threading
@@ -61,7 +61,7 @@ def test_a_fault_is_reported(tmp_path, sanitizer, code, report):
     finished = subprocess.run(
         [sys.executable, "-c", PRELUDE + code],
         env=os.environ | {variable: options},
-        cwd=Path(__file__).parent,
+        cwd=SUPPORT,
         capture_output=True,
         text=True,
         check=False,

@@ -17,8 +17,8 @@ import numpy as np
 import pytest
 
 from gpu_check import accuracy, journal, report, runner, timing
+from places import ROOT
 
-ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("STROBE_BUILD", ROOT / "build/dev"))
 environment = runpy.run_path(str(ROOT / "tests/sim/simulate.py"))["environment"]
 
@@ -142,7 +142,7 @@ def run_section(folder, script, seconds=600):
     file = folder / "journal"
     header = "import os, pathlib, signal; from gpu_check.journal import *\n"
     command = [sys.executable, "-c", f"{header}journal = pathlib.Path({str(file)!r})\n{script}"]
-    variables = {**os.environ, "PYTHONPATH": str(ROOT / "bench")}
+    variables = {**os.environ, "PYTHONPATH": str(ROOT / "tools")}
     return runner.run_section(command, variables, file, folder / "log", time.monotonic() + seconds)
 
 

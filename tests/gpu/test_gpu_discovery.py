@@ -1,14 +1,13 @@
 """Choosing a GPU, whether ORT has discovered the cards itself or knows nothing of them."""
 
-from pathlib import Path
-
 import pytest
 
+from places import ROOT
 from simulator import in_new_process, needs_simulator, simulated_environment
 
 pytestmark = [needs_simulator, pytest.mark.both_devices, pytest.mark.newest]
 
-SYSFS = Path(__file__).parents[2] / "build/dev/sim/libsim_sysfs.so"
+SYSFS = ROOT / "build/dev/sim/libsim_sysfs.so"
 H100, A100, RTX_4090 = 0x2330, 0x20B2, 0x2684
 
 PROGRAM = """

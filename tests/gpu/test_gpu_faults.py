@@ -10,9 +10,9 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 import onnxruntime_ep_strobe as strobe
+from convolutions import CONVOLUTIONS
 from harness import assert_close, check, ints, normal, on_ort, on_strobe, one_node, parse
 from simulator import bound, counter, counts, failing, in_new_process, needs_simulator, refusing
-from test_products import CONVOLUTIONS
 
 pytestmark = [needs_simulator, pytest.mark.both_devices]
 

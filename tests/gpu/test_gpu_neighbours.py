@@ -3,11 +3,11 @@
 import ctypes
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from harness import assert_close, check, normal, on_ort, on_strobe, one_node
+from places import ROOT
 from simulator import (
     bound,
     counter,
@@ -46,6 +46,7 @@ def test_synchronize_inputs_waits_for_the_stream_that_fills_them():
 
 def test_it_does_so_where_freeing_memory_waits_for_nothing():
     code = """
+import sys; sys.path.append("../gpu")
 from test_gpu_neighbours import *
 test_synchronize_inputs_waits_for_the_stream_that_fills_them()
 result = counter("cuCtxSynchronize")
@@ -120,7 +121,7 @@ A_COPY = "ai.onnx.ml.Scaler<scale = [1.0], offset = [0.0]>"
 
 
 def with_another_provider(code, order, op, product="MatMul", shape="[n, 8]", weight=(8, 8)):
-    library = str(Path(__file__).parents[2] / "build/dev/tests/host/libother_gpu_ep.so")
+    library = str(ROOT / "build/dev/tests/host/libother_gpu_ep.so")
     model = {"op": op, "product": product, "shape": shape, "weight": weight}
     return in_new_process(
         WITH_ANOTHER_PROVIDER.format(library=library, order=order, **model) + code

@@ -10,10 +10,10 @@ import onnx
 import pytest
 
 import models
+from block_quantized import layer
 from command import strobe_command
+from fetching import fetch
 from harness import ON_GPU, ints, latest_plan, normal, on_strobe, parse
-from test_block_quantized import layer
-from test_models import fetch
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="needs no device, so once is enough")
 

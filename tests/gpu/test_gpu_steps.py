@@ -17,8 +17,8 @@ from harness import (
     parse,
     step_nodes,
 )
+from recurrent import network
 from simulator import counts, needs_simulator
-from test_recurrent import network
 
 pytestmark = [pytest.mark.skipif(not ON_GPU, reason="plans for a GPU"), pytest.mark.both_devices]
 

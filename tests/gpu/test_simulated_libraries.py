@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from places import ROOT
+
 BUILD = Path(os.environ.get("STROBE_BUILD", ROOT / "build/dev"))
 PROOFS = ROOT / "tests/sim/libraries/proofs"
 environment = runpy.run_path(str(ROOT / "tests/sim/simulate.py"))["environment"]

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from places import ROOT
+
 BUILD = Path(os.environ.get("STROBE_BUILD", ROOT / "build/dev"))
 PROOFS = ROOT / "tests/sim/proofs"
 FAULTS = runpy.run_path(PROOFS / "faults.py")["CASES"]
@@ -40,7 +41,7 @@ def output_of(*arguments, **settings):
 
 def run_suite(file, **settings):
     # Not captured by descriptor, or a fault's message would die with the process.
-    options = ["-q", "--tb=short", "--capture=sys", "-p", "no:cacheprovider"]
+    options = ["-q", "--tb=short", "--capture=sys", "-p", "no:cacheprovider", "--noconftest"]
     output_of("-m", "pytest", *options, file, **settings)
 
 

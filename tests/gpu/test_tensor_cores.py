@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import onnxruntime_ep_strobe as strobe
+from block_quantized import layer
 from harness import ON_GPU, assert_close, normal, on_strobe, parse
-from test_block_quantized import layer
 
 pytestmark = [pytest.mark.both_devices, pytest.mark.skipif(not ON_GPU, reason="for a GPU")]
 

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import onnxruntime_ep_strobe as strobe
+from convolutions import CONVOLUTIONS
 from harness import (
     assert_close,
     check,
@@ -41,28 +42,6 @@ WEIGHTS = pytest.mark.parametrize("constants", [(), (1,)], ids=["input", "initia
 )
 def test_matmul(a, b, constants, isa):
     check(*one_node("MatMul", [normal(*a), normal(*b, seed=1)], constants=constants), cpu_isa=isa)
-
-
-CONVOLUTIONS = [
-    ((2, 3, 17, 19), (20, 3, 7, 7), {"strides": [2, 2], "pads": [3, 3, 3, 3]}),
-    ((1, 40, 9, 9), (70, 40, 3, 3), {"pads": [1, 0, 2, 1]}),
-    ((1, 600, 5, 5), (9, 600, 3, 3), {"pads": [1, 1, 1, 1]}),
-    ((1, 5, 12, 12), (6, 5, 3, 2), {"dilations": [2, 3], "pads": [2, 3, 2, 0]}),
-    ((1, 4, 2, 2), (3, 4, 5, 5), {"pads": [6, 6, 2, 2]}),
-    ((3, 8, 7, 7), (16, 8, 1, 1), {"strides": [2, 2]}),
-    ((2, 21, 10, 11), (21, 1, 3, 3), {"group": 21, "pads": [1, 1, 1, 1]}),
-    ((1, 70, 9, 9), (70, 1, 5, 5), {"group": 70, "strides": [2, 2], "auto_pad": "SAME_UPPER"}),
-    ((1, 3, 40, 40), (3, 1, 35, 35), {"group": 3}),
-    ((1, 6, 8, 8), (12, 1, 3, 3), {"group": 6, "auto_pad": "VALID"}),
-    ((2, 12, 8, 8), (9, 4, 2, 2), {"group": 3, "auto_pad": "SAME_LOWER"}),
-    ((2, 1, 500), (4, 1, 9), {"strides": [3], "pads": [4, 4]}),
-    ((1, 2, 5, 6, 7), (3, 2, 2, 3, 3), {"pads": [1, 1, 0, 0, 1, 2]}),
-    ((1, 70, 7, 5), (3, 70, 3, 3), {"pads": [1, 1, 1, 1]}),
-    ((2, 1, 200), (1, 1, 45), {"pads": [9, 30]}),
-    ((1, 80, 4, 4), (2, 40, 3, 3), {"group": 2}),
-    ((1, 76, 5, 6), (76, 4, 3, 3), {"group": 19, "pads": [1, 1, 1, 1]}),
-    ((1, 27, 5, 5), (72, 3, 2, 2), {"group": 9}),
-]
 
 
 @pytest.mark.parametrize("isa", SETS)

@@ -14,7 +14,7 @@ from harness import (
     one_node,
 )
 from microsoft import int32, microsoft_node
-from test_attention_fusion import MASKED, attention, feeds, kinds
+from spelled_attention import MASKED, attention, feeds, kinds
 
 pytestmark = [pytest.mark.both_devices, pytest.mark.newest]
 

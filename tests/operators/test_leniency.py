@@ -20,6 +20,7 @@ from harness import (
     session_options,
     with_fallback,
 )
+from stale_shapes import STALE
 
 pytestmark = [pytest.mark.both_devices, pytest.mark.newest]
 
@@ -53,16 +54,6 @@ def test_strobe_follows_ort(op, arrays, keywords):
     for each in model.graph.input:
         each.type.tensor_type.ClearField("shape")  # Or ONNX's inference would refuse the model.
     check(model, feeds)
-
-
-# The optimiser inlines the branch, and with it goes the shape that the branch declares.
-STALE = parse(
-    """(float[n, 2] x) => (float[m, 2] y) <bool go = {1}> {
-        h = If(go) <then_branch = t () => (float[1, 2] a) { a = Relu(x) },
-                    else_branch = e () => (float[1, 2] b) { b = Neg(x) }>
-        y = Abs(h)
-    }"""
-)
 
 
 def test_a_run_that_needs_the_optimiser_says_so():

@@ -12,19 +12,13 @@ import models
 import onnxruntime_ep_strobe as strobe
 from checked_models import SMALL, errors
 from command import profile_json
+from fetching import fetch
 from harness import ON_GPU, PROVIDER, on_ort, on_strobe, plans_built, session_options, with_fallback
 from simulator import bound, counts, needs_simulator
 
 pytestmark = pytest.mark.both_devices
 
 TOLERANCE = 1e-4
-
-
-def fetch(model):
-    try:
-        return model()
-    except models.MissingModelError as error:
-        pytest.skip(str(error))
 
 
 def reference(path):

@@ -1,38 +1,19 @@
 """docs/operators.md lists what the library claims. STROBE_UPDATE_GOLDEN=1 writes the lists anew."""
 
-import ctypes
-import json
 import os
 import re
-from functools import cache
 from pathlib import Path
 
 import onnx
 import pytest
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
-import onnxruntime_ep_strobe as strobe
+from claims import FIRST_OPSET, claimed
 from node_cases import all_cases
 
-TESTS = Path(__file__).parent
-PAGE = TESTS.parents[1] / "docs/operators.md"
+TESTS = Path(__file__).parents[1]
+PAGE = TESTS.parent / "docs/operators.md"
 MARK = "<!-- The rest of this page is written by tests/operators/test_operator_page.py. -->\n"
-FIRST_OPSET = 7
-
-
-@cache
-def claimed():
-    """The library's entries, by domain and then by operator."""
-    library = ctypes.CDLL(strobe.get_library_path())
-    library.strobe_describe_operators.restype = ctypes.c_void_p
-    text = library.strobe_describe_operators()
-    entries = json.loads(ctypes.string_at(text))
-    library.strobe_free(ctypes.c_void_p(text))
-    domains = {}
-    for entry in entries:
-        domain, _, op = entry["name"].rpartition(".")
-        domains.setdefault(domain or "ai.onnx", {})[op] = entry
-    return domains
 
 
 def standard_schemas():

@@ -5,10 +5,10 @@ import pytest
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
 import onnxruntime_ep_strobe as strobe
+from block_quantized import layer
+from claims import FIRST_OPSET, claimed
+from group_query import attention
 from harness import normal, on_strobe, parse, with_fallback
-from test_block_quantized import layer
-from test_decoding import attention
-from test_operator_page import FIRST_OPSET, claimed
 
 
 def claimed_schemas():

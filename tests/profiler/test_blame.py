@@ -11,9 +11,9 @@ from command import profile_json
 from harness import ON_GPU, normal, on_ort, on_strobe, parse, with_fallback
 from onnxruntime_ep_strobe.demo import demo_model
 from onnxruntime_ep_strobe.feeds import InputRequest, make_feeds
+from reports import GPU, on_stream, stakes
 from simulator import needs_simulator
 from synthetic import event, model_run, node, save_ort, save_strobe, step, strobe_run
-from test_report import GPU, on_stream, stakes
 from tracing import MODEL, recording_of, rows
 
 pytestmark = [pytest.mark.both_devices, pytest.mark.newest]

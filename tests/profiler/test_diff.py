@@ -8,8 +8,8 @@ import pytest
 
 import onnxruntime_ep_strobe as strobe
 from command import strobe_command
+from reports import public
 from synthetic import CUDA, Program, event, save_ort, save_strobe, session_of, step, strobe_run
-from test_report import public
 
 COSTS = {"big": 6000, **{f"small{at}": 50 * at for at in range(1, 9)}}
 

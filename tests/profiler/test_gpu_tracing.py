@@ -12,6 +12,7 @@ import pytest
 
 import models
 import onnxruntime_ep_strobe as strobe
+from fetching import fetch
 from harness import assert_close, on_ort, on_strobe, session_options
 from onnxruntime_ep_strobe.recording import profile
 from simulator import (
@@ -25,7 +26,6 @@ from simulator import (
     needs_simulator,
     simulated_environment,
 )
-from test_models import fetch
 from tracing import (
     DEEP,
     DEEP_FEEDS,

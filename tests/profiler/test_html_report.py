@@ -8,9 +8,9 @@ from playwright.sync_api import sync_playwright
 import onnxruntime_ep_strobe as strobe
 from command import strobe_command
 from harness import normal, parse, with_fallback
-from onnxruntime_ep_strobe.display.html import sweep_page
 from onnxruntime_ep_strobe.sweeps.grid import Sweep
 from onnxruntime_ep_strobe.sweeps.trial import Row
+from onnxruntime_ep_strobe.sweeps.views import sweep_page
 from synthetic import Program, save_ort, session_of
 from tracing import recording_of
 

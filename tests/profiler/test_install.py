@@ -21,7 +21,7 @@ from harness import (
     session_options,
 )
 from simulator import counts, needs_simulator
-from test_leniency import STALE
+from stale_shapes import STALE
 from tracing import MODEL, rows, saved
 
 pytestmark = [pytest.mark.both_devices, pytest.mark.newest]

@@ -5,10 +5,10 @@ import pytest
 
 import models
 import onnxruntime_ep_strobe as strobe
+from fetching import fetch
 from harness import ints, normal, parse, session_options
 from onnxruntime_ep_strobe.graphs.model import Graph, load_structure
 from synthetic import CUDA, save_ort, session_of
-from test_models import fetch
 
 LEVELS = ort.GraphOptimizationLevel
 

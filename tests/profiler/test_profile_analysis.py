@@ -10,12 +10,13 @@ import pytest
 import onnxruntime_ep_strobe as strobe
 from command import profile_json
 from harness import DEVICE, ON_GPU, normal, on_strobe, parse, session_options, with_fallback
+from places import ROOT
 from simulator import cupti_with, needs_simulator
 
 pytestmark = pytest.mark.both_devices
 once = pytest.mark.skipif(ON_GPU, reason="needs no device, so once is enough")
 
-BUILD = Path(__file__).parents[2] / "build/dev"
+BUILD = ROOT / "build/dev"
 MODEL = parse(
     "(float[n, 16] x) => (y) { p = MatMul(x, w) r = Relu(p) y = Softmax(r) }", w=normal(16, 16)
 )

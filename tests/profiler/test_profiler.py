@@ -15,11 +15,12 @@ import pytest
 import onnxruntime_ep_strobe as strobe
 import tracing
 from harness import ON_GPU, ints, normal, on_strobe, parse, with_fallback
+from places import ROOT
 from tracing import GRAPH, MODEL, STEPS, contains, finish, named, nodes, work
 
 pytestmark = pytest.mark.both_devices
 
-HOST = Path(__file__).parents[2] / "build/dev/tests/host/profile_runs"
+HOST = ROOT / "build/dev/tests/host/profile_runs"
 
 
 @pytest.fixture

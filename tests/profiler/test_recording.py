@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import onnx
 import onnxruntime as ort
@@ -19,6 +18,7 @@ import pytest
 import onnxruntime_ep_strobe as strobe
 from harness import ON_GPU, ints, normal, on_strobe, parse, session_options, with_fallback
 from onnxruntime_ep_strobe.recording import profile
+from places import SUPPORT
 from tracing import GRAPH, MODEL, STEPS, Trace, contains, named, nodes, record, rows, saved
 
 pytestmark = pytest.mark.both_devices
@@ -182,7 +182,7 @@ while True:
     session.run(None, rows(8))
     time.sleep(0.005)
 """
-    process = subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parent)
+    process = subprocess.Popen([sys.executable, "-c", code], cwd=SUPPORT)
     path = tmp_path / "trace.json"
     try:
         while not path.exists() or path.read_text().count('"cat":"Run"') < 30:

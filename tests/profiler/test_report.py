@@ -9,7 +9,7 @@ import pytest
 
 import onnxruntime_ep_strobe as strobe
 from command import strobe_command
-from models import DATA
+from reports import GPU, approx, on_stream, public, stakes
 from synthetic import (
     CPU,
     CUDA,
@@ -22,18 +22,6 @@ from synthetic import (
     step,
     strobe_run,
 )
-
-approx = pytest.approx
-GPU = {
-    "kind": "cuda",
-    "name": "A100",
-    "ordinal": 0,
-    "architecture": 80,
-    "multiprocessors": 108,
-    "clock_khz": 1_410_000,
-    "memory_clock_khz": 1_215_000,
-    "memory_bus_bits": 5120,
-}
 
 
 @pytest.fixture
@@ -50,18 +38,8 @@ def times(report):
     return {each.name: each.median_us for each in report.steps}
 
 
-def stakes(report):
-    return {each.kind: approx(each.at_stake_us) for each in report.findings}
-
-
 def split_us(report):
     return {part: approx(ms * 1000) for part, ms in report.split_ms.items()}
-
-
-def public(name):
-    if not (path := DATA / "traces" / name).exists():
-        pytest.skip(f"{name} is not in {path.parent}; set STROBE_DATA")
-    return path
 
 
 @pytest.mark.parametrize(
@@ -204,11 +182,6 @@ def test_openvinos_events_inside_its_partition_are_the_steps(of_ort):
         70,
         0,
     )
-
-
-def on_stream(name, nodes, ts, dur, index=0, **args):
-    args = {"kind": "kernel", "launch": index, "stream": 13} | args
-    return step(name, nodes, 5, ts, dur, index, tid=13, **args)
 
 
 def test_a_gpu_run_splits_into_parts_that_add_up(of_strobe):

@@ -2,7 +2,6 @@
 
 import runpy
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ import onnxruntime_ep_strobe as strobe
 from command import strobe_command
 from decoders import Shape, decoder, random_weights
 from harness import normal, on_strobe, parse, with_fallback
+from places import ROOT
 from synthetic import Program, model_run, node, save_ort, save_strobe, session_of, step, strobe_run
 from tracing import MODEL, record, rows
 
@@ -247,7 +247,7 @@ def test_a_decoders_figures(tmp_path):
 
 @pytest.mark.parametrize("capacity", [None, 2000])
 def test_a_real_decoders_prompt_is_apart_from_its_tokens(capacity):
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "generate.py"))
+    example = runpy.run_path(str(ROOT / "examples" / "generate.py"))
     shape = Shape(layers=1, width=32, heads=2, kv_heads=1, vocabulary=50)
     session = on_strobe(decoder(shape, random_weights(shape)))
     with strobe.profile(session) as recording:

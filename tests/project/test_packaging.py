@@ -16,10 +16,9 @@ from packaging.version import Version
 
 import onnxruntime_ep_strobe as strobe
 from harness import on_strobe
+from places import ROOT
 from release import archives, contents, versions
 from tracing import MODEL, record
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")

@@ -1,15 +1,17 @@
 """The shape of the project: includes between folders, the library's symbols, the docs' tables."""
 
+import ast
 import re
 import subprocess
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 import onnxruntime_ep_strobe as strobe
 from onnxruntime_ep_strobe.library import describe_options
-
-ROOT = Path(__file__).parents[2]
+from places import ROOT
 
 # What each folder of src/ may include directly. It may also include whatever those may.
 USES = {
@@ -54,11 +56,42 @@ def test_includes_point_one_way():
         assert forbidden_includes(name, file.read_text()) == [], name
 
 
-@pytest.mark.parametrize(
-    "line", ['"onnx/graph/model.h"', '"../cpu/steps.h"', "<onnxruntime_c_api.h>"]
-)
+@pytest.mark.parametrize("line", ['"onnx/lower.h"', '"../cpu/steps.h"', "<onnxruntime_c_api.h>"])
 def test_a_wrong_include_is_noticed(line):
     assert forbidden_includes("plan/fusion/fusion.cpp", f"#include {line}\n") == [line[1:-1]]
+
+
+def imports_of(file, package=()):
+    """The dotted names that it imports, within functions and for type checking too."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else ()
+            module = node.module.split(".") if node.module else []
+            yield from ([*base, *module, alias.name] for alias in node.names)
+
+
+def test_the_parts_of_the_python_package_depend_one_way():
+    uses = defaultdict(set)
+    for file in (ROOT / "python").rglob("*.py"):
+        *package, module = file.relative_to(ROOT / "python").with_suffix("").parts
+        part = [*package, module][1]
+        uses[part] |= {
+            name[1] for name in imports_of(file, package) if name[:-1][:1] == package[:1]
+        }
+        uses[part].discard(part)
+    assert {"analysis", "display"} <= uses["sweeps"]
+    TopologicalSorter(uses).prepare()  # It names a cycle.
+
+
+def test_tests_import_no_benchmark_and_no_other_test():
+    def modules(pattern):
+        return {file.stem for file in ROOT.glob(pattern)}
+
+    forbidden = modules("bench/*.py") | modules("tests/*/test_*.py")
+    for file in ROOT.glob("tests/*/*.py"):
+        assert not {name[0] for name in imports_of(file)} & forbidden, file
 
 
 def output_of(*command):

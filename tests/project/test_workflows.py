@@ -4,11 +4,10 @@ import os
 import re
 import runpy
 import subprocess
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from places import ROOT
 
 
 @pytest.mark.parametrize("name", sorted(f.name for f in ROOT.glob(".github/workflows/*.yml")))

@@ -25,7 +25,8 @@ from released import (
     wheel_for,
 )
 
-from release import contents, tidy
+from lint import tidy
+from release import contents
 
 
 def declared():

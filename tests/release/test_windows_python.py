@@ -19,9 +19,9 @@ pytestmark = NEEDS_WINE
 PYTHON = "3.11"
 # ORT crashes in Wine's own version of the C++ runtime.
 MICROSOFTS_RUNTIME = "ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b"
-# The parts of tests/python that assume nothing of Linux.
-PORTABLE = """attention attention_fusion block_quantized chains control_flow formulas
-fused_operators fusion numerics onnx_suite opsets plan_cache products quantized random_graphs
+# The tests that assume nothing of Linux.
+PORTABLE = """attention attention_fusion block_quantized pipelines control_flow formulas
+fused_operators fusion numerics onnx_suite opsets plan_cache contractions quantized random_graphs
 recurrent resampling run_errors scatter selection tiles windows winograd"""
 
 
@@ -122,6 +122,6 @@ def test_a_sweep(windows, model):
 
 
 def test_the_operators_tests_pass(windows):
-    files = [on_windows(ROOT / f"tests/python/test_{name}.py") for name in PORTABLE.split()]
+    files = [on_windows(next(ROOT.glob(f"tests/*/test_{name}.py"))) for name in PORTABLE.split()]
     printed = windows.run("python", "-B", "-m", "pytest", "-q", "-pno:cacheprovider", *files).stdout
     assert int(re.search(r"(\d+) passed", printed)[1]) > 2500

@@ -17,7 +17,7 @@ Feeds = dict[str, NDArray[Any]]
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "strobe" / "models"
 # A folder whose models/ holds public models that this repository does not.
-DATA = Path(os.environ.get("STROBE_DATA") or Path(__file__).parents[2] / "shared" / "data")
+DATA = Path(os.environ.get("STROBE_DATA") or Path(__file__).parents[3] / "shared" / "data")
 
 
 class MissingModelError(Exception):

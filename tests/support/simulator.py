@@ -15,6 +15,7 @@ import onnxruntime as ort
 import pytest
 
 from harness import ON_GPU
+from places import ROOT, SUPPORT
 
 NON_BLOCKING = 1
 IS_SIMULATED = ON_GPU and "STROBE_SIM_REAL_CUDNN" in os.environ
@@ -87,10 +88,9 @@ def launch_log():
 
 def simulated_environment(**settings):
     """For a new process, on a simulated GPU with other settings than this one's."""
-    root = Path(__file__).parents[2]
-    environment = runpy.run_path(str(root / "tests/sim/simulate.py"))["environment"]
+    environment = runpy.run_path(str(ROOT / "tests/sim/simulate.py"))["environment"]
     with mock.patch.dict(os.environ, settings):
-        return environment(root / "build/dev", Path(sysconfig.get_path("platlib")))
+        return environment(ROOT / "build/dev", Path(sysconfig.get_path("platlib")))
 
 
 @contextmanager
@@ -128,7 +128,7 @@ def in_new_process(code, **environment):
     finished = subprocess.run(
         [sys.executable, "-c", program],
         env=os.environ | environment,
-        cwd=Path(__file__).parent,
+        cwd=SUPPORT,
         capture_output=True,
         text=True,
         check=False,

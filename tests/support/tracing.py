@@ -8,8 +8,9 @@ import onnxruntime as ort
 
 from harness import normal, parse, session_options
 from onnxruntime_ep_strobe.recording import profile
+from places import ROOT
 
-BUILD = Path(__file__).parents[2] / "build/dev"
+BUILD = ROOT / "build/dev"
 OBSERVER = "StrobeObserverExecutionProvider"
 GRAPH = "(float[n, 64] x) => (y) { p = MatMul(x, w) r = Relu(p) y = Softmax(r) }"
 MODEL = parse(GRAPH, w=normal(64, 32))

@@ -40,7 +40,12 @@ def install(prepared: Path, site: Path) -> dict[str, str]:
             archive.extractall(site)
     _link_nvidia_libraries(site)
 
-    path = [str(site), str(ROOT / "bench"), os.environ.get("PYTHONPATH", "")]
+    path = [
+        str(site),
+        str(ROOT / "tools"),
+        str(ROOT / "tests/support"),
+        os.environ.get("PYTHONPATH", ""),
+    ]
     return {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(filter(None, path)),

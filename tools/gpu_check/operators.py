@@ -19,7 +19,7 @@ _SUITE = (
     "ort_options",
     "opsets",
     "numerics",
-    "products",
+    "contractions",
     "fusion",
     "attention_fusion",
     "tensor_cores",
@@ -94,7 +94,7 @@ def run(settings: Settings) -> None:
 
 def _selection(settings: Settings) -> list[str]:
     def files(names: tuple[str, ...]) -> list[str]:
-        return [str(ROOT / f"tests/python/test_{name}.py") for name in names]
+        return [str(next(ROOT.glob(f"tests/*/test_{name}.py"))) for name in names]
 
     if settings.tests:
         return settings.tests

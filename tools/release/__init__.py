@@ -1,1 +1,1 @@
-"""What `./dev` calls to check the code and build a release."""
+"""What `./dev` calls to build a release."""

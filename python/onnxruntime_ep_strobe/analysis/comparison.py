@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..display.files import write_text
 from ..errors import StrobeError
 from ..traces.trace import Array
 from ..wording import listed
@@ -107,13 +108,11 @@ class Diff:
 
     def to_html(self) -> str:
         """One page that needs no network."""
-        from ..display.html import diff_page
+        from .views.pages import diff_page
 
         return diff_page(self)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
-        from ..display.files import write_text
-
         write_text(Path(path), self.to_html())
 
     def _repr_html_(self) -> str:
@@ -122,8 +121,8 @@ class Diff:
         return framed(self.to_html())
 
     def __repr__(self) -> str:
-        from ..display.diff_text import print_diff
         from ..display.terminal import as_text
+        from .views.diff_text import print_diff
 
         return as_text(lambda page: print_diff(page, self))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from ..display.files import write_text
 from ..providers import ORT_CPU
 from ..traces.outline import Outline
 from .attribution import Attribution
@@ -129,24 +130,22 @@ class Report:
 
     def to_html(self) -> str:
         """One page that needs no network."""
-        from ..display.html import report_page
+        from .views.pages import report_page
 
         return report_page(self)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
-        from ..display.files import write_text
-
         write_text(Path(path), self.to_html())
 
     def save_csv(self, path: str | os.PathLike[str]) -> None:
-        from ..display.files import steps_csv, write_text
+        from .views.csv_file import steps_csv
 
         # Excel takes a file for UTF-8 only if it has the mark.
         write_text(Path(path), steps_csv(self.steps), "utf-8-sig")
 
     def __repr__(self) -> str:
-        from ..display.report_text import print_report
         from ..display.terminal import as_text
+        from .views.report_text import print_report
 
         return as_text(lambda page: print_report(page, self))
 

@@ -164,10 +164,10 @@ def sweep(
     That is the one with the most items a second within --max-latency. If there is none, exit with
     1. Among the providers, "strobe" is Strobe on --device.
     """
-    from ..display.sweep_text import print_sweep
     from ..progress import Progress
     from ..sweeps.grid import sweep
     from ..sweeps.trial import Trial
+    from ..sweeps.views import print_sweep
 
     _check_one_place(how["device"], how["provider"])
     model = subject.model if isinstance(subject.model, Path) else None
@@ -179,7 +179,7 @@ def sweep(
         result = sweep(subject.name, base, assignments.variations(vary), max_latency, progress)
     if html:
         from ..display.files import write_text
-        from ..display.html import sweep_page
+        from ..sweeps.views import sweep_page
 
         write_text(html, sweep_page(result))
     show(
@@ -207,7 +207,7 @@ def check(
     """
     from ..diagnosis.engines import Engines
     from ..diagnosis.numerics import examine
-    from ..display.diagnosis_text import print_check
+    from ..diagnosis.text import print_check
     from ..progress import Progress
 
     _check_one_place(device, provider)
@@ -231,9 +231,9 @@ def check(
 @json_flag
 def plan(subject: _Subject, arch: str, json_output: bool) -> None:
     """Show what a GPU would launch for MODEL. Needs NVRTC, but no GPU."""
-    from ..display.plan_text import print_plan
     from ..gpu_plan import plan_for_gpu
     from ..progress import Progress
+    from .plan_text import print_plan
 
     with Progress() as progress:
         progress.stage("Compiling")

@@ -117,7 +117,7 @@ def diff(
     """Show what changed from trace A to trace B, node by node. Either may be a folder of traces."""
     from ..analysis.comparison import diff
     from ..analysis.reporting import trace_files
-    from ..display.diff_text import print_diff
+    from ..analysis.views.diff_text import print_diff
 
     source = Path(locate(model)) if model else None
     protect({"--html": html}, trace_files([a, b]), source)

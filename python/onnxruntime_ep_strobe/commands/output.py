@@ -88,7 +88,7 @@ class ReportOutput:
         return [f"--top={self.top}", f"--by={self.by}", *flags, *["--json"] * self.json_output]
 
     def give(self, report: Report) -> None:
-        from ..display.report_text import print_report
+        from ..analysis.views.report_text import print_report
 
         if self.html:
             report.save_html(self.html)

@@ -1,9 +1,9 @@
 """`strobe plan` in a terminal."""
 
+from ..display.terminal import Names, Page, Rows
 from ..gpu_plan import GpuPlan
 from ..sessions import describe_declined
 from ..wording import printable
-from .terminal import Names, Page, Rows
 
 
 def print_plan(page: Page, plan: GpuPlan) -> None:

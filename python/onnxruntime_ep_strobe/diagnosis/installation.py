@@ -56,8 +56,8 @@ class Health:
         return asdict(self)
 
     def __repr__(self) -> str:
-        from ..display.diagnosis_text import print_health
         from ..display.terminal import as_text
+        from .text import print_health
 
         return as_text(lambda page: print_health(page, self))
 

@@ -53,8 +53,8 @@ class Check:
         return asdict(self)
 
     def __repr__(self) -> str:
-        from ..display.diagnosis_text import print_check
         from ..display.terminal import as_text
+        from .text import print_check
 
         return as_text(lambda page: print_check(page, self))
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from ..display.terminal import Page
 from ..wording import plural, printable
-from .terminal import Page
 
 if TYPE_CHECKING:
-    from ..diagnosis.installation import Health
-    from ..diagnosis.numerics import Check
+    from .installation import Health
+    from .numerics import Check
 
 _COLOURS = {"ok": "green", "note": "yellow", "fault": "red"}
 

@@ -1,1 +1,1 @@
-"""Results for people: the terminal, HTML and CSV."""
+"""What all results share to be shown: the terminal, the HTML page and its scripts, and files."""

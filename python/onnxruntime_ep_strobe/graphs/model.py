@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 from ..errors import StrobeError
-from ..model_source import is_ort_format
+from .ort_format import is_ort_format
 
 ModelSource = str | os.PathLike[str] | bytes
 

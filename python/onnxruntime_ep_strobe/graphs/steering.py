@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from ..feeds import Feeds, InputRequest
-from ..model_source import is_ort_format
 from ..wording import listed
 from .model import Graph, ModelSource, Node, load_structure
+from .ort_format import is_ort_format
 
 # The operands that give a shape, a count of trips or a branch. Others that are not listed do not.
 _STEERING = {

@@ -2,10 +2,11 @@
 
 from rich.text import Text
 
-from ..sweeps.grid import Sweep
-from ..sweeps.trial import Row
+from ..display import html
+from ..display.terminal import Page
 from ..wording import printable, volume
-from .terminal import Page
+from .grid import Sweep
+from .trial import Row
 
 _BAR_WIDTH = 16
 
@@ -54,3 +55,7 @@ def print_sweep(page: Page, sweep: Sweep) -> None:
         if row.failure:
             page.line("Failed", f"{_named(row)}: {row.failure}", "red")
     page.notes(list(dict.fromkeys(warning for row in sweep.rows for warning in row.warnings)))
+
+
+def sweep_page(sweep: Sweep) -> str:
+    return html.page(f"{sweep.model}: sweep", "sweep", "sweep", sweep.to_dict())

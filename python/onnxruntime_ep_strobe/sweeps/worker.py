@@ -21,7 +21,7 @@ from ..diagnosis.tensors import Values, compare
 from ..errors import StrobeError
 from ..feeds import Feeds, make_feeds
 from ..graphs.model import load_structure
-from ..model_source import is_ort_format
+from ..graphs.ort_format import is_ort_format
 from ..providers import session_on
 from ..recording import profile
 from .trial import Row, Trial

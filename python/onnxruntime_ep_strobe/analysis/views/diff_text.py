@@ -2,9 +2,9 @@
 
 from rich.text import Text
 
-from ..analysis.comparison import Change, Compared, Diff, Unmatched
-from ..wording import duration, listed, plural, printable
-from .terminal import Names, Page, Rows
+from ...display.terminal import Names, Page, Rows
+from ...wording import duration, listed, plural, printable
+from ..comparison import Change, Compared, Diff, Unmatched
 
 _COLOURS = {"faster": "green", "slower": "red", "within noise": "dim"}
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.activity import Activity, Role
-from ..analysis.intervals import depths, in_outer_first_order
-from ..analysis.results import Report
-from ..traces.trace import Array, Label
+from ...traces.trace import Array, Label
+from ..activity import Activity, Role
+from ..intervals import depths, in_outer_first_order
+from ..results import Report
 from .page_data import packed
 
 _LEVELS = {

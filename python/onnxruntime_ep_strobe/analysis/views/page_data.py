@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.results import Report
-from ..traces.trace import Array
+from ...traces.trace import Array
+from ..results import Report
 
 
 def packed(*columns: Array) -> str:

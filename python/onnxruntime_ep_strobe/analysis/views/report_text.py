@@ -2,11 +2,11 @@
 
 from rich.text import Text
 
-from ..analysis.groups import Group
-from ..analysis.results import Report
-from ..analysis.steps import Step
-from ..wording import duration, plural, printable, volume
-from .terminal import Names, Page, Rows
+from ...display.terminal import Names, Page, Rows
+from ...wording import duration, plural, printable, volume
+from ..groups import Group
+from ..results import Report
+from ..steps import Step
 from .traffic_text import print_memory, print_sessions, print_workloads
 
 TIMINGS = {

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from rich.text import Text
 
-from ..analysis.memory import Holder
-from ..analysis.results import Report
-from ..analysis.summaries import SessionSummary, WorkloadSummary
-from ..wording import duration, listed, plural, printable, volume
-from .terminal import Names, Page, Rows
+from ...display.terminal import Names, Page, Rows
+from ...wording import duration, listed, plural, printable, volume
+from ..memory import Holder
+from ..results import Report
+from ..summaries import SessionSummary, WorkloadSummary
 
 _SPANS_SHOWN = 6
 _HOLDERS_SHOWN = 3

@@ -1,0 +1,1 @@
+"""What `./dev` calls to check the code."""
