@@ -70,7 +70,7 @@ function(strobe_instruction_set name architecture)
   add_library(strobe_${name} OBJECT src/cpu/simd/microkernels.cpp)
   target_include_directories(strobe_${name} PRIVATE src)
   target_link_libraries(strobe_${name} PRIVATE headers::xsimd)
-  target_compile_definitions(strobe_${name} PRIVATE STROBE_SIMD_ROUTINES=${name}_routines
+  target_compile_definitions(strobe_${name} PRIVATE STROBE_SIMD_MICROKERNELS=${name}_microkernels
                              STROBE_SIMD_NAME="${name}" STROBE_SIMD_ARCHITECTURE=${architecture})
   target_compile_options(strobe_${name} PRIVATE ${hot_loop_level} -fno-math-errno
                          -fno-trapping-math -fopenmp-simd

@@ -17,7 +17,7 @@ from checked_models import CHECKS, Check, errors
 from models import MissingModelError
 
 ROUNDS = 3
-LEAST_SECONDS = 0.1
+MIN_SECONDS = 0.1
 
 
 def options() -> ort.SessionOptions:
@@ -46,7 +46,7 @@ def milliseconds(check: Check, *sessions: ort.InferenceSession) -> list[float]:
 
     def turn(session: ort.InferenceSession) -> float:
         start, count = time.process_time(), 0
-        while (spent := time.process_time() - start) < LEAST_SECONDS:
+        while (spent := time.process_time() - start) < MIN_SECONDS:
             session.run(None, feeds)
             count += 1
         return spent / count * 1000

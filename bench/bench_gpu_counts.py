@@ -20,7 +20,7 @@ import onnx
 import gpu_counts
 import onnxruntime_ep_strobe as strobe
 from benchmark_models import BENCHMARK
-from gpu_counts import LEAST_COALESCING, SECTOR_BYTES, Outputs, Step
+from gpu_counts import MIN_COALESCING, SECTOR_BYTES, Outputs, Step
 from models import Feeds, MissingModelError, cached, error_of
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -90,7 +90,7 @@ def print_steps(steps: list[Step]) -> None:
 def traffic_cells(steps: list[Step]) -> list[str]:
     least = sum(step.least_bytes for step in steps)
     moved = sum(step.moved_bytes for step in steps)
-    coalesced = [step for step in steps if step.coalescing >= LEAST_COALESCING]
+    coalesced = [step for step in steps if step.coalescing >= MIN_COALESCING]
 
     def total(counter: str) -> int:
         return sum(step.total(counter) for step in steps)

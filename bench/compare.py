@@ -24,7 +24,7 @@ PEERS = ("ort", "openvino")
 # As a share of each output's range. ORT differs from itself by 1e-4 on one of the models.
 TOLERANCE = 5e-4
 SECONDS_PER_TURN = 0.25
-LEAST_RUNS_PER_TURN = 3
+MIN_RUNS_PER_TURN = 3
 PEAK_TRIES = 20
 # A session's threads spin for a while after a run, and would slow the next engine's first runs.
 SECONDS_TO_SETTLE = 0.15
@@ -50,7 +50,7 @@ def time_turn(session: ort.InferenceSession, feeds: Feeds) -> float:
     session.run(None, feeds)
     milliseconds: list[float] = []
     end = time.perf_counter() + SECONDS_PER_TURN
-    while (start := time.perf_counter()) < end or len(milliseconds) < LEAST_RUNS_PER_TURN:
+    while (start := time.perf_counter()) < end or len(milliseconds) < MIN_RUNS_PER_TURN:
         session.run(None, feeds)
         milliseconds.append((time.perf_counter() - start) * 1000)
     return statistics.median(milliseconds)

@@ -14,7 +14,7 @@ from .registration import import_onnxruntime
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
-MOST_THREADS = 1024
+MAX_THREADS = 1024
 _FATAL_ONLY = 4
 # As several releases of ONNX Runtime put it. Strobe's own message has the remedy already.
 _STALE_SHAPE = re.compile(

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from .names import CACHE
 
 _COMMONEST_SAMPLE_RATE = 16_000
-_MOST_SETTINGS = 8
+_MAX_SETTINGS = 8
 _LENGTHS = re.compile(r"(?:(.*?)[_.]?)(?:seq_?)?(?:lens?|lengths?)")
 
 
@@ -19,7 +19,7 @@ def plain_values(name: str, feeds: Mapping[str, NDArray[Any]]) -> ArrayLike | No
     array, lower = feeds[name], name.lower()
     if array.dtype.kind == "f":
         # A voice's speed and noise: random ones would be negative, or stretch the audio.
-        is_setting = array.ndim == 1 and array.size <= _MOST_SETTINGS
+        is_setting = array.ndim == 1 and array.size <= _MAX_SETTINGS
         return 1 if is_setting and re.search("scale|speed|temperature", lower) else None
     if array.dtype.kind not in "iu" or array.dtype.itemsize < 4:
         return None

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Loaded = TypeVar("Loaded")
 
-_MOST_NODES_LISTED = 10
+_MAX_NODES_LISTED = 10
 
 _log = logging.getLogger(__package__)
 borrowing_options = threading.Lock()
@@ -128,7 +128,7 @@ def named(session: InferenceSession, may_be_observed: bool = False) -> Iterator[
 
 
 def describe_declined(declined: list[dict[str, str]]) -> str:
-    listed = [f"{node['node']!r} ({node['reason']})" for node in declined[:_MOST_NODES_LISTED]]
+    listed = [f"{node['node']!r} ({node['reason']})" for node in declined[:_MAX_NODES_LISTED]]
     more = ["..."] if len(declined) > len(listed) else []
     return f"Strobe declined {len(declined)} node(s): {'; '.join(listed + more)}"
 

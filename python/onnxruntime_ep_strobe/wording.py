@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-_MOST_LISTED = 3
+_MAX_LISTED = 3
 
 
 def duration(microseconds: float) -> str:
@@ -21,8 +21,8 @@ def plural(count: int, noun: str) -> str:
 
 
 def listed(items: Sequence[str], separator: str = ", ") -> str:
-    more = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
-    return separator.join(items[:_MOST_LISTED]) + more
+    more = f" and {len(items) - _MAX_LISTED} more" if len(items) > _MAX_LISTED else ""
+    return separator.join(items[:_MAX_LISTED]) + more
 
 
 def for_the_shell(argument: str) -> str:

@@ -18,7 +18,7 @@ namespace {
 // What the launchers of one program share.
 struct Prepared {
   const plan::Plan& plan;
-  const Routines& routines;
+  const Microkernels& microkernels;
   bool allows_winograd;
   plan::StepSizes sizes;
   std::vector<Block> plain;  // For each buffer.
@@ -33,7 +33,7 @@ class CpuLauncher final : public runtime::Launcher {
         addresses_(prepared.plain.size()) {}
 
   void resize(ir::TapeValues values, const runtime::Queue&) override {
-    const Binding binding{prepared_.plan, values, prepared_.routines, prepared_.packed,
+    const Binding binding{prepared_.plan, values, prepared_.microkernels, prepared_.packed,
                           prepared_.allows_winograd};
     for (size_t step = 0; step < steps_.size(); ++step) {
       if (steps_[step] && !prepared_.sizes.differ(step, values_, values)) continue;
@@ -86,17 +86,17 @@ class CpuLauncher final : public runtime::Launcher {
 
 class CpuProgram final : public runtime::Program {
  public:
-  CpuProgram(const plan::Plan& plan, const Routines& routines, bool allows_winograd,
+  CpuProgram(const plan::Plan& plan, const Microkernels& microkernels, bool allows_winograd,
              runtime::WeightStore& store, const runtime::Queue& queue)
-      : prepared_{plan, routines, allows_winograd, plan::StepSizes(plan),
+      : prepared_{plan, microkernels, allows_winograd, plan::StepSizes(plan),
                   std::vector<Block>(plan.buffers.size())} {
     for (const plan::Step& step : plan.steps) {
       std::vector<int> buffers = buffers_of(step);
       for (const plan::Step& leaf : leaves_of(step)) {
-        for (const RightSides& sides :
-             constant_right_sides(leaf, {plan, {}, routines, prepared_.packed, allows_winograd})) {
+        for (const RightSides& sides : constant_right_sides(
+                 leaf, {plan, {}, microkernels, prepared_.packed, allows_winograd})) {
           prepared_.packed[sides] =
-              pack_weight(sides, routines, plan.buffers[sides.buffer].weight, store, queue);
+              pack_weight(sides, microkernels, plan.buffers[sides.buffer].weight, store, queue);
           buffers.erase(std::ranges::find(buffers, sides.buffer));
         }
       }
@@ -121,9 +121,10 @@ class CpuProgram final : public runtime::Program {
 class CpuBackend final : public runtime::Backend {
  public:
   explicit CpuBackend(const runtime::Options& options)
-      : routines_(choose_routines(options.cpu_isa)), allows_winograd_(options.cpu_winograd) {}
+      : microkernels_(choose_microkernels(options.cpu_isa)),
+        allows_winograd_(options.cpu_winograd) {}
 
-  std::string description() const override { return fmt::format("cpu ({})", routines_.name); }
+  std::string description() const override { return fmt::format("cpu ({})", microkernels_.name); }
   plan::DeviceTraits traits() const override {
     return {.library_types = {DType::F32}, .fuses_attention = [](const auto&) { return true; }};
   }
@@ -147,7 +148,7 @@ class CpuBackend final : public runtime::Backend {
 
   std::unique_ptr<runtime::Program> prepare(const plan::Plan& plan, runtime::WeightStore& weights,
                                             const runtime::Queue& queue) override {
-    return std::make_unique<CpuProgram>(plan, routines_, allows_winograd_, weights, queue);
+    return std::make_unique<CpuProgram>(plan, microkernels_, allows_winograd_, weights, queue);
   }
 
  private:
@@ -167,7 +168,7 @@ class CpuBackend final : public runtime::Backend {
             }};
   }
 
-  const Routines& routines_;
+  const Microkernels& microkernels_;
   bool allows_winograd_;
   std::shared_ptr<Use> use_ = std::make_shared<Use>();
 };

@@ -25,7 +25,7 @@ struct RightSides;
 struct Binding {
   const plan::Plan& plan;
   ir::TapeValues values;
-  const Routines& routines;
+  const Microkernels& microkernels;
   const PackedWeights& weights;
   bool allows_winograd;
 
@@ -37,8 +37,8 @@ struct Binding {
 // The start of an access to floats.
 struct Place {
   Place() = default;
-  Place(const plan::Access& access, const Binding& size)
-      : buffer(access.buffer), offset(size(access.address.offset)) {}
+  Place(const plan::Access& access, const Binding& binding)
+      : buffer(access.buffer), offset(binding(access.address.offset)) {}
 
   // Null if there is no access.
   float* in(const Launch& launch, int64_t further = 0) const {
@@ -51,15 +51,15 @@ struct Place {
   int64_t offset = 0;
 };
 
-// A plan::Finish with its sizes settled.
-class BoundFinish {
+// A plan::Epilogue with its sizes settled.
+class BoundEpilogue {
  public:
-  BoundFinish(const plan::Finish& finish, const Binding& size)
-      : scale_(finish.scale.value_or(plan::Access{}), size),
-        bias_(finish.bias.value_or(plan::Access{}), size),
-        addend_(finish.addend.value_or(plan::Access{}), size),
-        low_(finish.low),
-        high_(finish.high) {}
+  BoundEpilogue(const plan::Epilogue& epilogue, const Binding& binding)
+      : scale_(epilogue.scale.value_or(plan::Access{}), binding),
+        bias_(epilogue.bias.value_or(plan::Access{}), binding),
+        addend_(epilogue.addend.value_or(plan::Access{}), binding),
+        low_(epilogue.low),
+        high_(epilogue.high) {}
 
   // For the results from this channel on, which lie `offset` floats into the output.
   Epilogue at(const Launch& launch, int64_t channel, int64_t offset) const {

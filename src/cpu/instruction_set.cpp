@@ -41,26 +41,26 @@ Features ask_processor() {
 }  // namespace
 #endif
 
-std::vector<const Routines*> available_routines() {
+std::vector<const Microkernels*> available_microkernels() {
 #ifdef __x86_64__
   static const Features has = ask_processor();
-  std::vector<const Routines*> sets;
-  if (has.avx2 && has.avx512) sets.push_back(&avx512_routines);
-  if (has.avx2) sets.push_back(&avx2_routines);
-  sets.push_back(&sse_routines);
+  std::vector<const Microkernels*> sets;
+  if (has.avx2 && has.avx512) sets.push_back(&avx512_microkernels);
+  if (has.avx2) sets.push_back(&avx2_microkernels);
+  sets.push_back(&sse_microkernels);
   return sets;
 #else
-  return {&neon_routines};
+  return {&neon_microkernels};
 #endif
 }
 
-const Routines& choose_routines(std::string_view name) {
-  const std::vector<const Routines*> sets = available_routines();
-  for (const Routines* routines : sets) {
-    if (name == "auto" || name == routines->name) return *routines;
+const Microkernels& choose_microkernels(std::string_view name) {
+  const std::vector<const Microkernels*> sets = available_microkernels();
+  for (const Microkernels* microkernels : sets) {
+    if (name == "auto" || name == microkernels->name) return *microkernels;
   }
   fail("the option cpu_isa cannot be '{}' on this processor; choose from auto, {}", name,
-       join(sets, ", ", &Routines::name));
+       join(sets, ", ", &Microkernels::name));
 }
 
 }  // namespace strobe::cpu

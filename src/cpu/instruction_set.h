@@ -8,9 +8,9 @@
 namespace strobe::cpu {
 
 // The instruction sets that this processor can run, best first.
-std::vector<const Routines*> available_routines();
+std::vector<const Microkernels*> available_microkernels();
 
 // The set of that name, or the best for "auto". Throws if the processor lacks it.
-const Routines& choose_routines(std::string_view name);
+const Microkernels& choose_microkernels(std::string_view name);
 
 }  // namespace strobe::cpu

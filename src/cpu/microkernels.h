@@ -7,8 +7,8 @@
 
 #include "ir/scalar_op.h"
 
-// The inner loops of the CPU device. simd/routines.cpp is compiled once for each instruction set;
-// all else reaches it through this table and is compiled for the baseline.
+// The inner loops of the CPU device. simd/microkernels.cpp is compiled once for each instruction
+// set; all else reaches it through this table and is compiled for the baseline.
 namespace strobe::cpu {
 
 // Scalar functions work on whole blocks of this many elements: one AVX-512 vector of floats.
@@ -22,14 +22,14 @@ struct Lanes {
 };
 
 // `out` may be one of the operands.
-using MapRoutine = void (*)(const Lanes* operands, std::byte* out, int64_t blocks);
+using MapMicrokernel = void (*)(const Lanes* operands, std::byte* out, int64_t blocks);
 
 // Columns are combined this many rows at a time, so that a sum's rounding errors do not pile up.
 inline constexpr int64_t kRowsInPart = 16;
 
 // Combines each row, or each column, of a matrix into its total. The columns are adjacent.
-using FoldRoutine = void (*)(const std::byte* matrix, int64_t row_stride, int64_t rows,
-                             int64_t columns, std::byte* totals);
+using ReduceMicrokernel = void (*)(const std::byte* matrix, int64_t row_stride, int64_t rows,
+                                   int64_t columns, std::byte* totals);
 
 // How many elements apart the rows and the columns of a matrix lie.
 struct Strides {
@@ -39,10 +39,10 @@ struct Strides {
   auto operator<=>(const Strides&) const = default;
 };
 
-using CopyRoutine = void (*)(const std::byte* from, Strides from_strides, std::byte* to,
-                             Strides to_strides, int64_t rows, int64_t columns);
+using CopyMicrokernel = void (*)(const std::byte* from, Strides from_strides, std::byte* to,
+                                 Strides to_strides, int64_t rows, int64_t columns);
 
-// Where a matrix lies. A chain needs its columns to be adjacent, or all the same.
+// Where a matrix lies. A pipeline needs its columns to be adjacent, or all the same.
 struct Patch {
   std::byte* data;
   Strides strides;
@@ -78,7 +78,7 @@ struct Epilogue {
   float low = -kInfinity, high = kInfinity;
 };
 
-// A piece of a product: some rows by one panel, over part of the depth.
+// A piece of a matmul: some rows by one panel, over part of the depth.
 struct Tile {
   int64_t rows, columns;
   int64_t taps, depth;
@@ -137,16 +137,16 @@ struct QuantizedPanel {
   const float* zeros;   // The same, or null for the middle code.
 };
 
-struct Routines {
+struct Microkernels {
   const char* name;
   int64_t lanes;        // Floats in a vector.
   int64_t panel_width;  // The most columns of a tile.
   // `operand` is the type of the last operand. Null if there is no such function.
-  MapRoutine (*map)(ir::ScalarOp op, DType operand, DType result);
-  FoldRoutine (*fold)(ir::ScalarOp op, DType type);
-  FoldRoutine (*fold_columns)(ir::ScalarOp op);  // Of floats.
-  CopyRoutine (*copy)(int64_t element_bytes);
-  void (*run_chain)(const Link* links, const Patch* patches, int64_t rows, int64_t columns);
+  MapMicrokernel (*map)(ir::ScalarOp op, DType operand, DType result);
+  ReduceMicrokernel (*reduction)(ir::ScalarOp op, DType type);
+  ReduceMicrokernel (*reduce_columns)(ir::ScalarOp op);  // Of floats.
+  CopyMicrokernel (*copy)(int64_t element_bytes);
+  void (*run_pipeline)(const Link* links, const Patch* patches, int64_t rows, int64_t columns);
   void (*multiply)(const Tile&);
   void (*multiply_grouped)(const Tile&);
   // Its `b` is [columns, taps, depth]. It does the whole sum, with no `a_offset`.
@@ -160,7 +160,7 @@ struct Routines {
   // `block_sums` are of the row itself. `bias` may be null.
   void (*multiply_quantized)(const QuantizedPanel&, const float* scaled, const float* block_sums,
                              const float* bias, float* out);
-  // Of `count` rows: each one's product with a vector; their weighted sum, added to `sums`.
+  // Of `count` rows: each one's dot product with a vector; their weighted sum, added to `sums`.
   void (*dot_rows)(const float* rows, int64_t stride, int64_t count, int64_t size,
                    const float* vector, float* out);
   void (*add_rows)(const float* rows, int64_t stride, int64_t count, int64_t size,
@@ -168,9 +168,9 @@ struct Routines {
 };
 
 // Each exists only on its architecture, and may be used only where the processor has the set.
-extern const Routines sse_routines;
-extern const Routines avx2_routines;
-extern const Routines avx512_routines;
-extern const Routines neon_routines;
+extern const Microkernels sse_microkernels;
+extern const Microkernels avx2_microkernels;
+extern const Microkernels avx512_microkernels;
+extern const Microkernels neon_microkernels;
 
 }  // namespace strobe::cpu

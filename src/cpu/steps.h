@@ -7,31 +7,31 @@
 // How each kind of step is bound.
 namespace strobe::cpu {
 
-BoundStep bind_step(const plan::Step& step, const Binding& size);
+BoundStep bind_step(const plan::Step& step, const Binding& binding);
 
-BoundStep bind_step(const plan::Kernel& kernel, const Binding& size);
-BoundStep bind_step(const plan::MatMulCall& call, const Binding& size);
-BoundStep bind_step(const plan::ConvCall& call, const Binding& size);
-BoundStep bind_step(const plan::AttentionCall& call, const Binding& size);
+BoundStep bind_step(const plan::Kernel& kernel, const Binding& binding);
+BoundStep bind_step(const plan::MatMulCall& call, const Binding& binding);
+BoundStep bind_step(const plan::ConvCall& call, const Binding& binding);
+BoundStep bind_step(const plan::AttentionCall& call, const Binding& binding);
 
-BoundStep bind_routine(const ir::Scan& scan, const plan::RoutineCall& call, const Binding& size);
-BoundStep bind_routine(const ir::Sort& sort, const plan::RoutineCall& call, const Binding& size);
+BoundStep bind_routine(const ir::Scan& scan, const plan::RoutineCall& call, const Binding& binding);
+BoundStep bind_routine(const ir::Sort& sort, const plan::RoutineCall& call, const Binding& binding);
 BoundStep bind_routine(const ir::Scatter& scatter, const plan::RoutineCall& call,
-                       const Binding& size);
+                       const Binding& binding);
 BoundStep bind_routine(const ir::Append& append, const plan::RoutineCall& call,
-                       const Binding& size);
+                       const Binding& binding);
 BoundStep bind_routine(const ir::DecodeAttention& attention, const plan::RoutineCall& call,
-                       const Binding& size);
-BoundStep bind_routine(const ir::QuantizedMatMul& product, const plan::RoutineCall& call,
-                       const Binding& size);
+                       const Binding& binding);
+BoundStep bind_routine(const ir::QuantizedMatMul& matmul, const plan::RoutineCall& call,
+                       const Binding& binding);
 BoundStep bind_routine(const ir::Suppress& suppress, const plan::RoutineCall& call,
-                       const Binding& size);
+                       const Binding& binding);
 
 // The step's right-hand sides that are weights and lie the same in every Run. It is not a loop.
-std::vector<RightSides> constant_right_sides(const plan::Step& step, const Binding& size);
+std::vector<RightSides> constant_right_sides(const plan::Step& step, const Binding& binding);
 
-std::vector<RightSides> constant_right_sides(const plan::MatMulCall& call, const Binding& size);
-std::vector<RightSides> constant_right_sides(const plan::ConvCall& call, const Binding& size);
-std::vector<RightSides> constant_right_sides(const plan::RoutineCall& call, const Binding& size);
+std::vector<RightSides> constant_right_sides(const plan::MatMulCall& call, const Binding& binding);
+std::vector<RightSides> constant_right_sides(const plan::ConvCall& call, const Binding& binding);
+std::vector<RightSides> constant_right_sides(const plan::RoutineCall& call, const Binding& binding);
 
 }  // namespace strobe::cpu

@@ -27,8 +27,9 @@ Block pack_filters(const plan::ConvCall& call, const plan::Plan& plan, int64_t b
   const ir::Affine& address = call.filters.address;
   const Block source = weight->bytes();
   const Block scales =
-      call.finish.scale ? plan.buffers[call.finish.scale->buffer].weight->bytes() : nullptr;
-  const int64_t first_scale = call.finish.scale ? call.finish.scale->address.offset.sample() : 0;
+      call.epilogue.scale ? plan.buffers[call.epilogue.scale->buffer].weight->bytes() : nullptr;
+  const int64_t first_scale =
+      call.epilogue.scale ? call.epilogue.scale->address.offset.sample() : 0;
   const std::vector<int64_t> taps =
       offsets_of(std::span(call.filter_shape).subspan(2), address, 2, {});
   Block packed = allocate_host(bytes);
@@ -78,7 +79,7 @@ class GpuProgram final : public runtime::Program {
     const ir::WeightPtr& weight = buffers[call.filters.buffer].weight;
     std::string recipe =
         fmt::format("channels last [{}] at {}", join(call.filter_shape), call.filters.address);
-    if (const auto& scale = call.finish.scale) {
+    if (const auto& scale = call.epilogue.scale) {
       recipe +=
           fmt::format(" times {:?} at {}", buffers[scale->buffer].weight->name(), scale->address);
     }

@@ -12,14 +12,14 @@
 namespace strobe::cuda {
 namespace {
 
-bool is_fusable_clamp(const plan::Finish& finish) {
-  return finish.high == ir::Epilogue{}.high &&
-         (finish.low == 0 || finish.low == ir::Epilogue{}.low);
+bool is_fusable_clamp(const plan::Epilogue& epilogue) {
+  return epilogue.high == ir::Epilogue{}.high &&
+         (epilogue.low == 0 || epilogue.low == ir::Epilogue{}.low);
 }
 
-bool is_empty(const plan::Finish& finish) {
-  return !finish.scale && !finish.bias && !finish.addend &&
-         !ir::Epilogue{.low = finish.low, .high = finish.high}.clamps();
+bool is_empty(const plan::Epilogue& epilogue) {
+  return !epilogue.scale && !epilogue.bias && !epilogue.addend &&
+         !ir::Epilogue{.low = epilogue.low, .high = epilogue.high}.clamps();
 }
 
 // Tries the library with as much of the epilogue as it can take, then with none. What it leaves is
@@ -27,16 +27,16 @@ bool is_empty(const plan::Finish& finish) {
 template <typename Call, typename Find>
 void append_library_actions(std::vector<Action>& actions, const Call& call, const Target& target,
                             const Find& find) {
-  const plan::Finish nothing;
-  std::vector<std::pair<plan::Finish, plan::Finish>> divisions;
-  if (!call.finish.scale && is_fusable_clamp(call.finish)) {
-    divisions.emplace_back(call.finish, nothing);
+  const plan::Epilogue nothing;
+  std::vector<std::pair<plan::Epilogue, plan::Epilogue>> divisions;
+  if (!call.epilogue.scale && is_fusable_clamp(call.epilogue)) {
+    divisions.emplace_back(call.epilogue, nothing);
   }
-  if (divisions.empty() || !is_empty(call.finish)) divisions.emplace_back(nothing, call.finish);
+  if (divisions.empty() || !is_empty(call.epilogue)) divisions.emplace_back(nothing, call.epilogue);
   for (const auto& [fused, left] : divisions) {
     if (std::optional<LibraryCall> found = find(fused)) {
       actions.emplace_back(std::move(*found));
-      if (!is_empty(left)) actions.emplace_back(finishing_kernel(call, target));
+      if (!is_empty(left)) actions.emplace_back(epilogue_kernel(call, target));
       return;
     }
   }
@@ -72,10 +72,10 @@ plan::DeviceTraits gpu_traits(int architecture, bool use_tf32) {
   return {.library_types = {DType::F16, DType::BF16, DType::F32, DType::F64},
           .merges_siblings = true,
           .sorts_scatters = true,
-          // Beyond this the product is bound by arithmetic, which tensor cores do far faster.
+          // Beyond this the matmul is bound by arithmetic, which tensor cores do far faster.
           .most_quantized_rows =
-              [=](const ir::QuantizedMatMul& product, DType type) {
-                return has_tensor_core_kernel(product, type, architecture) ? 32 : 16;
+              [=](const ir::QuantizedMatMul& matmul, DType type) {
+                return has_tensor_core_kernel(matmul, type, architecture) ? 32 : 16;
               },
           .has_vendor_libraries = true,
           .chains_small_steps = true,
@@ -93,10 +93,10 @@ GpuPlan::GpuPlan(const plan::Plan& plan) : plan_(plan), sizes_(plan), buffers_(p
   for (const plan::Step& step : plan.steps) {
     for (const plan::Step& leaf : leaves_of(step)) {
       const auto* call = std::get_if<plan::ConvCall>(&leaf.work);
-      if (call == nullptr || (!call->finish.scale && lies_channels_last(*call))) continue;
+      if (call == nullptr || (!call->epilogue.scale && lies_channels_last(*call))) continue;
       const bool is_constant = is_static(call->filters, plan) &&
                                std::ranges::all_of(call->filter_shape, &ir::Size::is_static) &&
-                               (!call->finish.scale || is_static(*call->finish.scale, plan));
+                               (!call->epilogue.scale || is_static(*call->epilogue.scale, plan));
       filters_[call] = {add_buffer(buffers_[call->filters.buffer].type), is_constant};
     }
   }
@@ -107,7 +107,7 @@ int64_t GpuPlan::zero_bytes(ir::TapeValues values) const {
   int64_t bytes = 0;
   for (const plan::Step& step : plan_.steps) {
     const auto* call = std::get_if<plan::ConvCall>(&step.work);
-    if (call == nullptr || call->finish.bias) continue;
+    if (call == nullptr || call->epilogue.bias) continue;
     bytes = std::max(bytes,
                      call->output_shape[1].in(values)*byte_size(buffers_[call->out.buffer].type));
   }
@@ -119,7 +119,7 @@ plan::ConvCall GpuPlan::with_prepared_filters(const plan::ConvCall& call) const 
   plan::ConvCall prepared = call;
   if (const auto found = filters_.find(&call); found != filters_.end()) {
     prepared.filters = {found->second.buffer};
-    prepared.finish.scale.reset();
+    prepared.epilogue.scale.reset();
   }
   return prepared;
 }
@@ -184,7 +184,7 @@ void GpuPlan::append_actions(std::vector<Action>& actions, const plan::Step& lea
                              const Target& target, const Libraries& libraries) const {
   const Overloaded append{
       [&](const plan::MatMulCall& call) {
-        append_library_actions(actions, call, target, [&](const plan::Finish& fused) {
+        append_library_actions(actions, call, target, [&](const plan::Epilogue& fused) {
           const std::optional<Gemm> gemm = gemm_of(call, fused, target);
           return gemm ? libraries.gemm(*gemm) : std::nullopt;
         });
@@ -195,7 +195,7 @@ void GpuPlan::append_actions(std::vector<Action>& actions, const plan::Step& lea
           actions.emplace_back(filter_kernel(given, found->second.buffer, target));
         }
         const plan::ConvCall call = with_prepared_filters(given);
-        append_library_actions(actions, call, target, [&](const plan::Finish& fused) {
+        append_library_actions(actions, call, target, [&](const plan::Epilogue& fused) {
           const auto convolution = convolution_of(call, fused, zeros_, target);
           return convolution ? libraries.convolution(*convolution) : std::nullopt;
         });

@@ -109,7 +109,7 @@ std::vector<int64_t> offsets_of(std::span<const Size> extents, const Affine& add
     const int64_t stride = address.stride(first_axis + axis).in(values);
     // The extents are those of a tensor, so their product has room.
     const int64_t count = std::ssize(offsets) * extents[axis].in(values);
-    require_host_memory(std::min(count, kMostElements) * int64_t{sizeof(int64_t)});
+    require_host_memory(std::min(count, kMaxElements) * int64_t{sizeof(int64_t)});
     std::vector<int64_t> finer;
     finer.reserve(count);
     for (const int64_t offset : offsets) {

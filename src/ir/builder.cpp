@@ -25,8 +25,8 @@ Graph remove_dead(Graph graph) {
 
 Shape specialise(Shape shape) {
   // A lowering may split each of a tensor's axes, and then add a few.
-  require(std::ssize(shape) <= 4 * int64_t{kMostAxes}, "a tensor has {} axes, and the limit is {}",
-          shape.size(), kMostAxes);
+  require(std::ssize(shape) <= 4 * int64_t{kMaxAxes}, "a tensor has {} axes, and the limit is {}",
+          shape.size(), kMaxAxes);
   for (Size& extent : shape) {
     if (extent < 2) extent = extent.pin();
     require(extent.sample() >= 0, "the shape {} has a negative extent", describe(shape));
@@ -44,11 +44,11 @@ Tensor Builder::add(Primitive primitive, const std::vector<Tensor>& operands, DT
   Value value{Literal{}, {}, type, specialise(std::move(shape)), origins_};
   unite(value.origins, inherited);
   const Size count = element_count(value.shape);
-  require(count.sample() <= kMostElements,
+  require(count.sample() <= kMaxElements,
           "the shape {} has more than 2^56 elements; use smaller inputs", describe(value.shape));
-  require(graph_.size() < kMostValues,
+  require(graph_.size() < kMaxValues,
           "the plan needs more than {} operations; split the model or use smaller inputs",
-          kMostValues);
+          kMaxValues);
   if (!count.is(0)) {
     value.primitive = std::move(primitive);
     value.operands.reserve(operands.size());

@@ -71,12 +71,12 @@ bool fits_routine(const Graph& graph, const Value& value, const Routine& routine
                    is(PastKeys, type, past) && is(PastValues, type, past) &&
                    is(Starts, DType::I32, {out[0]}) && out[1].sample() % row[1].sample() == 0;
           },
-          [&](const QuantizedMatMul& product) {
+          [&](const QuantizedMatMul& matmul) {
             using enum QuantizedMatMul::Operand;
             const int64_t depth = shape(X).back().sample();
-            const Shape by_block{out.back(), depth / product.block};
-            return depth % product.block == 0 && is(Scales, type, by_block) &&
-                   is(Codes, DType::U8, {out.back(), depth * product.bits / 8}) &&
+            const Shape by_block{out.back(), depth / matmul.block};
+            return depth % matmul.block == 0 && is(Scales, type, by_block) &&
+                   is(Codes, DType::U8, {out.back(), depth * matmul.bits / 8}) &&
                    (is_absent(Zeros) || is(Zeros, type, by_block)) &&
                    (is_absent(Bias) || is(Bias, type, {out.back()}));
           },

@@ -64,7 +64,7 @@ struct Check {
   std::string what;  // The message's name for an element.
 };
 
-// Folds `axes` by Add, Mul, Min or Max, leaving them with extent 1.
+// Combines `axes` by Add, Mul, Min or Max, leaving them with extent 1.
 struct Reduce {
   ScalarOp op;
   std::vector<int> axes;

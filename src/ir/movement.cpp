@@ -10,7 +10,7 @@ namespace strobe::ir {
 namespace {
 
 // A view of a view inherits this many of the latest nodes, lest a chain take quadratic memory.
-constexpr int64_t kMostInherited = 64;
+constexpr int64_t kMaxInherited = 64;
 
 // Halving keeps the cost of selecting a part logarithmic in the number of parts.
 Tensor concat_halves(std::span<const Tensor> parts, int axis) {
@@ -46,8 +46,7 @@ Tensor view(Tensor source, const IndexMap& map, Shape shape) {
   const Tensor base = source.operand(0);
   if (is_identity(result.map, base.shape(), shape)) return base;
   const Origins& all = value.origins;
-  const Origins inherited(all.end() - std::min<int64_t>(std::ssize(all), kMostInherited),
-                          all.end());
+  const Origins inherited(all.end() - std::min<int64_t>(std::ssize(all), kMaxInherited), all.end());
   return builder.add(std::move(result), {base}, value.type, shape, inherited);
 }
 

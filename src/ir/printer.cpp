@@ -98,8 +98,8 @@ std::string print(const Routine& routine) {
         return fmt::format(" capacity {} scale {} softcap {} window {}", attention.capacity,
                            attention.scale, attention.softcap, attention.window);
       },
-      [](const QuantizedMatMul& product) {
-        return fmt::format(" {} bits in blocks of {}", product.bits, product.block);
+      [](const QuantizedMatMul& matmul) {
+        return fmt::format(" {} bits in blocks of {}", matmul.bits, matmul.block);
       },
       [](const auto&) { return std::string(); },
   };

@@ -139,11 +139,11 @@ const Tape::Entry* Tape::definition(Size size, Op op) {
 
 void Tape::factorise(Size size, Product& product) {
   // Only 0, 1 and -1 can be squared without end, but each time would double the factors.
-  constexpr size_t kMostFactors = 64;
+  constexpr size_t kMaxFactors = 64;
   const Entry* entry = definition(size, Op::Mul);
   if (size.is_static()) {
     product.constant = apply(Op::Mul, product.constant, size).sample_;
-  } else if (entry != nullptr && product.variables.size() < kMostFactors) {
+  } else if (entry != nullptr && product.variables.size() < kMaxFactors) {
     factorise(entry->a, product);
     factorise(entry->b, product);
   } else {

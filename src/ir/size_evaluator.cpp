@@ -136,10 +136,10 @@ std::optional<Size> SizeEvaluator::whole_number(Tensor tensor) {
 
 void SizeEvaluator::charge(const Shape& shape) {
   evaluated_ += element_count(shape).sample();
-  require(evaluated_ <= kMostEvaluated,
+  require(evaluated_ <= kMaxEvaluated,
           "shapes are computed from more than {} integers, with a tensor of shape {}; compute them "
           "from smaller tensors",
-          kMostEvaluated, describe(shape));
+          kMaxEvaluated, describe(shape));
 }
 
 std::vector<Size> SizeEvaluator::compute(const Graph& graph, const Value& value) const {

@@ -79,8 +79,8 @@ std::vector<int> normal_axes(const std::vector<Size>& axes, int rank) {
 }
 
 std::vector<int> distinct_axes(const std::vector<Size>& axes, int rank) {
-  require(std::ssize(axes) <= ir::kMostAxes, "{} axes are listed, and the limit is {}", axes.size(),
-          ir::kMostAxes);
+  require(std::ssize(axes) <= ir::kMaxAxes, "{} axes are listed, and the limit is {}", axes.size(),
+          ir::kMaxAxes);
   std::vector<int> result;
   for (const Size given : axes) {
     const int axis = normal_axis(given.pin(), rank);

@@ -30,8 +30,8 @@ ir::Graph lower(const Model& model, const std::vector<Shape>& input_shapes,
 
   const auto require_few_axes = [&](int id) {
     const std::optional<Tensor> tensor = id != kAbsent ? tensors[id] : std::nullopt;
-    if (!tensor || tensor->rank() <= ir::kMostAxes) return;
-    fail("a tensor has {} axes, and the limit is {}", tensor->rank(), ir::kMostAxes);
+    if (!tensor || tensor->rank() <= ir::kMaxAxes) return;
+    fail("a tensor has {} axes, and the limit is {}", tensor->rank(), ir::kMaxAxes);
   };
   for (int index = 0; index < std::ssize(model.nodes); ++index) {
     const Node& node = model.nodes[index];

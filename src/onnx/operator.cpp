@@ -35,9 +35,9 @@ std::string refuse_values(const Model& model, const Node& node, const Operator& 
             "'{}' is not a tensor of bool, 8- to 64-bit integers or 16- to 64-bit floats",
             value.name);
       }
-      if (value.dims && std::ssize(*value.dims) > ir::kMostAxes) {
+      if (value.dims && std::ssize(*value.dims) > ir::kMaxAxes) {
         return fmt::format("'{}' has {} axes, and the limit is {}", value.name, value.dims->size(),
-                           ir::kMostAxes);
+                           ir::kMaxAxes);
       }
     }
   }

@@ -11,13 +11,13 @@ namespace {
 
 // Not tuned on hardware. One block waits for memory in each trip of its threads, so a step must be
 // a few trips to take less than the microsecond or two that a launch costs inside a graph.
-constexpr int64_t kMostBlockBytes = 32 << 10;
-constexpr int64_t kMostBlockFlops = 64 << 10;
+constexpr int64_t kMaxBlockBytes = 32 << 10;
+constexpr int64_t kMaxBlockFlops = 64 << 10;
 // These bound a kernel's time to compile, and its parameters, of which it may have 512.
-constexpr size_t kMostChained = 24;
-constexpr size_t kMostChainedAccesses = 192;
+constexpr size_t kMaxChained = 24;
+constexpr size_t kMaxChainedAccesses = 192;
 // A shorter plan has little to gain, and keeps a time for each of its steps in a profile.
-constexpr size_t kLeastStepsToChain = 24;
+constexpr size_t kMinStepsToChain = 24;
 
 // An update in place must stay after every other use of what it updates.
 bool updates_an_input(const Step& step, const Plan& plan) {
@@ -83,9 +83,9 @@ class Chainer {
 
   void extend(std::vector<Step>& members) {
     size_t accesses = buffers_of(members[0]).size();
-    while (!ready_.empty() && members.size() < kMostChained) {
+    while (!ready_.empty() && members.size() < kMaxChained) {
       accesses += buffers_of(plan_.steps[*ready_.begin()]).size();
-      if (accesses > kMostChainedAccesses) break;
+      if (accesses > kMaxChainedAccesses) break;
       members.push_back(take(*ready_.begin()));
     }
   }
@@ -113,18 +113,18 @@ class Chainer {
 }  // namespace
 
 bool fits_one_block(const Step& step, ir::TapeValues values) {
-  return buffers_of(step).size() <= kMostChainedAccesses &&
+  return buffers_of(step).size() <= kMaxChainedAccesses &&
          std::ranges::all_of(leaves_of(step), [&](const Step& leaf) {
            const auto* routine = std::get_if<RoutineCall>(&leaf.work);
            return !std::holds_alternative<AttentionCall>(leaf.work) &&
                   (routine == nullptr || std::holds_alternative<ir::Scatter>(routine->routine)) &&
-                  leaf.bytes.in(values) <= kMostBlockBytes &&
-                  leaf.flops.in(values) <= kMostBlockFlops;
+                  leaf.bytes.in(values) <= kMaxBlockBytes &&
+                  leaf.flops.in(values) <= kMaxBlockFlops;
          });
 }
 
 void chain_small_steps(Plan& plan) {
-  if (plan.steps.size() < kLeastStepsToChain) return;
+  if (plan.steps.size() < kMinStepsToChain) return;
   plan.steps = Chainer(plan).run();
   for (Step& step : plan.steps) {
     if (std::holds_alternative<LoopCall>(step.work)) count_cost(step, plan.buffers);

@@ -24,10 +24,10 @@ Size distinct(const Affine& address, const Shape& extents) {
   return count;
 }
 
-void touch(Traffic& traffic, const Finish& finish, Size channels, Size results) {
-  if (finish.scale) touch(traffic, *finish.scale, channels);
-  if (finish.bias) touch(traffic, *finish.bias, channels);
-  if (finish.addend) touch(traffic, *finish.addend, results);
+void touch(Traffic& traffic, const Epilogue& epilogue, Size channels, Size results) {
+  if (epilogue.scale) touch(traffic, *epilogue.scale, channels);
+  if (epilogue.bias) touch(traffic, *epilogue.bias, channels);
+  if (epilogue.addend) touch(traffic, *epilogue.addend, results);
 }
 
 Size count(const Kernel& kernel, Traffic& traffic) {
@@ -42,7 +42,7 @@ Size count(const Kernel& kernel, Traffic& traffic) {
             load->lookups.empty() ? distinct(load->access.address, kernel.extents) : gathered);
     } else if (const auto* map = std::get_if<ir::Map>(&instruction.action)) {
       if (map->op != ir::ScalarOp::Cast) ++(instruction.per_row ? row_flops : point_flops);
-    } else if (std::holds_alternative<Fold>(instruction.action)) {
+    } else if (std::holds_alternative<Reduction>(instruction.action)) {
       ++point_flops;
     }
   }
@@ -57,7 +57,7 @@ Size count(const MatMulCall& call, Traffic& traffic) {
   touch(traffic, call.b.start,
         distinct(call.b.start.address, call.batch) * call.depth * call.columns);
   touch(traffic, call.out.start, results);
-  touch(traffic, call.finish, call.columns, results);
+  touch(traffic, call.epilogue, call.columns, results);
   return results * call.depth * 2;
 }
 
@@ -66,7 +66,7 @@ Size count(const ConvCall& call, Traffic& traffic) {
   touch(traffic, call.input, element_count(call.input_shape));
   touch(traffic, call.filters, element_count(call.filter_shape));
   touch(traffic, call.out, results);
-  touch(traffic, call.finish, call.output_shape[1], results);
+  touch(traffic, call.epilogue, call.output_shape[1], results);
   return results * element_count(std::span(call.filter_shape).subspan(1)) * 2;
 }
 

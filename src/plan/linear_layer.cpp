@@ -6,9 +6,9 @@
 namespace strobe::plan {
 namespace {
 
-// The weight behind a product's right side, if every matrix of the batch is the same view of it.
-const ir::Constant* shared_weight(const ir::Graph& graph, const ir::Value& product) {
-  const ir::Value& right = graph[product.operands[1]];
+// The weight behind a matmul's right side, if every matrix of the batch is the same view of it.
+const ir::Constant* shared_weight(const ir::Graph& graph, const ir::Value& gemm) {
+  const ir::Value& right = graph[gemm.operands[1]];
   const ir::View* view = right.plain_view();
   if (view == nullptr) return right.rank() == 2 ? right.as<ir::Constant>() : nullptr;
   for (const ir::Affine& index : view->map) {
@@ -48,11 +48,10 @@ LayerWeights weights_of(const ir::Graph& graph, const ir::Value& layer, ir::Buil
 }
 
 ir::Tensor apply_layer(ir::Tensor x, const LayerWeights& weights, bool has_bias) {
-  const ir::Tensor product = matmul(x, weights.matrix);
-  if (!has_bias) return product;
-  return x.builder().add(ir::MatMul{{.bias = 2}},
-                         {product.operand(0), product.operand(1), weights.bias}, product.type(),
-                         product.shape());
+  const ir::Tensor gemm = matmul(x, weights.matrix);
+  if (!has_bias) return gemm;
+  return x.builder().add(ir::MatMul{{.bias = 2}}, {gemm.operand(0), gemm.operand(1), weights.bias},
+                         gemm.type(), gemm.shape());
 }
 
 }  // namespace strobe::plan

@@ -2,7 +2,7 @@
 
 #include "ir/builder.h"
 
-// A linear layer is a product of constant weights, with at most a constant bias.
+// A linear layer is a matmul of constant weights, with at most a constant bias.
 namespace strobe::plan {
 
 bool is_linear_layer(const ir::Graph& graph, const ir::Value& value);

@@ -16,8 +16,8 @@ using ir::ValueId;
 // Rows of a multiple of this many elements suit tensor cores.
 constexpr int64_t kAlignedColumns = 8;
 
-// One product with the weights of all the layers side by side.
-Tensor merged_product(const ir::Graph& graph, const std::vector<ValueId>& layers, Tensor x) {
+// One matmul with the weights of all the layers side by side.
+Tensor merged_matmul(const ir::Graph& graph, const std::vector<ValueId>& layers, Tensor x) {
   ir::Builder& builder = x.builder();
   std::vector<Tensor> matrices;
   std::vector<Tensor> biases;
@@ -111,7 +111,7 @@ ir::Graph merge_siblings(const ir::Graph& graph) {
                    const std::vector<ValueId>& layers = layers_of_kind[*kind];
                    if (layers.size() > 1 && layers[0] == id) {
                      const auto merge =
-                         graph[id].as<ir::MatMul>() ? merged_product : merged_quantized;
+                         graph[id].as<ir::MatMul>() ? merged_matmul : merged_quantized;
                      const Tensor merged = merge(graph, layers, operands[0]);
                      ir::Size start = 0;
                      for (const ValueId layer : layers) {

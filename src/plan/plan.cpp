@@ -15,8 +15,8 @@ bool Kernel::is_per_row(const Affine& affine) const {
 }
 
 std::vector<int> buffers_of(const Step& step) {
-  const auto with_finish = [](std::vector<int> buffers, const Finish& finish) {
-    for (const auto& access : {finish.scale, finish.bias, finish.addend}) {
+  const auto with_epilogue = [](std::vector<int> buffers, const Epilogue& epilogue) {
+    for (const auto& access : {epilogue.scale, epilogue.bias, epilogue.addend}) {
       if (access) buffers.push_back(access->buffer);
     }
     return buffers;
@@ -29,12 +29,12 @@ std::vector<int> buffers_of(const Step& step) {
             return buffers;
           },
           [&](const MatMulCall& call) {
-            return with_finish({call.a.start.buffer, call.b.start.buffer, call.out.start.buffer},
-                               call.finish);
+            return with_epilogue({call.a.start.buffer, call.b.start.buffer, call.out.start.buffer},
+                                 call.epilogue);
           },
           [&](const ConvCall& call) {
-            return with_finish({call.input.buffer, call.filters.buffer, call.out.buffer},
-                               call.finish);
+            return with_epilogue({call.input.buffer, call.filters.buffer, call.out.buffer},
+                                 call.epilogue);
           },
           [](const AttentionCall& call) {
             std::vector buffers{call.q.start.buffer, call.k.start.buffer, call.v.start.buffer,

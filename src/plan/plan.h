@@ -67,13 +67,13 @@ struct Choose {
 };
 
 // Combines its operand over all the reduced axes.
-struct Fold {
+struct Reduction {
   ir::ScalarOp op;
 };
 
 // Only loads, and casts for stores, have a type that is not an arithmetic_type().
 struct Instruction {
-  std::variant<Load, ir::Literal, ir::Iota, Choose, ir::Map, ir::Check, Fold> action;
+  std::variant<Load, ir::Literal, ir::Iota, Choose, ir::Map, ir::Check, Reduction> action;
   std::vector<int> operands;
   DType type;
   // Whether the result is the same all along the reduced axes.
@@ -97,7 +97,7 @@ struct Kernel {
 };
 
 // An ir::Epilogue in memory. The vectors are dense, and the addend has the result's strides.
-struct Finish {
+struct Epilogue {
   std::optional<Access> scale, bias, addend;
   float low = ir::Epilogue{}.low;
   float high = ir::Epilogue{}.high;
@@ -115,7 +115,7 @@ struct MatMulCall {
   Shape batch;
   Size rows, columns, depth;
   Matrix a, b, out;
-  Finish finish;
+  Epilogue epilogue;
 };
 
 // Shapes are in ONNX's order. Input and output are dense and channels-last; filters lie anyhow.
@@ -124,7 +124,7 @@ struct ConvCall {
   Access input, filters, out;
   std::vector<ir::Window> windows;
   int64_t groups;
-  Finish finish;
+  Epilogue epilogue;
   bool exact = false;
 };
 

@@ -10,8 +10,8 @@
 namespace strobe::plan {
 
 Plan make_plan(ir::Graph graph, const Settings& settings) {
-  const auto list = [&](std::string_view stage, const auto& result) {
-    if (settings.listing) settings.listing(stage, print(result));
+  const auto list = [&](std::string_view form, const auto& result) {
+    if (settings.listing) settings.listing(form, print(result));
   };
   check(graph);
   list("lowered", graph);
@@ -28,7 +28,7 @@ Plan make_plan(ir::Graph graph, const Settings& settings) {
   }
   if (settings.device.most_quantized_rows) {
     const int before = graph.size();
-    graph = dequantize_tall_products(graph, settings.device.most_quantized_rows);
+    graph = dequantize_tall_matmuls(graph, settings.device.most_quantized_rows);
     if (settings.fusion && graph.size() != before) graph = absorb_epilogues(graph);
   }
   check(graph);
@@ -37,7 +37,7 @@ Plan make_plan(ir::Graph graph, const Settings& settings) {
   const std::vector<Group> groups = fuse(graph, settings.fusion);
   list("fused", groups);
 
-  Plan plan = schedule(graph, groups, settings);
+  Plan plan = emit_steps(graph, groups, settings);
   if (settings.fusion && settings.device.chains_small_steps) chain_small_steps(plan);
   plan_memory(plan);
 

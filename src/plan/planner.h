@@ -15,8 +15,8 @@ struct Settings {
   bool fusion = true;
   // If empty, constants are left to be computed in each Run.
   Folder fold;
-  // If set, is given the text of each stage of planning.
-  std::function<void(std::string_view stage, const std::string& text)> listing;
+  // If set, is given the text of each form of the plan.
+  std::function<void(std::string_view form, const std::string& text)> listing;
 };
 
 // The plan's sizes are on the graph's tape, which must outlive it.

@@ -43,7 +43,7 @@ std::string show(const Instruction& instruction) {
           [](const Choose& choose) { return "choose" + show(choose.bounds); },
           [](const ir::Map& map) { return fmt::format("{}", map.op); },
           [](const ir::Check& check) { return ir::print(check); },
-          [](const Fold& fold) { return fmt::format("fold {}", fold.op); },
+          [](const Reduction& reduction) { return fmt::format("fold {}", reduction.op); },
       },
       instruction.action);
   if (!instruction.operands.empty())
@@ -51,12 +51,12 @@ std::string show(const Instruction& instruction) {
   return text;
 }
 
-std::string show(const Finish& finish) {
+std::string show(const Epilogue& epilogue) {
   std::string text;
-  if (finish.scale) text += " scale " + show(*finish.scale);
-  if (finish.bias) text += " bias " + show(*finish.bias);
-  if (finish.addend) text += " addend " + show(*finish.addend);
-  return text + ir::print_clamp(finish.low, finish.high);
+  if (epilogue.scale) text += " scale " + show(*epilogue.scale);
+  if (epilogue.bias) text += " bias " + show(*epilogue.bias);
+  if (epilogue.addend) text += " addend " + show(*epilogue.addend);
+  return text + ir::print_clamp(epilogue.low, epilogue.high);
 }
 
 std::string show(const Kernel& kernel) {
@@ -80,14 +80,14 @@ std::string show(const Matrix& matrix) {
 std::string show(const MatMulCall& call) {
   return fmt::format("  batch [{}] rows {} columns {} depth {}\n  {} = {} x {}{}\n",
                      join(call.batch), call.rows, call.columns, call.depth, show(call.out),
-                     show(call.a), show(call.b), show(call.finish));
+                     show(call.a), show(call.b), show(call.epilogue));
 }
 
 std::string show(const ConvCall& call) {
   return fmt::format("  [{}] = [{}] * [{}] groups {} [{}]\n  {} = {} * {}{}\n",
                      join(call.output_shape), join(call.input_shape), join(call.filter_shape),
                      call.groups, join(call.windows), show(call.out), show(call.input),
-                     show(call.filters), show(call.finish));
+                     show(call.filters), show(call.epilogue));
 }
 
 std::string show(const AttentionCall& call) {

@@ -4,13 +4,13 @@ namespace strobe::plan {
 namespace {
 
 // Shorter rows would grow by too large a share.
-constexpr int64_t kLeastPaddedBytes = 4 * kRowAlignment;
+constexpr int64_t kMinPaddedBytes = 4 * kRowAlignment;
 
 bool has_ragged_rows(const ir::Value& value) {
   if (value.rank() < 2) return false;
   const Size length = value.shape.back();
   const int64_t bytes = length.known_factor() * byte_size(value.type);
-  return bytes % kRowAlignment != 0 && (!length.is_static() || bytes >= kLeastPaddedBytes);
+  return bytes % kRowAlignment != 0 && (!length.is_static() || bytes >= kMinPaddedBytes);
 }
 
 bool reduces_rows(const Group& group, const Term& term) {
@@ -28,11 +28,11 @@ std::vector<bool> rows_to_pad(const ir::Graph& graph, const std::vector<Group>& 
   };
   for (ValueId id = 0; id < graph.size(); ++id) {
     const ir::Value& value = graph[id];
-    const auto* product = value.as<ir::MatMul>();
+    const auto* gemm = value.as<ir::MatMul>();
     // An addend lies as the result does.
-    padded[id] = has_ragged_rows(value) && (!product || product->epilogue.addend == kAbsent);
+    padded[id] = has_ragged_rows(value) && (!gemm || gemm->epilogue.addend == kAbsent);
     if (value.as<ir::Map>() || value.as<ir::Reduce>() || value.as<ir::View>()) continue;
-    for (size_t position = product ? 2 : 0; position < value.operands.size(); ++position) {
+    for (size_t position = gemm ? 2 : 0; position < value.operands.size(); ++position) {
       keep_dense(value.operands[position]);
     }
   }

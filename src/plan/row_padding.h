@@ -10,7 +10,7 @@ namespace strobe::plan {
 inline constexpr int64_t kRowAlignment = 32;
 
 // For each value, whether its rows should each start on a multiple of kRowAlignment: they would not
-// do so if dense, and only products and reductions along them write and read it. The scores of an
+// do so if dense, and only matmuls and reductions along them write and read it. The scores of an
 // attention are such. Anything else may want to treat it as one long row, or to have it dense.
 std::vector<bool> rows_to_pad(const ir::Graph& graph, const std::vector<Group>& groups);
 

@@ -39,20 +39,20 @@ struct Collector {
   void add(const ir::Check& check) { all(check.low, check.high); }
   static void add(const ir::Literal&) {}
   static void add(const ir::Map&) {}
-  static void add(const Fold&) {}
+  static void add(const Reduction&) {}
   void add(const Instruction& instruction) { add(instruction.action); }
   void add(const Store& store) { add(store.access); }
   void add(const Kernel& kernel) { all(kernel.extents, kernel.body, kernel.stores); }
 
-  void add(const Finish& finish) { all(finish.scale, finish.bias, finish.addend); }
+  void add(const Epilogue& epilogue) { all(epilogue.scale, epilogue.bias, epilogue.addend); }
   void add(const Matrix& matrix) { all(matrix.start, matrix.row_stride, matrix.column_stride); }
   void add(const MatMulCall& call) {
-    all(call.batch, call.rows, call.columns, call.depth, call.a, call.b, call.out, call.finish);
+    all(call.batch, call.rows, call.columns, call.depth, call.a, call.b, call.out, call.epilogue);
   }
   void add(const ir::Window& window) { add(window.pad_before); }
   void add(const ConvCall& call) {
     all(call.input_shape, call.filter_shape, call.output_shape, call.input, call.filters, call.out,
-        call.windows, call.finish);
+        call.windows, call.epilogue);
   }
   void add(const AttentionCall& call) {
     all(call.batch, call.rows, call.keys, call.depth, call.value_depth, call.q, call.k, call.v,

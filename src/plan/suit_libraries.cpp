@@ -12,10 +12,10 @@ using ir::Tensor;
 
 // A kernel reads each input once for each tap, from the first-level cache. Beyond 7 by 7 that costs
 // more than the library's tiles.
-constexpr int64_t kMostDepthwiseTaps = 49;
+constexpr int64_t kMaxDepthwiseTaps = 49;
 // The library takes one batch stride, so further batch axes are further calls. Joining the axes
 // takes at most three copies.
-constexpr int64_t kMostBatchCalls = 4;
+constexpr int64_t kMaxBatchCalls = 4;
 
 bool is_weight(Tensor x) {
   while (x.value().plain_view() != nullptr || x.value().as<ir::Merge>()) x = x.operand(0);
@@ -41,8 +41,8 @@ class SuitedCall {
     const Tensor filters = operands_[1];
     const Size taps = element_count(std::span(filters.shape()).subspan(2));
     if (filters.extent(1).is(1) && filters.extent(0).is(conv.groups) && conv.groups > 1 &&
-        taps.is_static() && taps.sample() <= kMostDepthwiseTaps) {
-      return finished(depthwise(conv), 1);
+        taps.is_static() && taps.sample() <= kMaxDepthwiseTaps) {
+      return with_epilogue(depthwise(conv), 1);
     }
     const bool is_scaled = epilogue_.scale != kAbsent;
     const bool prepares =
@@ -59,9 +59,9 @@ class SuitedCall {
   }
 
   std::optional<Tensor> product() {
-    if (has_many_batches()) return finished(with_one_batch_axis(), value_.rank() - 1);
+    if (has_many_batches()) return with_epilogue(with_one_batch_axis(), value_.rank() - 1);
     if (epilogue_.scale != kAbsent) {
-      return finished(matmul(operands_[0], operands_[1]), value_.rank() - 1);
+      return with_epilogue(matmul(operands_[0], operands_[1]), value_.rank() - 1);
     }
     if (library_clamps()) return std::nullopt;
     return with_other_clamp(add(ir::MatMul{library_epilogue()}));
@@ -97,7 +97,7 @@ class SuitedCall {
   }
 
   // The whole epilogue, as maps.
-  Tensor finished(Tensor x, int channels) const {
+  Tensor with_epilogue(Tensor x, int channels) const {
     const auto vector = [&](int position) {
       return along_axis(operand(position), channels, x.rank());
     };
@@ -138,7 +138,7 @@ class SuitedCall {
       matrices *= value_.shape[axis].sample();
       longest = std::max(longest, value_.shape[axis].sample());
     }
-    return matrices / longest > kMostBatchCalls;
+    return matrices / longest > kMaxBatchCalls;
   }
 
   Tensor with_one_batch_axis() const {

@@ -10,7 +10,7 @@ namespace strobe::report {
 namespace {
 
 // Stays in the second-level cache while it is parsed.
-constexpr size_t kLeastRead = size_t{256} << 10;
+constexpr size_t kMinRead = size_t{256} << 10;
 
 }  // namespace
 
@@ -20,7 +20,7 @@ std::string_view Window::ahead(size_t bytes) {
     dropped_ += static_cast<int64_t>(begin_);
     end_ -= begin_;
     begin_ = 0;
-    const size_t capacity = bytes + kLeastRead;
+    const size_t capacity = bytes + kMinRead;
     buffer_.resize(capacity + kPadding);
     while (end_ < bytes && !ended_) {
       const auto room = static_cast<int64_t>(capacity - end_);

@@ -14,7 +14,7 @@ struct Executable {
   plan::Plan plan;
   std::unique_ptr<Program> program;
   std::shared_ptr<const trace::PlanLabel> label;
-  // Each stage of planning as text, if the session keeps it.
+  // Each form of the plan as text, if the session keeps it.
   std::string text;
   // What the session's Preview made of the same graph, if it has one.
   std::string preview;

@@ -8,9 +8,9 @@ namespace strobe::runtime {
 
 using plan::Buffer;
 
-constexpr int64_t kMostSpareBytes = 16 << 20;
+constexpr int64_t kMaxSpareBytes = 16 << 20;
 // An extent of 1 has a plan of its own, so a batch and a length make four.
-constexpr size_t kMostParked = 3;
+constexpr size_t kMaxParked = 3;
 
 void Frame::run(const ExecutablePtr& executable, const std::vector<int64_t>& values,
                 std::span<const std::byte* const> inputs, std::span<std::byte* const> outputs,
@@ -40,7 +40,7 @@ std::unique_ptr<Launcher> Frame::take_launcher(const ExecutablePtr& executable) 
   }
   std::erase_if(parked_,
                 [](const Parked& each) { return !each.launcher || each.executable.expired(); });
-  if (parked_.size() > kMostParked) parked_.erase(parked_.begin());
+  if (parked_.size() > kMaxParked) parked_.erase(parked_.begin());
   return found;
 }
 
@@ -53,8 +53,7 @@ void Frame::bind(const ExecutablePtr& executable, const std::vector<int64_t>& va
   const plan::Plan& plan = executable->plan;
   if (const int64_t bytes = plan.arena_bytes.in(values); bytes > arena_bytes_) {
     // Room to spare, if it grows by a little, lest a growing sequence allocate for each token.
-    const int64_t room =
-        std::max(bytes, arena_bytes_ + std::min(arena_bytes_ / 4, kMostSpareBytes));
+    const int64_t room = std::max(bytes, arena_bytes_ + std::min(arena_bytes_ / 4, kMaxSpareBytes));
     arena_.reset();
     arena_bytes_ = 0;
     arena_ = backend_.allocate(room, queue);

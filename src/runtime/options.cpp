@@ -24,7 +24,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"max_plans", &Options::max_plans,
      "Plans kept for each partition. The least recently used goes first.", 1},
     {"keep_plan_text", &Options::keep_plan_text,
-     "1 keeps each stage of planning as text, for `strobe.inspect`."},
+     "1 keeps each form of the plan as text, for `strobe.inspect`."},
     {"max_profiled_steps", &Options::max_profiled_steps,
      "Step events kept in one ORT profile. Later ones are dropped and counted.", 1},
     {"keep_initializers", &Options::keep_initializers,

@@ -10,17 +10,17 @@ namespace strobe::runtime {
 namespace {
 
 // More than any machine has, and little enough to add two.
-constexpr int64_t kMostCountedBytes = int64_t{1} << 61;
+constexpr int64_t kMaxCountedBytes = int64_t{1} << 61;
 
 int64_t output_bytes(const plan::Buffer& buffer, ir::TapeValues values) {
   if (buffer.kind != plan::Buffer::Kind::Output) return 0;
-  return std::min(buffer.elements.in(values), ir::kMostElements) * byte_size(buffer.type);
+  return std::min(buffer.elements.in(values), ir::kMaxElements) * byte_size(buffer.type);
 }
 
 int64_t all_output_bytes(const plan::Plan& plan, ir::TapeValues values) {
   int64_t bytes = 0;
   for (const plan::Buffer& buffer : plan.buffers) {
-    bytes = std::min(bytes + output_bytes(buffer, values), kMostCountedBytes);
+    bytes = std::min(bytes + output_bytes(buffer, values), kMaxCountedBytes);
   }
   return bytes;
 }
@@ -28,7 +28,7 @@ int64_t all_output_bytes(const plan::Plan& plan, ir::TapeValues values) {
 }  // namespace
 
 void require_bounded_work(const Backend& backend, const plan::Plan& plan, ir::TapeValues values) {
-  const int64_t most = backend.is_host() ? ir::kMostPointsOnHost : ir::kMostPointsOnGpu;
+  const int64_t most = backend.is_host() ? ir::kMaxPointsOnHost : ir::kMaxPointsOnGpu;
   for (const plan::Step& step : plan.steps) {
     for (const plan::Step& leaf : leaves_of(step)) {
       const auto* kernel = std::get_if<plan::Kernel>(&leaf.work);
@@ -44,7 +44,7 @@ void require_bounded_work(const Backend& backend, const plan::Plan& plan, ir::Ta
 
 void require_room_on_host(const plan::Plan& plan, ir::TapeValues values) {
   require_host_memory_with_reuse(all_output_bytes(plan, values) +
-                                 std::min(plan.arena_bytes.in(values), kMostCountedBytes));
+                                 std::min(plan.arena_bytes.in(values), kMaxCountedBytes));
 }
 
 void secure_outputs_on_host(const plan::Plan& plan, ir::TapeValues values,

@@ -36,8 +36,8 @@ ExecutablePtr Session::compile(const Source& source, int stage, ir::Graph graph,
     executable->preview = preview_.describe(other, tape->samples(), queue);
   }
   if (options_.keep_plan_text) {
-    settings.listing = [&](std::string_view stage, const std::string& text) {
-      executable->text += fmt::format("== {}\n{}", stage, text);
+    settings.listing = [&](std::string_view form, const std::string& text) {
+      executable->text += fmt::format("== {}\n{}", form, text);
     };
   }
   executable->plan = plan::make_plan(std::move(graph), settings);

@@ -15,7 +15,7 @@ namespace strobe::runtime {
 namespace {
 
 // More than the concurrent Runs of any server; it only bounds the frames of abandoned streams.
-constexpr size_t kMostIdleFrames = 128;
+constexpr size_t kMaxIdleFrames = 128;
 
 // The facts of one Run. An input whose elements decide a shape is brought to the host once.
 // A tape guards each input's rank and extents before it asks for what they bound.
@@ -184,7 +184,7 @@ void Stage::return_frame(void* stream, std::unique_ptr<Frame> frame) {
   thread_local const auto this_thread = std::make_shared<char>();
   const std::scoped_lock lock(frames_mutex_);
   idle_frames_.push_back({stream, this_thread, std::move(frame)});
-  if (idle_frames_.size() > kMostIdleFrames) idle_frames_.erase(idle_frames_.begin());
+  if (idle_frames_.size() > kMaxIdleFrames) idle_frames_.erase(idle_frames_.begin());
 }
 
 void Stage::trim() {

@@ -60,9 +60,9 @@ Block WeightStore::packed(const ir::WeightPtr& weight, const std::string& recipe
   used_.insert(weight->name());
   // ORT's copy may have come from malloc, which would keep it and so double the memory. A trim
   // walks the whole process's heap, so larger models take larger strides.
-  constexpr int64_t kLeastStride = 8 << 20;
+  constexpr int64_t kMinStride = 8 << 20;
   formed_bytes_ += weight->byte_count();
-  if (!borrows_ && formed_bytes_ - bytes_at_trim_ >= std::max(kLeastStride, formed_bytes_ / 16)) {
+  if (!borrows_ && formed_bytes_ - bytes_at_trim_ >= std::max(kMinStride, formed_bytes_ / 16)) {
     bytes_at_trim_ = formed_bytes_;
     trim_heap();
   }

@@ -11,9 +11,9 @@ RunInputs::RunInputs(std::vector<NamedShape> inputs) : inputs_(std::move(inputs)
 
 void RunInputs::read(const Batch& batch) {
   // Work on ORT's pool may be counted for a Run that has ended, which nobody will take.
-  constexpr size_t kMostRunning = 4096;
+  constexpr size_t kMaxRunning = 4096;
   if (batch.stages.empty() && batch.nodes.empty()) return;
-  if (running_.size() >= kMostRunning) running_.erase(running_.begin());
+  if (running_.size() >= kMaxRunning) running_.erase(running_.begin());
   Shapes& seen = running_[batch.tag];
   for (const StageRecord& stage : batch.stages) {
     for (const TensorLabel& tensor : stage.plan->label->tensors) {

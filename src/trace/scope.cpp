@@ -28,10 +28,10 @@ void Scope::add(NodeRecord node) { gather(batch_.nodes.emplace_back(std::move(no
 
 void Scope::gather(int64_t bytes) {
   // A loop may run its body any number of times.
-  constexpr int64_t kMostGatheredBytes = 256 << 10;
+  constexpr int64_t kMaxGatheredBytes = 256 << 10;
   is_used_ = true;
   gathered_bytes_ += bytes;
-  if (gathered_bytes_ <= std::min(kMostGatheredBytes, recorder_->policy().max_bytes / 16)) return;
+  if (gathered_bytes_ <= std::min(kMaxGatheredBytes, recorder_->policy().max_bytes / 16)) return;
   gathered_bytes_ = 0;
   recorder_->add(std::exchange(
       batch_, {.tag = batch_.tag, .session = batch_.session, .thread = batch_.thread}));

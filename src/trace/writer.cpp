@@ -13,7 +13,7 @@ namespace {
 using kit::json_string;
 
 constexpr size_t kWrittenAtOnce = 256 << 10;
-constexpr size_t kMostPlanTexts = 64;
+constexpr size_t kMaxPlanTexts = 64;
 // A GPU is shown as a process. No real one has so high a number.
 constexpr int64_t kFirstGpuProcess = 1 << 30;
 // The thread of the event that names a process.
@@ -113,7 +113,7 @@ const Writer::PlanText& Writer::text_of(const Batch& batch, const SizedPlanPtr& 
   auto& plans = session_of(batch).plans;
   if (!label.is_folding && !plans.contains(label.number))
     plans[label.number] = write_plan(batch, label, thread, time_ns);
-  if (plan_texts_.size() >= kMostPlanTexts) plan_texts_.clear();
+  if (plan_texts_.size() >= kMaxPlanTexts) plan_texts_.clear();
   const auto value_in = [&](int slot) { return plan->values[slot]; };
   PlanText& text = plan_texts_[plan.get()] = {plan, join(plans[label.number], ",", value_in)};
   for (size_t index = 0; index < plan->size(); ++index) {

@@ -11,7 +11,7 @@ namespace {
 
 using Ints = std::vector<int64_t>;
 
-class CpuTest : public testing::TestWithParam<const cpu::Routines*> {
+class CpuTest : public testing::TestWithParam<const cpu::Microkernels*> {
  protected:
   void expect_result(int output, const Ints& shape, const std::vector<float>& expected) {
     runtime::Stage stage(cpu_session({.cpu_isa = GetParam()->name}), model_.finish(output));
@@ -78,7 +78,7 @@ TEST_P(CpuTest, SoftmaxOfFunctionsThroughATranspose) {
                 {kRows, kColumns}, expected);
 }
 
-INSTANTIATE_TEST_SUITE_P(Sets, CpuTest, testing::ValuesIn(cpu::available_routines()),
+INSTANTIATE_TEST_SUITE_P(Sets, CpuTest, testing::ValuesIn(cpu::available_microkernels()),
                          [](const auto& set) { return set.param->name; });
 
 }  // namespace

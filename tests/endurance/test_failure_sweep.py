@@ -34,7 +34,7 @@ MODEL = parse(
 # Planning, capture, replay, and then another plan.
 FEEDS = [{"x": normal(n, 2, 3, 4), "i": ints(3, 0), "shape": ints(n, -1)} for n in (2, 2, 2, 3)]
 ERRORS = (strobe.StrobeError, ort_errors.Fail, ort_errors.RuntimeException)
-MOST_SECONDS = 600
+MAX_SECONDS = 600
 
 API = ROOT / "src/cuda/api"
 PREFIXES = {"driver": "cu", "cublaslt": "cublasLt", "cudnn": "cudnn", "cupti": "cupti"}
@@ -107,7 +107,7 @@ class Sweep:
     def fail(self, function, nth):
         """The errors that the failure caused, or None if there is no such call."""
         driver().sim_reset_counters()
-        faulthandler.dump_traceback_later(MOST_SECONDS, exit=True, file=sys.__stderr__)
+        faulthandler.dump_traceback_later(MAX_SECONDS, exit=True, file=sys.__stderr__)
         try:
             with failing(function, nth):
                 errors, traced = serve(self.folder, lambda: driver().sim_fail(b"", 0, 0))

@@ -22,7 +22,7 @@ MODEL = parse(
     }""",
     matrix=normal(8, 8),
 )
-THREADS, PHASES, LAST_RUNS, MOST_ROWS = 4, 10, 50, 40
+THREADS, PHASES, LAST_RUNS, MAX_ROWS = 4, 10, 50, 40
 RUNS, SESSIONS = (100_000, 1_000) if FULL_SIZE else (1_200, 20)
 # Over five phases. At full size the heap's allowance is less than malloc's smallest block for each
 # Run.
@@ -53,7 +53,7 @@ def assert_host_is_flat(samples, heap_growth=HEAP_GROWTH):
 def test_runs_from_four_threads_with_changing_shapes_and_a_flight_recorder():
     """Some Runs fail, and some bring a third family of shapes to a cache with room for two."""
     session, oracle = on_strobe(MODEL, max_plans=2), on_ort(MODEL)
-    cases = [(feeds := feeds_of(rows), oracle.run(None, feeds)[0]) for rows in range(MOST_ROWS + 1)]
+    cases = [(feeds := feeds_of(rows), oracle.run(None, feeds)[0]) for rows in range(MAX_ROWS + 1)]
     for feeds, _ in cases:
         session.run(None, feeds)
     alone, planned = strobe.inspect(session)["memory"]["peak"], plans_built(session)
@@ -61,7 +61,7 @@ def test_runs_from_four_threads_with_changing_shapes_and_a_flight_recorder():
 
     def serve(seed):
         # Each shape comes five times, so that a GPU captures and replays graphs.
-        rows = np.random.default_rng(seed).integers(2, MOST_ROWS + 1, each // 5).repeat(5)
+        rows = np.random.default_rng(seed).integers(2, MAX_ROWS + 1, each // 5).repeat(5)
         rows[::250] = seed % 2
         for turn, (feeds, expected) in enumerate(cases[count] for count in rows):
             if turn % 100 == 7:

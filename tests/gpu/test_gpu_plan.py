@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(ON_GPU, reason="needs no device, so once is enou
 
 NVIDIA = Path(sysconfig.get_path("purelib"), "nvidia")
 COMPILERS = {"12.9": "cuda_nvrtc/lib/libnvrtc.so.12", "13": "cu13/lib/libnvrtc.so.13"}
-MOST_LAUNCHES = {"minilm": 70, "resnet50": 62}
+MAX_LAUNCHES = {"minilm": 70, "resnet50": 62}
 
 
 def plan(folder, *arguments, **keywords):
@@ -43,7 +43,7 @@ def test_real_models_compile_without_spills(tmp_path, name, arch, compiler):
     )
     assert report["nvrtc"].startswith(compiler)
     assert (report["spills"], report["declined"], report["syncs"]) == (0, [], 1)
-    assert 0 < report["launches"] <= MOST_LAUNCHES.get(name, 200)
+    assert 0 < report["launches"] <= MAX_LAUNCHES.get(name, 200)
     assert all(kernel["registers"] > 0 for step in report["steps"] for kernel in step["kernels"])
 
 

@@ -14,7 +14,7 @@ from node_cases import ordinary_cases
 pytestmark = [pytest.mark.both_devices, pytest.mark.newest]
 
 SHARDS = 24  # So that several processes can share the suite.
-LEAST_SHARE = 0.98  # As the README says.
+MIN_SHARE = 0.98  # As the README says.
 # Whose published result changed between releases of onnx. ORT keeps the earlier, and so do we.
 CONTESTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
 DECLINED = re.compile("Strobe declined|fallback to CPU EP has been explicitly disabled")
@@ -88,4 +88,4 @@ def test_strobe_runs_most_of_what_ort_passes():
     left = [case.name for case in passed if claimed_session(case.model) is None]
     print(f"Strobe runs {len(passed) - len(left)} of {len(passed)} cases. Not:", *left)
     assert len(passed) > 1300
-    assert 1 - len(left) / len(passed) >= LEAST_SHARE
+    assert 1 - len(left) / len(passed) >= MIN_SHARE

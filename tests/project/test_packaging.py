@@ -34,7 +34,7 @@ def wheel(tmp_path_factory):
 def test_the_wheel_is_small_and_holds_only_its_own(wheel, tmp_path):
     assert contents.faults(wheel) == []
     with zipfile.ZipFile(spoilt := shutil.copy(wheel, tmp_path), "a") as archive:
-        archive.writestr("onnxruntime_ep_strobe/libcuda.so.1", bytes(contents.MOST_BYTES))
+        archive.writestr("onnxruntime_ep_strobe/libcuda.so.1", bytes(contents.MAX_BYTES))
     stranger, size = contents.faults(Path(spoilt))
     assert "libcuda.so.1" in stranger
     assert "must stay under" in size

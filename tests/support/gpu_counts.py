@@ -25,7 +25,7 @@ SECTOR_BYTES = 32
 MULTIPROCESSORS = 132
 # What a block of 256 threads moves if each loads and stores 16 bytes.
 BLOCK_BYTES = 8192
-LEAST_COALESCING = 0.9
+MIN_COALESCING = 0.9
 
 # These only rename memory or steer the Run.
 _FREE_OPERATORS = {"Flatten", "Identity", "If", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze"}

@@ -33,8 +33,8 @@ _QUICK_TESTS_PER_FILE = 2
 # The simulator needs longer than the budget for all of them, and `./dev test` runs them there.
 _SIMULATED_TESTS_PER_FILE = 8
 # Each worker has a CUDA context, which costs about half a gigabyte with its libraries.
-_MOST_WORKERS = 12
-_MOST_CRASHES = 200
+_MAX_WORKERS = 12
+_MAX_CRASHES = 200
 _LONGEST_TRACEBACK = 3000
 
 
@@ -72,11 +72,11 @@ def run(settings: Settings) -> None:
         record(journal, SECTION, "failed", reason="pytest itself died; see the log")
         return
     os.environ |= {"STROBE_DEVICE": "cuda", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    workers = 1 if settings.quick else min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+    workers = 1 if settings.quick else min(len(os.sched_getaffinity(0)), _MAX_WORKERS)
     arguments = [
         *("-p", "xdist.plugin", "-p", "gpu_check.pytest_worker", "-p", "no:cacheprovider"),
         f"--numprocesses={workers}",
-        f"--max-worker-restart={_MOST_CRASHES}",
+        f"--max-worker-restart={_MAX_CRASHES}",
         "--maxschedchunk=1",  # A test that hangs then holds up only one other.
         "--continue-on-collection-errors",
         "--tb=short",

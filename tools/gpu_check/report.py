@@ -15,7 +15,7 @@ CUBLASLT_FIXTURE = "cublaslt_heuristics.json"
 CUPTI_FIXTURE = "cupti_buffers.json"
 TRACE = "trace.json"
 
-_MOST_FAILURES_LISTED = 10
+_MAX_FAILURES_LISTED = 10
 _LONGEST_REASON = 200
 
 
@@ -64,7 +64,7 @@ def summarize(section: str, cases: dict[str, Result]) -> str:
     if section != "operators":
         lines += _reasons(cases, "skipped")
     failures = _reasons(cases, "failed")
-    lines += failures[:_MOST_FAILURES_LISTED] + ["..."] * (len(failures) > _MOST_FAILURES_LISTED)
+    lines += failures[:_MAX_FAILURES_LISTED] + ["..."] * (len(failures) > _MAX_FAILURES_LISTED)
     totals = ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "skipped"))
     return "\n  ".join([f"{section}: {totals}", *lines])
 

@@ -4,7 +4,7 @@ import re
 import zipfile
 from pathlib import Path
 
-MOST_BYTES = 5_000_000
+MAX_BYTES = 5_000_000
 
 _ALLOWED = re.compile(
     r"onnxruntime_ep_strobe-[^/]+\.dist-info/.+"
@@ -20,6 +20,6 @@ def faults(wheel: Path) -> list[str]:
     found = [f"it holds {name}" for name in names if not _ALLOWED.fullmatch(name)]
     if not any(name.endswith((".so", ".dll")) for name in names):
         found.append("it has no library")
-    if (size := wheel.stat().st_size) >= MOST_BYTES:
-        found.append(f"it has {size} bytes, and must stay under {MOST_BYTES}")
+    if (size := wheel.stat().st_size) >= MAX_BYTES:
+        found.append(f"it has {size} bytes, and must stay under {MAX_BYTES}")
     return found

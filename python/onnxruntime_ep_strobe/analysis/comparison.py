@@ -18,7 +18,7 @@ from ..wording import listed
 from .differences import Setting, find_settings, weaknesses
 from .grouped import distinct
 from .matching import match
-from .noise import LEAST_NOISE, STEPS_FOR_A_DRIFT, Shift, Times, Verdict, machines_part, shift
+from .noise import MIN_NOISE, STEPS_FOR_A_DRIFT, Shift, Times, Verdict, machines_part, shift
 from .pairing import Pair, PairedRuns, pair_models, pair_workloads
 from .reporting import report
 from .results import Report
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ..graphs.model import ModelSource
 
 # As a share of the run. Among hundreds of small steps, some always move.
-_LEAST_CHANGE = 0.01
+_MIN_CHANGE = 0.01
 # Above what is assumed of a single run.
 _NOISY = 0.3
 
@@ -133,7 +133,7 @@ def diff(
     *,
     model: ModelSource | None = None,
     warmup: int | None = None,
-    noise_percent: float = 100 * LEAST_NOISE,
+    noise_percent: float = 100 * MIN_NOISE,
 ) -> Diff:
     """Compares two traces, or two reports. `model` and `warmup` are as for `report`.
 
@@ -153,7 +153,7 @@ def diff(
     rows, only_in_a, only_in_b = _match_steps(sides)
     machine = _machine(before, after, [moved for _, moved, _ in rows])
     whole = (sides.shift(*runs) or Shift(0, 0, 0)).without(machine)
-    if abs(machine.median) > LEAST_NOISE:
+    if abs(machine.median) > MIN_NOISE:
         warnings.append(
             f"the machine itself changed B's times by {math.expm1(machine.median):+.0%}, as fixed "
             "work between the runs confirms; the verdicts leave that out"
@@ -307,7 +307,7 @@ def _match_steps(
             times.ns[(traffic.model == m) & (times.pair >= 0)]
             for times, traffic, m in zip(sides.latencies, sides.traffic, models, strict=True)
         ]
-        least_us = _LEAST_CHANGE * min(float(np.median(each)) for each in paired) / 1000
+        least_us = _MIN_CHANGE * min(float(np.median(each)) for each in paired) / 1000
         for group in match([tables[0][at] for at in own[0]], [tables[1][at] for at in own[1]]):
             in_a, in_b = ([own[side][at] for at in group[side]] for side in (0, 1))
             moved = in_a and in_b and sides.shift(sides.times_of(0, in_a), sides.times_of(1, in_b))

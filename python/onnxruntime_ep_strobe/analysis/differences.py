@@ -8,7 +8,7 @@ from .pairing import Pair, PairedRuns
 from .results import Report
 
 # Of a side's runs. Traffic that is not replayed has a few shapes of its own.
-_MOST_UNPAIRED = 0.1
+_MAX_UNPAIRED = 0.1
 
 
 @dataclass
@@ -90,7 +90,7 @@ def weaknesses(
         if alone := sorted(timed - {pair[at] for pair in models}):
             only = listed([side.sessions[each].model for each in alone])
             warnings.append(f"only {name} ran {only}, which the verdict leaves out")
-        elif counts[at] < (1 - _MOST_UNPAIRED) * side.timed_runs:
+        elif counts[at] < (1 - _MAX_UNPAIRED) * side.timed_runs:
             warnings.append(
                 f"only {counts[at]} of {name}'s {side.timed_runs} runs have their shapes on the "
                 "other side, and the verdict is of those; replay the same traffic"

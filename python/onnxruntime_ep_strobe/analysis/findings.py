@@ -15,7 +15,7 @@ from .runs import launch_bound
 from .steps import Step
 
 # Shares of the typical run. Less than the first is lost in the noise between two sessions.
-_LEAST_AT_STAKE = 0.02
+_MIN_AT_STAKE = 0.02
 _NOTABLE = 0.1
 _FAR_BELOW_ROOFLINE = 0.2
 # A shorter step's time is mostly the fixed cost of starting it.
@@ -39,7 +39,7 @@ def find(report: Report) -> list[Finding]:
         _host_overhead,
         _unsteady,
     )
-    least = _LEAST_AT_STAKE * _run_us(report)
+    least = _MIN_AT_STAKE * _run_us(report)
     found = [each for rule in rules if (each := rule(report)) and each.at_stake_us > least]
     return sorted(found, key=lambda each: -each.at_stake_us)
 

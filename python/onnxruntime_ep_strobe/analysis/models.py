@@ -10,7 +10,7 @@ from ..wording import listed
 from .activity import Activity
 
 # Of the nodes that either of two sessions ran. Branches and fusions make a few differ.
-_LEAST_IN_COMMON = 0.8
+_MIN_IN_COMMON = 0.8
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Session:
             return hashes[0] == hashes[1]
         if self.of_model("path") and self.of_model("path") == other.of_model("path"):
             return True
-        return likeness(self.nodes, other.nodes) >= _LEAST_IN_COMMON
+        return likeness(self.nodes, other.nodes) >= _MIN_IN_COMMON
 
     def is_alike(self, other: "Session") -> bool:
         """One model's times on a CPU and on a GPU, or on two providers, say nothing pooled."""

@@ -9,10 +9,10 @@ from ..names import module_of
 from ..traces.outline import Outline, OutlineNode
 
 # Fewer nodes are easier to read one by one.
-_LEAST_GROUPED = 8
+_MIN_GROUPED = 8
 # A tensor that lives for over this share of the graph is a mask or a long skip, and ties no block.
 _LONGEST_TIE = 0.25
-_LEAST_LONG_TIE = 40
+_MIN_LONG_TIE = 40
 _HEAVY = re.compile("Conv|MatMul|Gemm|Attention|LSTM|GRU|RNN")
 _KINDS = (
     ("attention", re.compile("Attention|MatMul.* Softmax .*MatMul")),
@@ -34,7 +34,7 @@ def find_modules(outline: Outline, noted: Mapping[str, str]) -> dict[str, str]:
         ((commonest, count),) = Counter(found).most_common(1)
         if any(node.name in noted for node in nodes):
             _fill_gaps(outline, members, found, noted)
-        elif len(nodes) >= _LEAST_GROUPED and 2 * count > len(nodes) and commonest.count("/") < 2:
+        elif len(nodes) >= _MIN_GROUPED and 2 * count > len(nodes) and commonest.count("/") < 2:
             blocks = _blocks(outline, members)
             found = [b if own == commonest else own for own, b in zip(found, blocks, strict=True)]
         home = f"{modules.get(parent, module_of(parent))}/{parent.rpartition('/')[2]}"
@@ -63,7 +63,7 @@ def _blocks(outline: Outline, members: list[int]) -> list[str]:
     """
     nodes = [outline.nodes[at] for at in members]
     place = {at: index for index, at in enumerate(members)}
-    longest = max(_LONGEST_TIE * len(nodes), _LEAST_LONG_TIE)
+    longest = max(_LONGEST_TIE * len(nodes), _MIN_LONG_TIE)
     is_data: list[bool] = []
     last_use = list(range(len(nodes)))
     readers: list[list[int]] = [[] for _ in nodes]

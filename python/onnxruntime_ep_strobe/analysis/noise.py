@@ -18,7 +18,7 @@ from .grouped import Grouped
 
 Verdict = Literal["faster", "slower", "within noise"]
 
-LEAST_NOISE = 0.05
+MIN_NOISE = 0.05
 ENOUGH_RUNS = 10
 # Two single runs of the same work often differ by this much.
 _NOISE_OF_ONE_RUN = 0.25

@@ -13,7 +13,7 @@ from .traffic import Traffic
 from .workloads import Workload
 
 # Of their nodes. A model that has been edited and saved under a new name still has most.
-_LEAST_LIKENESS = 0.3
+_MIN_LIKENESS = 0.3
 
 
 @dataclass
@@ -40,7 +40,7 @@ def pair_models(before: Traffic, after: Traffic) -> list[tuple[int, int]]:
     scored = [(kinship(before.models[a], after.models[b]), a, b) for a in left for b in right]
     pairs: dict[int, int] = {}
     for score, a, b in sorted(scored, key=lambda each: each[0], reverse=True):
-        if score >= (False, False, _LEAST_LIKENESS) and a not in pairs and b not in pairs.values():
+        if score >= (False, False, _MIN_LIKENESS) and a not in pairs and b not in pairs.values():
             pairs[a] = b
     return sorted(pairs.items())
 

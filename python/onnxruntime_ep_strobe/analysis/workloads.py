@@ -10,7 +10,7 @@ from ..names import CACHE, is_batch_axis
 Shapes = dict[str, tuple[int, ...]]
 
 # Beyond this many, a model's workloads are shown as ranges of sizes.
-_MOST_LISTED = 16
+_MAX_LISTED = 16
 _RANGES = 8
 _INPUTS_NAMED = 3
 # As exporters name the inputs of a decoder.
@@ -93,7 +93,7 @@ def into_ranges(workloads: list[Workload]) -> list[list[int]]:
     ranges = []
     for (_, is_decode), members in sorted(kinds.items()):
         # A decoder has a new shape for every token, and they differ little.
-        if len(members) <= (1 if is_decode else _MOST_LISTED):
+        if len(members) <= (1 if is_decode else _MAX_LISTED):
             ranges += [[at] for at in members]
             continue
         low, high = (math.log1p(workloads[at].size) for at in (members[0], members[-1]))

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ..command_sessions import MOST_THREADS
+from ..command_sessions import MAX_THREADS
 from ..errors import StrobeError
 from ..feeds import InputRequest, read_arrays
 from ..model_source import locate
@@ -27,7 +27,7 @@ _provider = click.option(
 _runs = click.option("--runs", type=click.IntRange(min=1), default=50, help="Runs in each pass.")
 _warmup = click.option("--warmup", type=click.IntRange(min=0), default=5, help="Runs before them.")
 _threads = click.option(
-    "--threads", type=click.IntRange(0, MOST_THREADS), default=0, help="0 is one for each core."
+    "--threads", type=click.IntRange(0, MAX_THREADS), default=0, help="0 is one for each core."
 )
 
 

@@ -30,7 +30,7 @@ _TOLERANCE_OF_HALVES = 2e-2
 _TOLERANCE_OF_QUANTISED = 0.1
 
 # Beyond this, a difference is not put down to TF32 whatever the inputs are.
-_MOST_FROM_TF32 = 0.1
+_MAX_FROM_TF32 = 0.1
 
 _LEVEL_OF_INT8 = 4
 
@@ -187,7 +187,7 @@ def _find_culprit(
 
 def _differ_mildly(outputs: list[Difference]) -> bool:
     errors = [each.error for each in outputs if not each.agrees]
-    return bool(errors) and all(each is not None and each <= _MOST_FROM_TF32 for each in errors)
+    return bool(errors) and all(each is not None and each <= _MAX_FROM_TF32 for each in errors)
 
 
 def _explain_accuracy(levels: list[onnx.AttributeProto], as_saved: Values, exact: Values) -> str:

@@ -18,12 +18,12 @@ _WIDTH_OF_A_PIPE = 200
 _WIDTH_OF_TEXT = 120
 _LABEL_WIDTH = 9
 _NODES_SHOWN = 3
-_LEAST_NAME = 16
-_MOST_INPUTS_ALIKE = 3
+_MIN_NAME = 16
+_MAX_INPUTS_ALIKE = 3
 
 
 def _with_shape(names: list[str], shape: list[int]) -> str:
-    if len(names) > _MOST_INPUTS_ALIKE:
+    if len(names) > _MAX_INPUTS_ALIKE:
         names = [f"{names[0]} and {len(names) - 1} more"]
     return ", ".join(f"{name} {shape}" for name in names)
 
@@ -43,7 +43,7 @@ class Page:
         if not self.console.is_terminal:
             self.console.print(Text.assemble(head, body), soft_wrap=True)
             return
-        for part in body.wrap(self.console, max(self.console.width - _LABEL_WIDTH, _LEAST_NAME)):
+        for part in body.wrap(self.console, max(self.console.width - _LABEL_WIDTH, _MIN_NAME)):
             part.rstrip()
             self.console.print(Text.assemble(head, part), soft_wrap=True)
             head = Text(" " * _LABEL_WIDTH)
@@ -105,7 +105,7 @@ class Names:
         return Measurement(1, cell_len(self._text(len(self._names)) + self._suffix))
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        room = max(options.max_width - cell_len(self._suffix), min(_LEAST_NAME, options.max_width))
+        room = max(options.max_width - cell_len(self._suffix), min(_MIN_NAME, options.max_width))
         choices = [self._text(shown) for shown in range(len(self._names), 0, -1)] or [""]
         text = next((each for each in choices if cell_len(each) <= room), choices[-1])
         if cell_len(text) > room:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..traces.untrusted import Untrusted
 
 # More than any machine holds, so a larger tensor is damage.
-_MOST_ELEMENTS = 2**50
+_MAX_ELEMENTS = 2**50
 
 # These only describe their input anew, or read nothing but its shape.
 FREE_OPS = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size", "Dropout"}
@@ -69,7 +69,7 @@ def tensors_in(sizes: Untrusted, key: str) -> Tensors:
             bits = re.search(r"\d{1,2}", element)
             size = int(bits[0]) / 8 if bits else {"bool": 1, "double": 8}.get(element, 4)
             tensors.append(Tensor(each.shape(element), size, _TYPES.get(element, "")))
-    return tensors if all(each.elements < _MOST_ELEMENTS for each in tensors) else []
+    return tensors if all(each.elements < _MAX_ELEMENTS for each in tensors) else []
 
 
 def is_product(op: str) -> bool:

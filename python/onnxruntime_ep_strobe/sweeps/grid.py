@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from .. import sessions
-from ..command_sessions import MOST_THREADS, quiet_options
+from ..command_sessions import MAX_THREADS, quiet_options
 from ..devices import choose_device
 from ..errors import StrobeError
 from ..feeds import settle_shapes
@@ -17,7 +17,7 @@ from ..providers import provider_named
 from ..registration import CPU_PROVIDER, GPU_PROVIDER
 from .trial import Row, Trial, attempt
 
-MOST_ROWS = 1000
+MAX_ROWS = 1000
 _OWN_DEVICES = {GPU_PROVIDER: "cuda", CPU_PROVIDER: "cpu"}
 
 Settings = dict[str, int | str]
@@ -38,8 +38,8 @@ class Sweep:
 def sweep(
     name: str, base: Trial, varied: dict[str, list[str]], bound_ms: float | None, progress: Progress
 ) -> Sweep:
-    if (count := math.prod(map(len, varied.values()))) > MOST_ROWS:
-        raise StrobeError(f"that is {count} combinations, and the limit is {MOST_ROWS}; vary less")
+    if (count := math.prod(map(len, varied.values()))) > MAX_ROWS:
+        raise StrobeError(f"that is {count} combinations, and the limit is {MAX_ROWS}; vary less")
     progress.stage("Loading the model")
     session = sessions.create(
         base.model, choose_device("cpu"), quiet_options(base.optimise), False, {}
@@ -70,7 +70,7 @@ def _axis(
 ) -> tuple[str, list[int | str]]:
     key = key if key in dims else key.lower()
     if key in dims or key == "threads":
-        most = math.inf if key in dims else MOST_THREADS
+        most = math.inf if key in dims else MAX_THREADS
         for value in values:
             if not re.fullmatch(r"0|[1-9]\d{0,17}", value) or int(value) > most:
                 limit = "" if key in dims else f" up to {most}"

@@ -16,18 +16,18 @@ namespace {
 constexpr int64_t kScoreRows = 24;
 constexpr int64_t kScoreKeys = 256;
 // The rows that share the packing of a run's keys and values.
-constexpr int64_t kMostSharingRows = 384;
-constexpr int64_t kLeastSharingRows = 48;
+constexpr int64_t kMaxSharingRows = 384;
+constexpr int64_t kMinSharingRows = 48;
 // Fewer rows read the keys and values as they lie.
-constexpr int64_t kLeastPackingRows = 4;
+constexpr int64_t kMinPackingRows = 4;
 
 // A batch of matrices with its sizes settled.
 struct Matrices {
   Matrices() = default;
-  Matrices(const plan::Matrix& matrix, const ir::Shape& batch, const Binding& size)
-      : place(matrix.start, size),
-        starts(offsets_of(batch, matrix.start.address, 0, size.values)),
-        strides{size(matrix.row_stride), size(matrix.column_stride)} {}
+  Matrices(const plan::Matrix& matrix, const ir::Shape& batch, const Binding& binding)
+      : place(matrix.start, binding),
+        starts(offsets_of(batch, matrix.start.address, 0, binding.values)),
+        strides{binding(matrix.row_stride), binding(matrix.column_stride)} {}
 
   // Null if there is no such operand.
   float* at(const Launch& launch, int64_t matrix, int64_t row, int64_t column) const {
@@ -42,27 +42,27 @@ struct Matrices {
 
 class FusedAttention {
  public:
-  FusedAttention(const plan::AttentionCall& call, const Binding& size)
-      : routines_(size.routines),
-        q_(call.q, call.batch, size),
-        k_(call.k, call.batch, size),
-        v_(call.v, call.batch, size),
-        out_(call.out, call.batch, size),
-        bias_(call.bias ? Matrices(*call.bias, call.batch, size) : Matrices()),
-        rows_(size(call.rows)),
-        keys_(size(call.keys)),
-        depth_(size(call.depth)),
-        value_depth_(size(call.value_depth)),
+  FusedAttention(const plan::AttentionCall& call, const Binding& binding)
+      : microkernels_(binding.microkernels),
+        q_(call.q, call.batch, binding),
+        k_(call.k, call.batch, binding),
+        v_(call.v, call.batch, binding),
+        out_(call.out, call.batch, binding),
+        bias_(call.bias ? Matrices(*call.bias, call.batch, binding) : Matrices()),
+        rows_(binding(call.rows)),
+        keys_(binding(call.keys)),
+        depth_(binding(call.depth)),
+        value_depth_(binding(call.value_depth)),
         scale_(call.scale),
         hidden_(call.hidden),
         least_total_(call.zeroes_empty_rows ? 1 : 0),
-        run_keys_(round_up(even_piece(keys_, kScoreKeys), routines_.panel_width)) {
+        run_keys_(round_up(even_piece(keys_, kScoreKeys), microkernels_.panel_width)) {
     const int64_t matrices = std::ssize(out_.starts);
     tasks_ = task_count(matrices * (rows_ + 16) * (keys_ + 32) * (depth_ + value_depth_ + 24) /
-                        routines_.lanes);
+                        microkernels_.lanes);
     const int64_t for_threads = ceil_div(std::min(tasks_, core_count()), matrices);
-    blocks_ = std::max(ceil_div(rows_, kMostSharingRows),
-                       std::min(for_threads, ceil_div(rows_, kLeastSharingRows)));
+    blocks_ = std::max(ceil_div(rows_, kMaxSharingRows),
+                       std::min(for_threads, ceil_div(rows_, kMinSharingRows)));
   }
 
   void operator()(const Launch& launch) const {
@@ -88,13 +88,13 @@ class FusedAttention {
     const auto pack_part = [&](const float* from, Strides strides, int64_t rows, int64_t columns,
                                float* to) {
       sides.depth = rows, sides.columns = columns, sides.strides = strides;
-      pack_matrix(sides, routines_, reinterpret_cast<const std::byte*>(from), 0,
+      pack_matrix(sides, microkernels_, reinterpret_cast<const std::byte*>(from), 0,
                   reinterpret_cast<std::byte*>(to));
     };
 
-    const bool packs = count >= kLeastPackingRows;
-    std::array<float, kMostSharingRows> peaks;
-    std::array<float, kMostSharingRows> totals;
+    const bool packs = count >= kMinPackingRows;
+    std::array<float, kMaxSharingRows> peaks;
+    std::array<float, kMaxSharingRows> totals;
     std::array<float, kScoreRows> fading;
     std::fill_n(peaks.begin(), count, -kInfinity);
     std::fill_n(totals.begin(), count, 0.0F);
@@ -118,18 +118,19 @@ class FusedAttention {
                     .out_stride = stride});
         }
         for (int64_t i = 0; i < rows && !packs; ++i) {
-          multiply_row(routines_, q + i * q_.strides.row, k, k_.strides, depth_, keys,
+          multiply_row(microkernels_, q + i * q_.strides.row, k, k_.strides, depth_, keys,
                        scores + i * stride);
         }
-        routines_.weigh({rows, keys, scores, stride, scale_,
-                         bias_.at(launch, matrix, first + row, key), bias_.strides.row,
-                         hidden_ ? &*hidden_ : nullptr, &peaks[row], &totals[row], fading.data()});
+        microkernels_.weigh({rows, keys, scores, stride, scale_,
+                             bias_.at(launch, matrix, first + row, key), bias_.strides.row,
+                             hidden_ ? &*hidden_ : nullptr, &peaks[row], &totals[row],
+                             fading.data()});
         float* out = out_.at(launch, matrix, first + row, 0);
         if (key > 0) rescale(out, rows, fading.data());
         for (int64_t i = 0; i < rows && !packs; ++i) {
           float* sums = out + i * out_.strides.row;
           if (key == 0) std::fill_n(sums, value_depth_, 0.0F);
-          routines_.add_rows(v, v_.strides.row, keys, value_depth_, scores + i * stride, sums);
+          microkernels_.add_rows(v, v_.strides.row, keys, value_depth_, scores + i * stride, sums);
         }
         if (packs) {
           multiply(scores, stride, value_depth_,
@@ -154,12 +155,12 @@ class FusedAttention {
     tile.a = rows.data();
     tile.taps = 1;
     tile.prefetch = reinterpret_cast<const std::byte*>(left);
-    for (;; columns -= routines_.panel_width) {
-      tile.columns = std::min(columns, routines_.panel_width);
-      routines_.multiply(tile);
-      if (columns <= routines_.panel_width) break;
-      tile.b += tile.depth * routines_.panel_width;
-      tile.out += routines_.panel_width;
+    for (;; columns -= microkernels_.panel_width) {
+      tile.columns = std::min(columns, microkernels_.panel_width);
+      microkernels_.multiply(tile);
+      if (columns <= microkernels_.panel_width) break;
+      tile.b += tile.depth * microkernels_.panel_width;
+      tile.out += microkernels_.panel_width;
     }
   }
 
@@ -168,10 +169,10 @@ class FusedAttention {
     static constexpr std::array<Link, 4> kLinks{{{Load, 0}, {Mul, 1}, {Store, 0}, {End}}};
     const std::array<Patch, 2> patches{{{reinterpret_cast<std::byte*>(out), {out_.strides.row, 1}},
                                         {reinterpret_cast<std::byte*>(factors), {1, 0}}}};
-    routines_.run_chain(kLinks.data(), patches.data(), rows, value_depth_);
+    microkernels_.run_pipeline(kLinks.data(), patches.data(), rows, value_depth_);
   }
 
-  const Routines& routines_;
+  const Microkernels& microkernels_;
   Matrices q_, k_, v_, out_, bias_;
   int64_t rows_, keys_, depth_, value_depth_;
   float scale_;
@@ -183,8 +184,8 @@ class FusedAttention {
 
 }  // namespace
 
-BoundStep bind_step(const plan::AttentionCall& call, const Binding& size) {
-  return FusedAttention(call, size);
+BoundStep bind_step(const plan::AttentionCall& call, const Binding& binding) {
+  return FusedAttention(call, binding);
 }
 
 }  // namespace strobe::cpu

@@ -60,13 +60,13 @@ struct CacheUpdate {
 class BoundAttention {
  public:
   BoundAttention(const ir::DecodeAttention& attention, const plan::RoutineCall& call,
-                 const Binding& size)
+                 const Binding& binding)
       : attention_(attention),
-        routines_(size.routines),
-        query_(call.operands[ir::DecodeAttention::Query], size),
-        out_(call.results[0], size),
-        keys_(update_of(call, ir::DecodeAttention::Key, 1, size)),
-        values_(update_of(call, ir::DecodeAttention::Value, 2, size)),
+        microkernels_(binding.microkernels),
+        query_(call.operands[ir::DecodeAttention::Query], binding),
+        out_(call.results[0], binding),
+        keys_(update_of(call, ir::DecodeAttention::Key, 1, binding)),
+        values_(update_of(call, ir::DecodeAttention::Value, 2, binding)),
         size_(out_.shape[2]) {}
 
   void operator()(const Launch& launch) const {
@@ -85,11 +85,11 @@ class BoundAttention {
 
  private:
   static CacheUpdate update_of(const plan::RoutineCall& call, int rows, int result,
-                               const Binding& size) {
-    return {{call.operands[updated_operand(call.routine, result)], size},
-            {call.operands[rows], size},
-            {call.operands[ir::DecodeAttention::Starts], size},
-            {call.results[result], size},
+                               const Binding& binding) {
+    return {{call.operands[updated_operand(call.routine, result)], binding},
+            {call.operands[rows], binding},
+            {call.operands[ir::DecodeAttention::Starts], binding},
+            {call.results[result], binding},
             1,
             &call.blame};
   }
@@ -102,7 +102,8 @@ class BoundAttention {
 
   void apply(ScalarOp op, DType from, DType to, const void* in, void* out, int64_t count) const {
     const Lanes operand{static_cast<const std::byte*>(in)};
-    routines_.map(op, from, to)(&operand, static_cast<std::byte*>(out), ceil_div(count, kBlock));
+    microkernels_.map(op, from, to)(&operand, static_cast<std::byte*>(out),
+                                    ceil_div(count, kBlock));
   }
 
   // The elements from `first` on as floats, valid until this thread's next call.
@@ -122,9 +123,10 @@ class BoundAttention {
     const auto map = [&](ScalarOp op) {
       apply(op, DType::F32, DType::F32, scores.data(), scores.data(), std::ssize(scores));
     };
-    const auto fold = [&](ScalarOp op, float total) {
-      routines_.fold(op, DType::F32)(reinterpret_cast<const std::byte*>(scores.data()), 0, 1,
-                                     std::ssize(scores), reinterpret_cast<std::byte*>(&total));
+    const auto reduction = [&](ScalarOp op, float total) {
+      microkernels_.reduction(op, DType::F32)(reinterpret_cast<const std::byte*>(scores.data()), 0,
+                                              1, std::ssize(scores),
+                                              reinterpret_cast<std::byte*>(&total));
       return total;
     };
     if (attention_.softcap > 0) {
@@ -132,10 +134,10 @@ class BoundAttention {
       map(ScalarOp::Tanh);
       for (float& score : scores) score *= attention_.softcap;
     }
-    const float peak = fold(ScalarOp::Max, -std::numeric_limits<float>::infinity());
+    const float peak = reduction(ScalarOp::Max, -std::numeric_limits<float>::infinity());
     for (float& score : scores) score -= peak;
     map(ScalarOp::Exp);
-    return fold(ScalarOp::Add, 0);
+    return reduction(ScalarOp::Add, 0);
   }
 
   // `head` counts over the batch too.
@@ -161,12 +163,12 @@ class BoundAttention {
         widened(query_.in(launch), sequence * query_.stride + head % out_.shape[1] * size_, size_);
     for (int64_t i = 0; i < size_; ++i) vector[i] = query[i] * attention_.scale;
     for_chunks(keys_.present, [&](const float* rows, int64_t at, int64_t length) {
-      routines_.dot_rows(rows, size_, length, size_, vector, scores + at);
+      microkernels_.dot_rows(rows, size_, length, size_, vector, scores + at);
     });
     const float total = weigh({scores, scores + count});
     std::fill_n(vector, size_, 0.0F);
     for_chunks(values_.present, [&](const float* rows, int64_t at, int64_t length) {
-      routines_.add_rows(rows, size_, length, size_, scores + at, vector);
+      microkernels_.add_rows(rows, size_, length, size_, scores + at, vector);
     });
     for (int64_t i = 0; i < size_; ++i) vector[i] /= total;
 
@@ -180,7 +182,7 @@ class BoundAttention {
   }
 
   ir::DecodeAttention attention_;
-  const Routines& routines_;
+  const Microkernels& microkernels_;
   Operand query_, out_;
   CacheUpdate keys_, values_;
   int64_t size_;
@@ -188,16 +190,17 @@ class BoundAttention {
 
 }  // namespace
 
-BoundStep bind_routine(const ir::Append&, const plan::RoutineCall& call, const Binding& size) {
-  const std::vector<Operand> operands = settle(call.operands, size);
+BoundStep bind_routine(const ir::Append&, const plan::RoutineCall& call, const Binding& binding) {
+  const std::vector<Operand> operands = settle(call.operands, binding);
   using enum ir::Append::Operand;
-  return CacheUpdate{operands[Past],          operands[Rows],          operands[Starts],
-                     {call.results[0], size}, operands[Rows].shape[2], &call.blame};
+  return CacheUpdate{operands[Past],          operands[Rows],
+                     operands[Starts],        {call.results[0], binding},
+                     operands[Rows].shape[2], &call.blame};
 }
 
 BoundStep bind_routine(const ir::DecodeAttention& attention, const plan::RoutineCall& call,
-                       const Binding& size) {
-  return BoundAttention(attention, call, size);
+                       const Binding& binding) {
+  return BoundAttention(attention, call, binding);
 }
 
 }  // namespace strobe::cpu

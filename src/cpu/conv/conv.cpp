@@ -14,51 +14,52 @@ namespace {
 constexpr int64_t kFewChannels = 32;
 
 // The outputs of a group, if several groups can share a vector, and otherwise 0.
-int64_t group_columns(const plan::ConvCall& call, const Binding& size) {
-  const int64_t outputs = size(call.filter_shape[0]) / call.groups;
-  const bool fits = size.routines.lanes / 2 % outputs == 0 && size(call.filter_shape[1]) <= outputs;
+int64_t group_columns(const plan::ConvCall& call, const Binding& binding) {
+  const int64_t outputs = binding(call.filter_shape[0]) / call.groups;
+  const bool fits =
+      binding.microkernels.lanes / 2 % outputs == 0 && binding(call.filter_shape[1]) <= outputs;
   return call.groups > 1 && fits ? outputs : 0;
 }
 
 // How many pixels of a line are read as one tap.
-int64_t run_pixels_of(const plan::ConvCall& call, const Binding& size) {
-  const bool joins = call.groups == 1 && size(call.filter_shape[1]) < kFewChannels &&
+int64_t run_pixels_of(const plan::ConvCall& call, const Binding& binding) {
+  const bool joins = call.groups == 1 && binding(call.filter_shape[1]) < kFewChannels &&
                      call.windows.back().dilation == 1;
-  return joins ? size(call.filter_shape.back()) : 1;
+  return joins ? binding(call.filter_shape.back()) : 1;
 }
 
-RightSides right_sides(const plan::ConvCall& call, const Binding& size) {
+RightSides right_sides(const plan::ConvCall& call, const Binding& binding) {
   const ir::Affine& address = call.filters.address;
-  const int64_t matrices = group_columns(call, size) != 0 ? 1 : call.groups;
+  const int64_t matrices = group_columns(call, binding) != 0 ? 1 : call.groups;
   RightSides sides{
       .buffer = call.filters.buffer,
-      .taps = offsets_of(std::span(call.filter_shape).subspan(2), address, 2, size.values),
-      .depth = size(call.filter_shape[1]),
-      .columns = size(call.filter_shape[0]) / matrices,
-      .strides = {size(address.stride(1)), size(address.stride(0))}};
+      .taps = offsets_of(std::span(call.filter_shape).subspan(2), address, 2, binding.values),
+      .depth = binding(call.filter_shape[1]),
+      .columns = binding(call.filter_shape[0]) / matrices,
+      .strides = {binding(address.stride(1)), binding(address.stride(0))}};
   for (int64_t group = 0; group < matrices; ++group) {
-    sides.starts.push_back(size(address.offset) + group * sides.columns * sides.strides.column);
+    sides.starts.push_back(binding(address.offset) + group * sides.columns * sides.strides.column);
   }
-  const int64_t run = run_pixels_of(call, size);
-  sides.is_narrow =
-      group_columns(call, size) == 0 &&
-      suits_narrow(std::ssize(sides.taps) / run, sides.depth * run, sides.columns, size.routines);
+  const int64_t run = run_pixels_of(call, binding);
+  sides.is_narrow = group_columns(call, binding) == 0 &&
+                    suits_narrow(std::ssize(sides.taps) / run, sides.depth * run, sides.columns,
+                                 binding.microkernels);
   return sides;
 }
 
 // Finds, for each output pixel and tap, the input pixel that it reads.
 class PixelSource {
  public:
-  PixelSource(const plan::ConvCall& call, const Binding& size)
-      : input_(call.input, size),
-        channels_(size(call.input_shape[1])),
+  PixelSource(const plan::ConvCall& call, const Binding& binding)
+      : input_(call.input, binding),
+        channels_(binding(call.input_shape[1])),
         image_floats_(channels_),
-        run_pixels_(run_pixels_of(call, size)) {
+        run_pixels_(run_pixels_of(call, binding)) {
     for (size_t i = call.windows.size(); i-- > 0;) {
       const ir::Window& window = call.windows[i];
-      axes_.push_back({size(call.input_shape[2 + i]), size(call.output_shape[2 + i]),
-                       size(call.filter_shape[2 + i]), window.stride, window.dilation,
-                       size(window.pad_before), image_floats_});
+      axes_.push_back({binding(call.input_shape[2 + i]), binding(call.output_shape[2 + i]),
+                       binding(call.filter_shape[2 + i]), window.stride, window.dilation,
+                       binding(window.pad_before), image_floats_});
       image_floats_ *= axes_.back().inputs;
     }
     group_channels_ = channels_ / call.groups;
@@ -161,16 +162,16 @@ class PixelSource {
   void point_along_line(const float* line, const Tap& tap, int64_t start,
                         std::span<const float*> pointers, float*& edges) const {
     const Axis& x = axes_[0];
-    const int64_t origin = start * x.stride - x.pad + tap.steps[0];
+    const int64_t leftmost = start * x.stride - x.pad + tap.steps[0];
     const int64_t first = std::clamp<int64_t>(tap.first - start, 0, std::ssize(pointers));
     const int64_t end = std::clamp<int64_t>(tap.end - start, first, std::ssize(pointers));
-    for (int64_t i = 0; i < first; ++i) pointers[i] = at_edge(line, origin + i * x.stride, edges);
+    for (int64_t i = 0; i < first; ++i) pointers[i] = at_edge(line, leftmost + i * x.stride, edges);
     const int64_t step = x.stride * channels_;
-    for (int64_t i = first, at = origin * channels_ + first * step; i < end; ++i, at += step) {
+    for (int64_t i = first, at = leftmost * channels_ + first * step; i < end; ++i, at += step) {
       pointers[i] = line + at;
     }
     for (int64_t i = end; i < std::ssize(pointers); ++i) {
-      pointers[i] = at_edge(line, origin + i * x.stride, edges);
+      pointers[i] = at_edge(line, leftmost + i * x.stride, edges);
     }
   }
 
@@ -197,36 +198,35 @@ class PixelSource {
 
 }  // namespace
 
-std::vector<RightSides> constant_right_sides(const plan::ConvCall& call, const Binding& size) {
-  const bool constant = size.plan.buffers[call.filters.buffer].weight &&
+std::vector<RightSides> constant_right_sides(const plan::ConvCall& call, const Binding& binding) {
+  const bool constant = binding.plan.buffers[call.filters.buffer].weight &&
                         call.filters.address.is_static() &&
                         std::ranges::all_of(call.filter_shape, &ir::Size::is_static);
   if (!constant) return {};
-  RightSides sides = right_sides(call, size);
-  if (!sides.is_narrow) sides.winograd = winograd_side(call, size);
+  RightSides sides = right_sides(call, binding);
+  if (!sides.is_narrow) sides.winograd = winograd_side(call, binding);
   return {sides};
 }
 
-BoundStep bind_step(const plan::ConvCall& call, const Binding& size) {
-  for (const RightSides& sides : constant_right_sides(call, size)) {
-    if (sides.winograd != 0) return bind_winograd(call, sides, size);
+BoundStep bind_step(const plan::ConvCall& call, const Binding& binding) {
+  for (const RightSides& sides : constant_right_sides(call, binding)) {
+    if (sides.winograd != 0) return bind_winograd(call, sides, binding);
   }
-  const std::vector<int64_t> output = resolve(call.output_shape, size.values);
-  PixelSource pixels(call, size);
-  Product product{
-      .rows = std::accumulate(output.begin() + 2, output.end(), output[0], std::multiplies()),
-      .taps = pixels.taps(),
-      .depth = size(call.filter_shape[1]) * pixels.run_pixels(),
-      .group_columns = group_columns(call, size),
-      .left = std::move(pixels),
-      .right = right_sides(call, size),
-      .out = {call.out, size},
-      .out_stride = output[1]};
-  product.channel_step = product.right.columns;
-  for (int64_t channel = 0; channel < output[1]; channel += product.channel_step) {
-    product.out_starts.push_back(channel);
+  const std::vector<int64_t> output = resolve(call.output_shape, binding.values);
+  PixelSource pixels(call, binding);
+  Gemm gemm{.rows = std::accumulate(output.begin() + 2, output.end(), output[0], std::multiplies()),
+            .taps = pixels.taps(),
+            .depth = binding(call.filter_shape[1]) * pixels.run_pixels(),
+            .group_columns = group_columns(call, binding),
+            .left = std::move(pixels),
+            .right = right_sides(call, binding),
+            .out = {call.out, binding},
+            .out_stride = output[1]};
+  gemm.channel_step = gemm.right.columns;
+  for (int64_t channel = 0; channel < output[1]; channel += gemm.channel_step) {
+    gemm.out_starts.push_back(channel);
   }
-  return bind_product(std::move(product), call.finish, size);
+  return bind_gemm(std::move(gemm), call.epilogue, binding);
 }
 
 }  // namespace strobe::cpu

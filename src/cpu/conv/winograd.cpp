@@ -9,45 +9,45 @@
 namespace strobe::cpu {
 namespace {
 
-// The transformed inputs of a block of squares, and their products with one panel, should stay in
+// The transformed inputs of a block of squares, and their matmuls with one panel, should stay in
 // the second-level cache. Too few squares would not pay for reading the filters.
 constexpr int64_t kSquaresBytes = 512 << 10;
-constexpr int64_t kLeastSquares = 30;
-constexpr int64_t kMostSquares = 60;
+constexpr int64_t kMinSquares = 30;
+constexpr int64_t kMaxSquares = 60;
 // Transformed filters are several times the size of the plain ones. This bounds what a layer adds.
-constexpr int64_t kMostFilterBytes = 6 << 20;
+constexpr int64_t kMaxFilterBytes = 6 << 20;
 
 int64_t points_of(int64_t side) { return (side + 2) * (side + 2); }
 
 class BoundWinograd {
  public:
-  BoundWinograd(const plan::ConvCall& call, const RightSides& sides, const Binding& size)
-      : routines_(size.routines),
-        transforms_(routines_.winograd(sides.winograd)),
-        filters_(reinterpret_cast<const float*>(size.packed(sides))),
-        input_(call.input, size),
-        out_(call.out, size),
-        finish_(call.finish, size),
-        in_shape_(resolve(call.input_shape, size.values)),
-        out_shape_(resolve(call.output_shape, size.values)),
-        pads_{size(call.windows[0].pad_before), size(call.windows[1].pad_before)},
+  BoundWinograd(const plan::ConvCall& call, const RightSides& sides, const Binding& binding)
+      : microkernels_(binding.microkernels),
+        transforms_(microkernels_.winograd(sides.winograd)),
+        filters_(reinterpret_cast<const float*>(binding.packed(sides))),
+        input_(call.input, binding),
+        out_(call.out, binding),
+        epilogue_(call.epilogue, binding),
+        in_shape_(resolve(call.input_shape, binding.values)),
+        out_shape_(resolve(call.output_shape, binding.values)),
+        pads_{binding(call.windows[0].pad_before), binding(call.windows[1].pad_before)},
         side_(sides.winograd),
         points_(points_of(side_)),
         down_(ceil_div(out_shape_[2], side_)),
         across_(ceil_div(out_shape_[3], side_)),
         squares_(out_shape_[0] * down_ * across_),
-        panels_(ceil_div(sides.columns, routines_.panel_width)),
+        panels_(ceil_div(sides.columns, microkernels_.panel_width)),
         pitch_(round_up(sides.depth, kBlock)),
         zeros_(sides.depth) {
-    const int64_t width = std::min(round_up(sides.columns, kBlock), routines_.panel_width);
+    const int64_t width = std::min(round_up(sides.columns, kBlock), microkernels_.panel_width);
     const int64_t fitting = kSquaresBytes / (points_ * (pitch_ + width) * int64_t{sizeof(float)});
-    blocks_ = ceil_div(squares_, std::clamp(fitting, kLeastSquares, kMostSquares));
+    blocks_ = ceil_div(squares_, std::clamp(fitting, kMinSquares, kMaxSquares));
     blocks_ = std::max(blocks_, std::min(ceil_div(core_count(), panels_), squares_ / kTileRows));
     const int64_t most = ceil_div(squares_, blocks_);
     // The extra line keeps the points of a square from sharing cache sets.
     input_stride_ = most * pitch_ | kBlock;
     product_stride_ = round_up(most * width, kBlock) | kBlock;
-    tasks_ = task_count(squares_ * points_ * sides.depth * sides.columns / routines_.lanes);
+    tasks_ = task_count(squares_ * points_ * sides.depth * sides.columns / microkernels_.lanes);
   }
 
   void operator()(const Launch& launch) const {
@@ -89,9 +89,9 @@ class BoundWinograd {
       latest.launch = number, latest.block = block;
     }
 
-    const int64_t channel = panel * routines_.panel_width;
-    const int64_t channels = std::min(routines_.panel_width, out_shape_[1] - channel);
-    const int64_t width = round_up(channels, routines_.lanes);
+    const int64_t channel = panel * microkernels_.panel_width;
+    const int64_t channels = std::min(microkernels_.panel_width, out_shape_[1] - channel);
+    const int64_t width = round_up(channels, microkernels_.lanes);
     multiply(inputs, count, channel, width, products);
     const Strides strides{out_shape_[3] * out_shape_[1], out_shape_[1]};
     for (int64_t i = 0; i < count; ++i) {
@@ -100,7 +100,7 @@ class BoundWinograd {
           (at.image * out_shape_[2] + at.row) * strides.row + at.column * strides.column + channel;
       transforms_.output(products + i * width, product_stride_, channels, out_.in(launch, offset),
                          strides, out_shape_[2] - at.row, out_shape_[3] - at.column,
-                         finish_.at(launch, channel, offset));
+                         epilogue_.at(launch, channel, offset));
     }
   }
 
@@ -117,10 +117,10 @@ class BoundWinograd {
     transforms_.input(pixels.data(), in_shape_[1], points, input_stride_);
   }
 
-  // One product for each point, of its inputs and a panel of its filters.
+  // One matmul for each point, of its inputs and a panel of its filters.
   void multiply(const float* inputs, int64_t count, int64_t channel, int64_t width,
                 float* products) const {
-    std::array<const float*, kMostSquares> rows{};
+    std::array<const float*, kMaxSquares> rows{};
     for (int64_t i = 0; i < count; ++i) rows[i] = inputs + i * pitch_;
     Tile tile{.rows = count,
               .columns = width,
@@ -134,18 +134,18 @@ class BoundWinograd {
     for (int64_t point = 0; point < points_; ++point) {
       const float* next = tile.b + tile.depth * width;
       tile.prefetch = reinterpret_cast<const std::byte*>(next);
-      routines_.multiply(tile);
+      microkernels_.multiply(tile);
       tile.a_offset += input_stride_;
       tile.b = next;
       tile.out += product_stride_;
     }
   }
 
-  const Routines& routines_;
+  const Microkernels& microkernels_;
   WinogradTransforms transforms_;
   const float* filters_;
   Place input_, out_;
-  BoundFinish finish_;
+  BoundEpilogue epilogue_;
   std::vector<int64_t> in_shape_, out_shape_;
   std::array<int64_t, 2> pads_;
   int64_t side_, points_;
@@ -158,16 +158,16 @@ class BoundWinograd {
 
 }  // namespace
 
-int64_t winograd_side(const plan::ConvCall& call, const Binding& size) {
+int64_t winograd_side(const plan::ConvCall& call, const Binding& binding) {
   const auto is_plain = [](const ir::Window& each) {
     return each.stride == 1 && each.dilation == 1;
   };
-  if (!size.allows_winograd || call.exact || call.groups != 1 || call.windows.size() != 2 ||
+  if (!binding.allows_winograd || call.exact || call.groups != 1 || call.windows.size() != 2 ||
       !call.filter_shape[2].is(3) || !call.filter_shape[3].is(3) ||
       !std::ranges::all_of(call.windows, is_plain)) {
     return 0;
   }
-  const int64_t lanes = size.routines.lanes;
+  const int64_t lanes = binding.microkernels.lanes;
   const int64_t depth = call.filter_shape[1].sample();
   const int64_t vectors = ceil_div(call.filter_shape[0].sample(), lanes);
   const auto squares = [&](int64_t side) {
@@ -186,39 +186,40 @@ int64_t winograd_side(const plan::ConvCall& call, const Binding& size) {
     const auto transforms = static_cast<double>(squares(side) * (ceil_div(depth, lanes) + vectors));
     const double time =
         static_cast<double>(points_of(side)) * (product_time(squares(side)) + 20 * transforms);
-    if (bytes <= kMostFilterBytes && time < 0.85 * least) best = side, least = time;
+    if (bytes <= kMaxFilterBytes && time < 0.85 * least) best = side, least = time;
   }
   return best;
 }
 
-int64_t transformed_bytes(const RightSides& sides, const Routines& routines) {
-  return points_of(sides.winograd) * sides.depth * round_up(sides.columns, routines.lanes) *
+int64_t transformed_bytes(const RightSides& sides, const Microkernels& microkernels) {
+  return points_of(sides.winograd) * sides.depth * round_up(sides.columns, microkernels.lanes) *
          int64_t{sizeof(float)};
 }
 
-Block transform_filters(const RightSides& sides, const Routines& routines, const std::byte* source,
-                        const runtime::Queue& queue) {
+Block transform_filters(const RightSides& sides, const Microkernels& microkernels,
+                        const std::byte* source, const runtime::Queue& queue) {
   const int64_t points = points_of(sides.winograd);
-  const int64_t columns = round_up(sides.columns, routines.lanes);
-  const Block taps = allocate_host(packed_bytes(sides, routines));
-  pack(sides, routines, source, taps.get(), queue);
-  Block result = allocate_host(transformed_bytes(sides, routines));
+  const int64_t columns = round_up(sides.columns, microkernels.lanes);
+  const Block taps = allocate_host(packed_bytes(sides, microkernels));
+  pack(sides, microkernels, source, taps.get(), queue);
+  Block result = allocate_host(transformed_bytes(sides, microkernels));
   const auto transform_panels = [&](int64_t first, int64_t end) {
     for (int64_t panel = first; panel < end; ++panel) {
-      const int64_t column = panel * routines.panel_width;
-      const int64_t count = sides.depth * std::min(routines.panel_width, columns - column);
-      routines.winograd(sides.winograd)
+      const int64_t column = panel * microkernels.panel_width;
+      const int64_t count = sides.depth * std::min(microkernels.panel_width, columns - column);
+      microkernels.winograd(sides.winograd)
           .filters(reinterpret_cast<const float*>(taps.get()) + column * sides.depth * 9, count,
                    reinterpret_cast<float*>(result.get()) + column * sides.depth * points, count);
     }
   };
-  for_ranges(queue, ceil_div(columns, routines.panel_width),
+  for_ranges(queue, ceil_div(columns, microkernels.panel_width),
              task_count(points * sides.depth * columns), transform_panels);
   return result;
 }
 
-BoundStep bind_winograd(const plan::ConvCall& call, const RightSides& sides, const Binding& size) {
-  return BoundWinograd(call, sides, size);
+BoundStep bind_winograd(const plan::ConvCall& call, const RightSides& sides,
+                        const Binding& binding) {
+  return BoundWinograd(call, sides, binding);
 }
 
 }  // namespace strobe::cpu

@@ -8,13 +8,14 @@ namespace strobe::cpu {
 
 // The side of the squares that should be fastest for the sizes seen while planning, or 0 for a
 // direct convolution. The filters must be static.
-int64_t winograd_side(const plan::ConvCall& call, const Binding& size);
+int64_t winograd_side(const plan::ConvCall& call, const Binding& binding);
 
 // A run of panels, each [points, depth, width].
-Block transform_filters(const RightSides& sides, const Routines& routines, const std::byte* source,
-                        const runtime::Queue& queue);
-int64_t transformed_bytes(const RightSides& sides, const Routines& routines);
+Block transform_filters(const RightSides& sides, const Microkernels& microkernels,
+                        const std::byte* source, const runtime::Queue& queue);
+int64_t transformed_bytes(const RightSides& sides, const Microkernels& microkernels);
 
-BoundStep bind_winograd(const plan::ConvCall& call, const RightSides& sides, const Binding& size);
+BoundStep bind_winograd(const plan::ConvCall& call, const RightSides& sides,
+                        const Binding& binding);
 
 }  // namespace strobe::cpu

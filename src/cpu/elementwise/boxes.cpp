@@ -10,7 +10,7 @@
 namespace strobe::cpu {
 namespace {
 
-constexpr size_t kMostBoxes = 64;
+constexpr size_t kMaxBoxes = 64;
 
 struct Interval {
   int64_t first, last;
@@ -125,7 +125,7 @@ std::vector<plan::Kernel> split_into_boxes(const plan::Kernel& kernel, ir::TapeV
   const std::vector<std::set<int64_t>> cuts = cuts_of(kernel, whole, values);
   std::vector<Box> boxes{whole};
   for (size_t axis = cuts.size(); axis-- > 0;) {
-    if (boxes.size() * (cuts[axis].size() + 1) > kMostBoxes) continue;
+    if (boxes.size() * (cuts[axis].size() + 1) > kMaxBoxes) continue;
     std::vector<Box> finer;
     for (const Box& box : boxes) {
       finer.push_back(box);

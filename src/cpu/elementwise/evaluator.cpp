@@ -20,7 +20,7 @@ constexpr std::array<std::byte, kBlock * sizeof(int64_t)> kZeros{};
 
 // A sum of like floats drifts in proportion to its length: by a hundredth over a million pixels.
 // So after this many additions it moves into a double, and starts again from zero.
-constexpr int64_t kMostAdditions = 16;
+constexpr int64_t kMaxAdditions = 16;
 
 // Where an operation's tile lies: in its own scratch, or still in a buffer.
 struct Result {
@@ -47,11 +47,11 @@ ThreadState& thread_state() {
 // Runs the tiles of one kernel on one thread.
 class Evaluator {
  public:
-  Evaluator(const TiledKernel& kernel, const Routines& routines,
+  Evaluator(const TiledKernel& kernel, const Microkernels& microkernels,
             std::span<std::byte* const> buffers, ThreadState& state)
       : kernel_(kernel),
         operations_(kernel.operations.data()),
-        routines_(routines),
+        microkernels_(microkernels),
         buffers_(buffers),
         state_(state),
         scratch_(state.scratch.reserve(kernel.scratch_bytes)),
@@ -67,10 +67,10 @@ class Evaluator {
   void run(int64_t first, int64_t end) {
     seek(first, kernel_.parallel_rank);
     for (int64_t tile = first; tile < end; ++tile) {
-      for (const plan::Pass& pass : kernel_.passes) {
-        begin_pass(pass);
-        for (bool more = !pass.during.empty(); more;) more = run_reduced_tile(pass);
-        end_pass(pass);
+      for (const plan::Traversal& traversal : kernel_.traversals) {
+        begin_traversal(traversal);
+        for (bool more = !traversal.during.empty(); more;) more = run_reduced_tile(traversal);
+        end_traversal(traversal);
       }
       advance(0, kernel_.parallel_rank);
     }
@@ -80,25 +80,25 @@ class Evaluator {
     const auto partial = [&](int index, int64_t of) {
       return partials + of * kernel_.share_bytes + operations_[index].partial_at;
     };
-    const plan::Pass& pass = kernel_.passes[number];
-    for (const plan::Pass& earlier : std::span(kernel_.passes).first(number)) {
-      begin_pass(earlier);
-      for (const int index : earlier.folds) {
-        const Operation& fold = operations_[index];
+    const plan::Traversal& traversal = kernel_.traversals[number];
+    for (const plan::Traversal& earlier : std::span(kernel_.traversals).first(number)) {
+      begin_traversal(earlier);
+      for (const int index : earlier.reductions) {
+        const Operation& reduction = operations_[index];
         for (int64_t other = 0; other < kernel_.shares; ++other) {
-          const std::array<Lanes, 2> operands{{{own(fold)}, {partial(index, other)}}};
-          fold.map(operands.data(), own(fold), ceil_div(window_.points(), kBlock));
+          const std::array<Lanes, 2> operands{{{own(reduction)}, {partial(index, other)}}};
+          reduction.map(operands.data(), own(reduction), ceil_div(window_.points(), kBlock));
         }
       }
     }
-    begin_pass(pass);
-    if (pass.during.empty()) return;
+    begin_traversal(traversal);
+    if (traversal.during.empty()) return;
     const int64_t totals = round_up(window_.points(), kBlock);
     const int64_t end = part_start(kernel_.reduced_tiles, share + 1, kernel_.shares);
     int64_t tile = part_start(kernel_.reduced_tiles, share, kernel_.shares);
-    for (seek(tile, rank()); tile < end; ++tile) run_reduced_tile(pass);
-    end_pass(pass);
-    for (const int index : pass.folds) {
+    for (seek(tile, rank()); tile < end; ++tile) run_reduced_tile(traversal);
+    end_traversal(traversal);
+    for (const int index : traversal.reductions) {
       std::copy_n(own(operations_[index]), totals * operations_[index].element_bytes,
                   partial(index, share));
     }
@@ -138,12 +138,12 @@ class Evaluator {
     dense_ = {one_row ? 0 : window_.columns, one_column ? 0 : 1};
   }
 
-  void begin_pass(const plan::Pass& pass) {
+  void begin_traversal(const plan::Traversal& traversal) {
     measure_window(true);
-    for (const int index : pass.before) execute(index);
-    for (const int index : pass.folds) {
-      const Operation& fold = operations_[index];
-      results_[index] = write_out(fold, {fold.block.data(), {0, 0}}, own(fold));
+    for (const int index : traversal.before) execute(index);
+    for (const int index : traversal.reductions) {
+      const Operation& reduction = operations_[index];
+      results_[index] = write_out(reduction, {reduction.block.data(), {0, 0}}, own(reduction));
     }
     totals_ = window_.points();
     additions_ = 0;
@@ -151,41 +151,42 @@ class Evaluator {
   }
 
   template <typename Function>
-  void for_each_long_sum(const plan::Pass& pass, Function function) const {
-    for (const int index : pass.folds) {
-      const Operation& fold = operations_[index];
-      if (fold.carry_at == ir::kAbsent) continue;
-      auto* recent = reinterpret_cast<float*>(own(fold));
-      auto* earlier = reinterpret_cast<double*>(scratch_ + fold.carry_at);
+  void for_each_long_sum(const plan::Traversal& traversal, Function function) const {
+    for (const int index : traversal.reductions) {
+      const Operation& reduction = operations_[index];
+      if (reduction.carry_at == ir::kAbsent) continue;
+      auto* recent = reinterpret_cast<float*>(own(reduction));
+      auto* earlier = reinterpret_cast<double*>(scratch_ + reduction.carry_at);
       for (int64_t i = 0; i < totals_; ++i) function(recent[i], earlier[i]);
     }
   }
 
-  void carry(const plan::Pass& pass) {
-    for_each_long_sum(pass, [adds = has_carried_](float& recent, double& earlier) {
+  void carry(const plan::Traversal& traversal) {
+    for_each_long_sum(traversal, [adds = has_carried_](float& recent, double& earlier) {
       earlier = (adds ? earlier : 0) + std::exchange(recent, 0.0F);
     });
     additions_ = 0;
     has_carried_ = true;
   }
 
-  void end_pass(const plan::Pass& pass) const {
+  void end_traversal(const plan::Traversal& traversal) const {
     if (!has_carried_) return;
-    for_each_long_sum(
-        pass, [](float& recent, double earlier) { recent = static_cast<float>(earlier + recent); });
+    for_each_long_sum(traversal, [](float& recent, double earlier) {
+      recent = static_cast<float>(earlier + recent);
+    });
   }
 
   // Returns whether another follows.
-  bool run_reduced_tile(const plan::Pass& pass) {
-    if (additions_ >= kMostAdditions) carry(pass);
+  bool run_reduced_tile(const plan::Traversal& traversal) {
+    if (additions_ >= kMaxAdditions) carry(traversal);
     measure_window(false);
-    for (const int index : pass.during) execute(index);
+    for (const int index : traversal.during) execute(index);
     additions_ += kernel_.reduced == Reduced::Rows ? ceil_div(window_.rows, kRowsInPart) : 1;
     return advance(kernel_.parallel_rank, rank());
   }
 
   void execute(int index) {
-    if (index < 0) return run_chain(kernel_.chains[~index]);
+    if (index < 0) return run_pipeline(kernel_.pipelines[~index]);
     const Operation& operation = operations_[index];
     switch (operation.kind) {
       case Kind::Load: results_[index] = load(operation); break;
@@ -195,7 +196,7 @@ class Evaluator {
       case Kind::Choose: results_[index] = choose(operation); break;
       case Kind::Map: results_[index] = map(operation); break;
       case Kind::Check: results_[index] = check(operation); break;
-      case Kind::Fold: fold(operation); break;
+      case Kind::Reduction: reduction(operation); break;
       case Kind::Store: store(operation); break;
     }
   }
@@ -332,50 +333,51 @@ class Evaluator {
   }
 
   static Patch patch_of(const Result& result) {
-    return {const_cast<std::byte*>(result.data), result.strides};  // A chain only reads it.
+    return {const_cast<std::byte*>(result.data), result.strides};  // A pipeline only reads it.
   }
 
   // Runs over the window as one row if all the patches allow it.
   void follow(const Link* links, std::span<Patch> patches) const {
     if (!std::ranges::all_of(patches, [&](const Patch& each) { return is_flat(each.strides); })) {
-      return routines_.run_chain(links, patches.data(), window_.rows, window_.columns);
+      return microkernels_.run_pipeline(links, patches.data(), window_.rows, window_.columns);
     }
     for (Patch& patch : patches) patch.strides = {0, flat_step(patch.strides).value_or(0)};
-    routines_.run_chain(links, patches.data(), 1, window_.points());
+    microkernels_.run_pipeline(links, patches.data(), 1, window_.points());
   }
 
-  Patch chain_input(int index) {
+  Patch pipeline_input(int index) {
     const Strides strides = results_[index].strides;
     const bool by_rows = !kernel_.has_short_rows() && !narrow_ && (strides.column | 1) == 1;
     return patch_of(by_rows || is_flat(strides) ? results_[index] : densify(index));
   }
 
-  void run_chain(const Chain& chain) {
+  void run_pipeline(const Pipeline& pipeline) {
     Patch* patch = state_.patches.data();
-    for (const int index : chain.inputs) *patch++ = chain_input(index);
-    for (const int index : chain.kept) {
+    for (const int index : pipeline.inputs) *patch++ = pipeline_input(index);
+    for (const int index : pipeline.kept) {
       results_[index] = {own(operations_[index]), dense_};
       *patch++ = patch_of(results_[index]);
     }
-    for (const int index : chain.stores) {
+    for (const int index : pipeline.stores) {
       *patch++ = {in_buffer(operations_[index]), operations_[index].address.in_tile};
     }
-    follow(chain.links.data(), {state_.patches.data(), patch});
+    follow(pipeline.links.data(), {state_.patches.data(), patch});
   }
 
-  void fold(const Operation& operation) {
+  void reduction(const Operation& operation) {
     const int source = operation.operands[0];
     if (kernel_.reduced != Reduced::Neither) {
       const Result terms =
           results_[source].strides.column == 1 ? results_[source] : densify(source);
-      operation.fold(terms.data, terms.strides.row, window_.rows, window_.columns, own(operation));
+      operation.reduction(terms.data, terms.strides.row, window_.rows, window_.columns,
+                          own(operation));
     } else if (operation.type != DType::F32) {
       const std::array<Lanes, 2> operands{{{own(operation)}, lanes(source)}};
       operation.map(operands.data(), own(operation), ceil_div(window_.points(), kBlock));
     } else {
       const Link::Op op = link_for(operation.op).value_or(Link::Op::End);
       const std::array<Link, 4> links{{{Link::Op::Load}, {op, 1}, {Link::Op::Store}, {}}};
-      std::array<Patch, 2> patches{{{own(operation), dense_}, chain_input(source)}};
+      std::array<Patch, 2> patches{{{own(operation), dense_}, pipeline_input(source)}};
       follow(links.data(), patches);
     }
   }
@@ -388,7 +390,7 @@ class Evaluator {
 
   const TiledKernel& kernel_;
   const Operation* operations_;
-  const Routines& routines_;
+  const Microkernels& microkernels_;
   std::span<std::byte* const> buffers_;
   ThreadState& state_;
   std::byte* scratch_;
@@ -397,22 +399,23 @@ class Evaluator {
   TileWindow window_;
   bool narrow_ = false;
   Strides dense_{};
-  // Of the pass that is running now: the totals of each fold, and the additions since a carry.
+  // Of the traversal that is running now: the totals of each reduction, and the additions since a
+  // carry.
   int64_t totals_ = 0, additions_ = 0;
   bool has_carried_ = false;
 };
 
 }  // namespace
 
-void run_tiles(const TiledKernel& kernel, const Routines& routines,
+void run_tiles(const TiledKernel& kernel, const Microkernels& microkernels,
                std::span<std::byte* const> buffers, int64_t first, int64_t end) {
-  Evaluator(kernel, routines, buffers, thread_state()).run(first, end);
+  Evaluator(kernel, microkernels, buffers, thread_state()).run(first, end);
 }
 
-void run_share(const TiledKernel& kernel, const Routines& routines,
-               std::span<std::byte* const> buffers, size_t pass, int64_t share,
+void run_share(const TiledKernel& kernel, const Microkernels& microkernels,
+               std::span<std::byte* const> buffers, size_t traversal, int64_t share,
                std::byte* partials) {
-  Evaluator(kernel, routines, buffers, thread_state()).run_share(pass, share, partials);
+  Evaluator(kernel, microkernels, buffers, thread_state()).run_share(traversal, share, partials);
 }
 
 }  // namespace strobe::cpu

@@ -11,12 +11,12 @@
 namespace strobe::cpu {
 namespace {
 
-std::vector<TiledKernel> tile_boxes(const plan::Kernel& kernel, const Binding& size) {
+std::vector<TiledKernel> tile_boxes(const plan::Kernel& kernel, const Binding& binding) {
   std::vector<TiledKernel> boxes;
-  for (const plan::Kernel& box : split_into_boxes(kernel, size.values)) {
-    boxes.push_back(tile_kernel(box, size));
+  for (const plan::Kernel& box : split_into_boxes(kernel, binding.values)) {
+    boxes.push_back(tile_kernel(box, binding));
   }
-  if (boxes.empty()) boxes.push_back(tile_kernel(kernel, size));
+  if (boxes.empty()) boxes.push_back(tile_kernel(kernel, binding));
   return boxes;
 }
 
@@ -26,14 +26,14 @@ int64_t cycles_of(const std::vector<TiledKernel>& boxes) {
   return cycles;
 }
 
-BoundStep bind_shares(TiledKernel tiled, const Routines& routines) {
-  return [tiled = std::move(tiled), &routines](const Launch& launch) {
+BoundStep bind_shares(TiledKernel tiled, const Microkernels& microkernels) {
+  return [tiled = std::move(tiled), &microkernels](const Launch& launch) {
     std::byte* partials = launch.workspace.reserve(tiled.shares * tiled.share_bytes);
-    for (size_t pass = 0; pass < tiled.passes.size(); ++pass) {
-      const int64_t count = tiled.passes[pass].during.empty() ? 1 : tiled.shares;
+    for (size_t traversal = 0; traversal < tiled.traversals.size(); ++traversal) {
+      const int64_t count = tiled.traversals[traversal].during.empty() ? 1 : tiled.shares;
       for_ranges(launch.queue, count, count, [&](int64_t first, int64_t end) {
         for (int64_t share = first; share < end; ++share) {
-          run_share(tiled, routines, launch.buffers, pass, share, partials);
+          run_share(tiled, microkernels, launch.buffers, traversal, share, partials);
         }
       });
     }
@@ -42,29 +42,30 @@ BoundStep bind_shares(TiledKernel tiled, const Routines& routines) {
 
 }  // namespace
 
-BoundStep bind_step(const plan::Kernel& kernel, const Binding& size) {
+BoundStep bind_step(const plan::Kernel& kernel, const Binding& binding) {
   // Less work than this would never pay for a second tiling.
   constexpr int64_t kWorthUnrolling = 5'000;
-  std::vector<TiledKernel> boxes = tile_boxes(kernel, size);
+  std::vector<TiledKernel> boxes = tile_boxes(kernel, binding);
   if (cycles_of(boxes) >= kWorthUnrolling) {
-    if (const std::optional<plan::Kernel> flat = unrolled(kernel, size.values)) {
-      std::vector<TiledKernel> others = tile_boxes(*flat, size);
+    if (const std::optional<plan::Kernel> flat = unrolled(kernel, binding.values)) {
+      std::vector<TiledKernel> others = tile_boxes(*flat, binding);
       if (cycles_of(others) < cycles_of(boxes)) boxes = std::move(others);
     }
   }
   if (boxes.size() == 1 && boxes[0].shares > 1)
-    return bind_shares(std::move(boxes[0]), size.routines);
+    return bind_shares(std::move(boxes[0]), binding.microkernels);
   int64_t most_tiles = 0;
   for (const TiledKernel& box : boxes) most_tiles = std::max(most_tiles, box.parallel_tiles);
   const int64_t tasks = std::min(task_count(cycles_of(boxes)), most_tiles);
-  return [boxes = std::move(boxes), tasks, &routines = size.routines](const Launch& launch) {
+  return [boxes = std::move(boxes), tasks,
+          &microkernels = binding.microkernels](const Launch& launch) {
     // A task takes its share of every box, since boxes side by side share cache lines.
     for_ranges(launch.queue, tasks, tasks, [&](int64_t first, int64_t end) {
       for (const TiledKernel& box : boxes) {
         const int64_t from = first == 0 ? 0 : part_start(box.parallel_tiles, first, tasks);
         const int64_t to =
             end == tasks ? box.parallel_tiles : part_start(box.parallel_tiles, end, tasks);
-        if (from < to) run_tiles(box, routines, launch.buffers, from, to);
+        if (from < to) run_tiles(box, microkernels, launch.buffers, from, to);
       }
     });
   };

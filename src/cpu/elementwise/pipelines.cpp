@@ -25,21 +25,21 @@ struct Draft {
   int patch = ir::kAbsent, otherwise = ir::kAbsent;
 };
 
-class ChainFormer {
+class PipelineFormer {
  public:
-  explicit ChainFormer(TiledKernel& tiled) : tiled_(tiled), uses_(tiled.operations.size()) {
+  explicit PipelineFormer(TiledKernel& tiled) : tiled_(tiled), uses_(tiled.operations.size()) {
     for (const Operation& operation : tiled.operations) {
       for (const int operand : operation.operands) ++uses_[operand];
     }
   }
 
-  // What does not depend on the open chain goes before it.
+  // What does not depend on the open pipeline goes before it.
   void form(std::vector<int>& order) {
     std::vector<int> formed;
     for (const int index : order) {
       const Operation& operation = tiled_.operations[index];
       const bool follows = std::ranges::any_of(operation.operands, [&](int i) { return has(i); });
-      if (operation.is_chained || (follows && can_store_directly(operation))) {
+      if (operation.is_piped || (follows && can_store_directly(operation))) {
         members_.push_back(index);
         continue;
       }
@@ -93,39 +93,39 @@ class ChainFormer {
     int held = ir::kAbsent;
     for (const int index : members_) {
       draft(index, held, drafts.emplace_back(), unread);
-      held = tiled_.operations[index].is_chained ? index : tiled_.operations[index].operands[0];
+      held = tiled_.operations[index].is_piped ? index : tiled_.operations[index].operands[0];
     }
-    Chain chain;
+    Pipeline pipeline;
     for (size_t at = 0; at < members_.size(); ++at) {
       const int index = members_[at];
       for (const int operand : tiled_.operations[index].operands) {
-        if (!has(operand) && std::ranges::count(chain.inputs, operand) == 0) {
-          chain.inputs.push_back(operand);
+        if (!has(operand) && std::ranges::count(pipeline.inputs, operand) == 0) {
+          pipeline.inputs.push_back(operand);
         }
       }
-      if (!tiled_.operations[index].is_chained) {
-        chain.stores.push_back(index);
+      if (!tiled_.operations[index].is_piped) {
+        pipeline.stores.push_back(index);
       } else if (unread[index] > 0) {
-        chain.kept.push_back(index);
+        pipeline.kept.push_back(index);
         drafts[at].push_back({Link::Op::Store, index});
       }
     }
-    std::vector<int> patches = chain.inputs;
-    patches.insert(patches.end(), chain.kept.begin(), chain.kept.end());
-    patches.insert(patches.end(), chain.stores.begin(), chain.stores.end());
+    std::vector<int> patches = pipeline.inputs;
+    patches.insert(patches.end(), pipeline.kept.begin(), pipeline.kept.end());
+    patches.insert(patches.end(), pipeline.stores.begin(), pipeline.stores.end());
     const auto patch_of = [&](int index) {
       return static_cast<uint16_t>(
           index == ir::kAbsent ? 0 : std::ranges::find(patches, index) - patches.begin());
     };
     for (const std::vector<Draft>& some : drafts) {
       for (const Draft& link : some) {
-        chain.links.push_back({link.op, patch_of(link.patch), patch_of(link.otherwise)});
+        pipeline.links.push_back({link.op, patch_of(link.patch), patch_of(link.otherwise)});
       }
     }
-    chain.links.push_back({Link::Op::End});
+    pipeline.links.push_back({Link::Op::End});
     members_.clear();
-    tiled_.chains.push_back(std::move(chain));
-    return ~static_cast<int>(tiled_.chains.size() - 1);
+    tiled_.pipelines.push_back(std::move(pipeline));
+    return ~static_cast<int>(tiled_.pipelines.size() - 1);
   }
 
   TiledKernel& tiled_;
@@ -159,12 +159,12 @@ std::optional<Link::Op> link_for(ScalarOp op) {
   }
 }
 
-void mark_chained(std::vector<Operation>& operations) {
+void mark_piped(std::vector<Operation>& operations) {
   const auto is_map_of_floats = [&](const Operation& each) {
     return each.kind == Operation::Kind::Map && link_for(each.op) &&
            operations[each.operands.back()].type == DType::F32;
   };
-  // A comparison is chained only if all that it does is select among floats.
+  // A comparison is piped only if all that it does is select among floats.
   std::vector<bool> needs_bytes(operations.size());
   for (const Operation& operation : operations) {
     if (is_map_of_floats(operation)) continue;
@@ -172,18 +172,18 @@ void mark_chained(std::vector<Operation>& operations) {
   }
   for (size_t index = 0; index < operations.size(); ++index) {
     Operation& operation = operations[index];
-    operation.is_chained =
+    operation.is_piped =
         is_map_of_floats(operation) && !(is_comparison(operation.op) && needs_bytes[index]) &&
-        (operation.op != ScalarOp::Select || operations[operation.operands[0]].is_chained);
-    if (operation.is_chained) operation.element_bytes = sizeof(float);
+        (operation.op != ScalarOp::Select || operations[operation.operands[0]].is_piped);
+    if (operation.is_piped) operation.element_bytes = sizeof(float);
   }
 }
 
-void form_chains(TiledKernel& tiled) {
-  ChainFormer former(tiled);
-  for (plan::Pass& pass : tiled.passes) {
-    former.form(pass.before);
-    former.form(pass.during);
+void form_pipelines(TiledKernel& tiled) {
+  PipelineFormer former(tiled);
+  for (plan::Traversal& traversal : tiled.traversals) {
+    former.form(traversal.before);
+    former.form(traversal.during);
   }
 }
 

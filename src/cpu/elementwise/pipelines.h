@@ -9,10 +9,11 @@ namespace strobe::cpu {
 // The link that combines the accumulator, as the first operand, with a patch.
 std::optional<Link::Op> link_for(ir::ScalarOp op);
 
-// Sets each operation's `is_chained`.
-void mark_chained(std::vector<Operation>& operations);
+// Sets each operation's `is_piped`.
+void mark_piped(std::vector<Operation>& operations);
 
-// Replaces the chained operations in the kernel's passes by as few chains as their order allows.
-void form_chains(TiledKernel& tiled);
+// Replaces the piped operations in the kernel's traversals by as few pipelines as their order
+// allows.
+void form_pipelines(TiledKernel& tiled);
 
 }  // namespace strobe::cpu

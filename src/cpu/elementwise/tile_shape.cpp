@@ -13,9 +13,9 @@ namespace {
 // All of a tile's results together should fit a 32 KiB first-level cache, but a tile must also be
 // long enough to pay for calling each operation.
 constexpr int64_t kTileBytes = 32 << 10;
-constexpr int64_t kLeastTile = 1024;
-constexpr int64_t kMostTile = 2048;
-// A reduced row up to this long is one tile, so that later passes need not compute it again.
+constexpr int64_t kMinTile = 1024;
+constexpr int64_t kMaxTile = 2048;
+// A reduced row up to this long is one tile, so that later traversals need not compute it again.
 constexpr int64_t kLongestWholeRow = 4096;
 // The width of a transposing tile: whole cache lines on both sides.
 constexpr int64_t kTransposeColumns = 64;
@@ -40,11 +40,11 @@ int64_t points_that_fit(const TiledKernel& tiled) {
   const bool reduces = tiled.parallel_rank + 1 < std::ssize(tiled.extents);
   int64_t bytes = 1;
   for (const Operation& operation : tiled.operations) {
-    // Most of a chain's results stay in registers.
+    // Most of a pipeline's results stay in registers.
     if (operation.axes == 0 || (reduces && operation.narrow)) continue;
-    bytes += operation.is_chained ? 1 : operation.element_bytes;
+    bytes += operation.is_piped ? 1 : operation.element_bytes;
   }
-  return std::clamp(kTileBytes / bytes, kLeastTile, kMostTile);
+  return std::clamp(kTileBytes / bytes, kMinTile, kMaxTile);
 }
 
 TileShape shape_on(const TiledKernel& tiled, int row_axis, int column_axis, int64_t points) {
@@ -99,7 +99,7 @@ double operation_cycles(const TiledKernel& tiled, const Operation& operation,
   const auto rows = static_cast<double>(shape.rows);
   const double points = rows * static_cast<double>(shape.columns);
   const double vectors = points / kBlock;
-  double cycles = operation.is_chained || operation.kind == Literal ? 6 : 40;
+  double cycles = operation.is_piped || operation.kind == Literal ? 6 : 40;
   for (const Limit& limit : operation.limits) {
     const bool down = limit.index.stride(shape.row_axis) != 0;
     const bool across = limit.index.stride(shape.column_axis) != 0;
@@ -118,7 +118,7 @@ double operation_cycles(const TiledKernel& tiled, const Operation& operation,
       const bool by_point = looks_up_along(tiled, operation, shape.row_axis, shape.column_axis);
       return cycles + rows * 30 + points + (by_point ? points : points / rows) * 3;
     }
-    case Fold:
+    case Reduction:
       if (shape.reduced == TiledKernel::Reduced::Neither) return cycles + 40 + vectors * 4;
       if (shape.reduced == TiledKernel::Reduced::Rows) return cycles + rows * 3 + vectors * 2;
       return cycles + rows * 25 + (is_float(operation.type) ? vectors * 2 : points);
@@ -158,8 +158,8 @@ bool can_share_reduction(const TiledKernel& tiled) {
     return tiled.operations[index].kind == Operation::Kind::Store;
   };
   return tiled.parallel_tiles == 1 && tiled.reduced != TiledKernel::Reduced::Neither &&
-         std::ranges::all_of(tiled.passes, [&](const plan::Pass& pass) {
-           return pass.during.empty() || std::ranges::none_of(pass.before, stores);
+         std::ranges::all_of(tiled.traversals, [&](const plan::Traversal& traversal) {
+           return traversal.during.empty() || std::ranges::none_of(traversal.before, stores);
          });
 }
 
@@ -189,8 +189,8 @@ void choose_tile(TiledKernel& tiled) {
   for (int axis = spare - 1; axis >= 0; --axis) {
     if (axis < tiled.parallel_rank || axis == spare - 1) sides.push_back(axis);
   }
-  const bool folds_only_floats = std::ranges::all_of(tiled.operations, [](const Operation& each) {
-    return each.kind != Operation::Kind::Fold || each.type == DType::F32;
+  const bool reduces_only_floats = std::ranges::all_of(tiled.operations, [](const Operation& each) {
+    return each.kind != Operation::Kind::Reduction || each.type == DType::F32;
   });
   const int64_t points = points_that_fit(tiled);
   TileShape best = shape_on(tiled, spare, spare, points);
@@ -199,7 +199,7 @@ void choose_tile(TiledKernel& tiled) {
     for (const int side : sides) {
       const TileShape shape =
           shape_on(tiled, side == column_axis ? spare : side, column_axis, points);
-      if (shape.reduced == TiledKernel::Reduced::Rows && !folds_only_floats) continue;
+      if (shape.reduced == TiledKernel::Reduced::Rows && !reduces_only_floats) continue;
       const double cycles = kernel_cycles(tiled, shape);
       if (cycles < least * 0.97) best = shape, least = cycles;
     }

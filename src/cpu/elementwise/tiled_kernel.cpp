@@ -14,24 +14,24 @@ namespace {
 
 using Kind = Operation::Kind;
 
-Linear settle(const ir::Affine& affine, const Binding& size) {
-  return {size(affine.offset), resolve(affine.strides, size.values)};
+Linear settle(const ir::Affine& affine, const Binding& binding) {
+  return {binding(affine.offset), resolve(affine.strides, binding.values)};
 }
 
-std::vector<Limit> settle(const std::vector<ir::Bound>& bounds, const Binding& size) {
+std::vector<Limit> settle(const std::vector<ir::Bound>& bounds, const Binding& binding) {
   std::vector<Limit> limits;
   limits.reserve(bounds.size());
   for (const ir::Bound& bound : bounds)
-    limits.push_back({settle(bound.index, size), size(bound.extent)});
+    limits.push_back({settle(bound.index, binding), binding(bound.extent)});
   return limits;
 }
 
-Operation access_of(Kind kind, const plan::Access& access, const Binding& size) {
-  const plan::Buffer& buffer = size.plan.buffers[access.buffer];
+Operation access_of(Kind kind, const plan::Access& access, const Binding& binding) {
+  const plan::Buffer& buffer = binding.plan.buffers[access.buffer];
   return {.kind = kind,
           .buffer = access.buffer,
-          .buffer_elements = size(buffer.elements),
-          .address = settle(access.address, size)};
+          .buffer_elements = binding(buffer.elements),
+          .address = settle(access.address, binding)};
 }
 
 Operation filled_with(Kind kind, Scalar value, DType type) {
@@ -42,11 +42,11 @@ Operation filled_with(Kind kind, Scalar value, DType type) {
 }
 
 Operation operation_of(const plan::Instruction& instruction, const plan::Kernel& kernel,
-                       const Binding& size) {
+                       const Binding& binding) {
   const DType type = instruction.type;
   const auto function = [&](ir::ScalarOp op) {
-    const MapRoutine routine =
-        size.routines.map(op, kernel.body[instruction.operands.back()].type, type);
+    const MapMicrokernel routine =
+        binding.microkernels.map(op, kernel.body[instruction.operands.back()].type, type);
     require(routine != nullptr, "internal error: the CPU device has no {} for {}", op, type);
     return routine;
   };
@@ -54,10 +54,10 @@ Operation operation_of(const plan::Instruction& instruction, const plan::Kernel&
       Overloaded{
           [&](const plan::Load& load) {
             Operation result =
-                access_of(load.lookups.empty() ? Kind::Load : Kind::Gather, load.access, size);
-            result.limits = settle(load.bounds, size);
+                access_of(load.lookups.empty() ? Kind::Load : Kind::Gather, load.access, binding);
+            result.limits = settle(load.bounds, binding);
             for (const auto& [stride, extent] : load.lookups) {
-              result.lookups.push_back({size(stride), size(extent)});
+              result.lookups.push_back({binding(stride), binding(extent)});
             }
             result.blame = load.blame;
             return result;
@@ -66,24 +66,25 @@ Operation operation_of(const plan::Instruction& instruction, const plan::Kernel&
             return filled_with(Kind::Literal, literal.value, type);
           },
           [&](const ir::Iota& iota) {
-            return Operation{.kind = Kind::Iota, .address = settle(iota.index, size)};
+            return Operation{.kind = Kind::Iota, .address = settle(iota.index, binding)};
           },
           [&](const plan::Choose& choose) {
-            return Operation{.kind = Kind::Choose, .limits = settle(choose.bounds, size)};
+            return Operation{.kind = Kind::Choose, .limits = settle(choose.bounds, binding)};
           },
           [&](const ir::Map& map) {
             return Operation{.kind = Kind::Map, .op = map.op, .map = function(map.op)};
           },
           [&](const ir::Check& check) {
             return Operation{.kind = Kind::Check,
-                             .low = size(check.low),
-                             .high = size(check.high),
+                             .low = binding(check.low),
+                             .high = binding(check.high),
                              .blame = check.what};
           },
-          [&](const plan::Fold& fold) {
-            Operation result = filled_with(Kind::Fold, neutral_element(fold.op, type), type);
-            result.op = fold.op;
-            result.map = function(fold.op);
+          [&](const plan::Reduction& reduction) {
+            Operation result =
+                filled_with(Kind::Reduction, neutral_element(reduction.op, type), type);
+            result.op = reduction.op;
+            result.map = function(reduction.op);
             return result;
           },
       },
@@ -101,7 +102,8 @@ uint64_t axes_of(const Operation& operation, const TiledKernel& tiled) {
   add(operation.address);
   for (const Limit& limit : operation.limits) add(limit.index);
   for (const int operand : operation.operands) axes |= tiled.operations[operand].axes;
-  return operation.kind == Kind::Fold ? axes & ((uint64_t{1} << tiled.parallel_rank) - 1) : axes;
+  return operation.kind == Kind::Reduction ? axes & ((uint64_t{1} << tiled.parallel_rank) - 1)
+                                           : axes;
 }
 
 void lay_out_operations(TiledKernel& tiled) {
@@ -121,13 +123,13 @@ void lay_out_operations(TiledKernel& tiled) {
       return std::exchange(tiled.scratch_bytes, tiled.scratch_bytes + bytes);
     };
     if (operation.kind == Kind::Store) continue;
-    if (operation.kind == Kind::Fold) {
+    if (operation.kind == Kind::Reduction) {
       const int side =
           tiled.reduced == TiledKernel::Reduced::Rows ? tiled.column_axis : tiled.row_axis;
       operation.partial_at = tiled.share_bytes;
       tiled.share_bytes += round_up(tiled.steps[side], kHostAlignment) * operation.element_bytes;
     }
-    if (operation.kind == Kind::Fold && operation.op == ir::ScalarOp::Add &&
+    if (operation.kind == Kind::Reduction && operation.op == ir::ScalarOp::Add &&
         operation.type == DType::F32 && tiled.reduced_tiles > 1) {
       operation.carry_at = take(2 * points);
     }
@@ -138,8 +140,8 @@ void lay_out_operations(TiledKernel& tiled) {
 
 }  // namespace
 
-TiledKernel tile_kernel(const plan::Kernel& kernel, const Binding& size) {
-  TiledKernel tiled{.extents = resolve(kernel.extents, size.values),
+TiledKernel tile_kernel(const plan::Kernel& kernel, const Binding& binding) {
+  TiledKernel tiled{.extents = resolve(kernel.extents, binding.values),
                     .parallel_rank = kernel.parallel_rank};
   tiled.extents.push_back(1);
   tiled.operations.reserve(kernel.body.size() + kernel.stores.size());
@@ -152,27 +154,28 @@ TiledKernel tile_kernel(const plan::Kernel& kernel, const Binding& size) {
     tiled.operations.push_back(std::move(operation));
   };
   for (const plan::Instruction& instruction : kernel.body) {
-    append(operation_of(instruction, kernel, size), instruction.operands, instruction.type,
+    append(operation_of(instruction, kernel, binding), instruction.operands, instruction.type,
            instruction.per_row);
   }
   for (const plan::Store& store : kernel.stores) {
-    append(access_of(Kind::Store, store.access, size), {store.instruction},
+    append(access_of(Kind::Store, store.access, binding), {store.instruction},
            kernel.body[store.instruction].type, store.per_row);
   }
-  mark_chained(tiled.operations);
-  for (Operation& each : tiled.operations) each.copy = size.routines.copy(each.element_bytes);
-  tiled.passes = order_passes(kernel, false).passes;
+  mark_piped(tiled.operations);
+  for (Operation& each : tiled.operations)
+    each.copy = binding.microkernels.copy(each.element_bytes);
+  tiled.traversals = order_traversals(kernel, false).traversals;
   choose_tile(tiled);
   for (Operation& each : tiled.operations) {
-    if (each.kind != Kind::Fold) continue;
-    each.fold = tiled.reduced == TiledKernel::Reduced::Rows
-                    ? size.routines.fold_columns(each.op)
-                    : size.routines.fold(each.op, each.type);
+    if (each.kind != Kind::Reduction) continue;
+    each.reduction = tiled.reduced == TiledKernel::Reduced::Rows
+                         ? binding.microkernels.reduce_columns(each.op)
+                         : binding.microkernels.reduction(each.op, each.type);
   }
   lay_out_operations(tiled);
-  if (tiled.reduced_tiles == 1 && tiled.passes.size() > 1)
-    tiled.passes = order_passes(kernel, true).passes;
-  form_chains(tiled);
+  if (tiled.reduced_tiles == 1 && tiled.traversals.size() > 1)
+    tiled.traversals = order_traversals(kernel, true).traversals;
+  form_pipelines(tiled);
   return tiled;
 }
 

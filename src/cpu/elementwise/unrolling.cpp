@@ -7,8 +7,8 @@
 namespace strobe::cpu {
 namespace {
 
-constexpr int64_t kMostUnrolledPoints = 16;
-constexpr int64_t kMostUnrolledInstructions = 256;
+constexpr int64_t kMaxUnrolledPoints = 16;
+constexpr int64_t kMaxUnrolledInstructions = 256;
 
 class Unroller {
  public:
@@ -50,15 +50,15 @@ class Unroller {
     plan::Instruction instruction = points_[point].body[index];
     int& known = emitted_[index * points_.size() + (instruction.per_row ? 0 : point)];
     if (known != ir::kAbsent) return known;
-    const auto* fold = std::get_if<plan::Fold>(&instruction.action);
-    if (fold == nullptr) {
+    const auto* reduction = std::get_if<plan::Reduction>(&instruction.action);
+    if (reduction == nullptr) {
       for (int& operand : instruction.operands) operand = emit(operand, point);
       return known = append(std::move(instruction));
     }
     int total = emit(instruction.operands[0], 0);
     for (size_t next = 1; next < points_.size(); ++next) {
       total = append(
-          {ir::Map{fold->op}, {total, emit(instruction.operands[0], next)}, instruction.type});
+          {ir::Map{reduction->op}, {total, emit(instruction.operands[0], next)}, instruction.type});
     }
     return known = total;
   }
@@ -75,8 +75,8 @@ std::optional<plan::Kernel> unrolled(const plan::Kernel& kernel, ir::TapeValues 
   for (size_t axis = kernel.parallel_rank; axis < kernel.extents.size(); ++axis) {
     points *= kernel.extents[axis].in(values);
   }
-  if (points == 1 || points > kMostUnrolledPoints ||
-      points * std::ssize(kernel.body) > kMostUnrolledInstructions) {
+  if (points == 1 || points > kMaxUnrolledPoints ||
+      points * std::ssize(kernel.body) > kMaxUnrolledInstructions) {
     return std::nullopt;
   }
   return Unroller(kernel, values, points).run();

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kSliceBytes = 64 << 10;
 // A block's rows are read again for each panel, so they should stay in the second-level cache.
 constexpr int64_t kBlockBytes = 384 << 10;
-constexpr int64_t kMostBlockRows = 192;
+constexpr int64_t kMaxBlockRows = 192;
 // Fetching a panel from main memory takes as long as multiplying this many rows by it.
 constexpr int64_t kRowsPerFetch = 48;
 // Right sides up to this size stay in the cache from block to block. Blocks can then be short,
@@ -21,74 +21,70 @@ constexpr int64_t kRowsPerFetch = 48;
 constexpr int64_t kSmallRightBytes = 96 << 10;
 constexpr int64_t kShortBlockBytes = 24 << 10;
 
-class BoundProduct {
+class BoundGemm {
  public:
-  BoundProduct(Product product, const plan::Finish& finish, const Binding& size)
-      : product_(std::move(product)),
-        routines_(size.routines),
-        packed_(size.packed(product_.right)),
-        finish_(finish, size),
-        panels_(ceil_div(product_.right.columns, routines_.panel_width)),
-        matrix_floats_(packed_matrix_floats(product_.right, routines_)) {
+  BoundGemm(Gemm gemm, const plan::Epilogue& epilogue, const Binding& binding)
+      : gemm_(std::move(gemm)),
+        microkernels_(binding.microkernels),
+        packed_(binding.packed(gemm_.right)),
+        epilogue_(epilogue, binding),
+        panels_(ceil_div(gemm_.right.columns, microkernels_.panel_width)),
+        matrix_floats_(packed_matrix_floats(gemm_.right, microkernels_)) {
     choose_blocking();
   }
 
   void operator()(const Launch& launch) const {
     const std::byte* packed = packed_;
-    if (packed == nullptr && std::ssize(product_.right.starts) >= 2 * core_count()) {
+    if (packed == nullptr && std::ssize(gemm_.right.starts) >= 2 * core_count()) {
       return pack_and_run_each_matrix(launch);
     }
     if (packed == nullptr) {
-      std::byte* workspace = launch.workspace.reserve(packed_bytes(product_.right, routines_));
-      pack(product_.right, routines_, launch.buffers[product_.right.buffer], workspace,
-           launch.queue);
+      std::byte* workspace = launch.workspace.reserve(packed_bytes(gemm_.right, microkernels_));
+      pack(gemm_.right, microkernels_, launch.buffers[gemm_.right.buffer], workspace, launch.queue);
       packed = workspace;
     }
     const auto work = [&](int64_t first, int64_t end) {
-      run_units(launch, packed, product_.right.starts.size() == 1 ? 0 : matrix_floats_, first, end);
+      run_units(launch, packed, gemm_.right.starts.size() == 1 ? 0 : matrix_floats_, first, end);
     };
-    for_ranges(launch.queue, std::ssize(product_.out_starts) * blocks_ * panels_, tasks_, work);
+    for_ranges(launch.queue, std::ssize(gemm_.out_starts) * blocks_ * panels_, tasks_, work);
   }
 
  private:
   // A matrix that its own thread packs is still in that thread's cache when it is needed.
   void pack_and_run_each_matrix(const Launch& launch) const {
-    for_ranges(launch.queue, std::ssize(product_.out_starts), tasks_,
-               [&](int64_t first, int64_t end) {
-                 thread_local Scratch scratch;
-                 std::byte* packed = scratch.reserve(matrix_floats_ * int64_t{sizeof(float)});
-                 for (int64_t matrix = first; matrix < end; ++matrix) {
-                   pack_matrix(product_.right, routines_, launch.buffers[product_.right.buffer],
-                               matrix, packed);
-                   run_units(launch, packed, 0, matrix * blocks_ * panels_,
-                             (matrix + 1) * blocks_ * panels_);
-                 }
-               });
+    for_ranges(launch.queue, std::ssize(gemm_.out_starts), tasks_, [&](int64_t first, int64_t end) {
+      thread_local Scratch scratch;
+      std::byte* packed = scratch.reserve(matrix_floats_ * int64_t{sizeof(float)});
+      for (int64_t matrix = first; matrix < end; ++matrix) {
+        pack_matrix(gemm_.right, microkernels_, launch.buffers[gemm_.right.buffer], matrix, packed);
+        run_units(launch, packed, 0, matrix * blocks_ * panels_, (matrix + 1) * blocks_ * panels_);
+      }
+    });
   }
 
   void choose_blocking() {
     constexpr int64_t kFloat = sizeof(float);
-    const Product& p = product_;
+    const Gemm& p = gemm_;
     const int64_t matrices = std::ssize(p.out_starts);
-    const int64_t slice = kSliceBytes / (routines_.panel_width * kFloat);
+    const int64_t slice = kSliceBytes / (microkernels_.panel_width * kFloat);
     slice_depth_ = even_piece(p.depth, slice);
     slice_taps_ = even_piece(p.taps, std::max<int64_t>(slice / p.depth, 1));
 
     // About a cycle for each vector of multiply-adds, and several for each that is moved.
     const int64_t row_floats = p.right.columns + (p.group_columns != 0 ? p.right.columns : p.depth);
     tasks_ = task_count(matrices * ((p.rows + 4) * matrix_floats_ + 8 * p.rows * row_floats) /
-                        routines_.lanes);
+                        microkernels_.lanes);
     streams_right_ = matrix_floats_ * kFloat > kSmallRightBytes;
     int64_t blocks = 1;
     if (streams_right_) {
       blocks = ceil_div(p.rows, std::clamp(kBlockBytes / (p.depth * kFloat), 2 * kRowsPerFetch + 24,
-                                           kMostBlockRows));
+                                           kMaxBlockRows));
       // Threads that share out the rows find them in their own caches, and leave the results there.
       if (p.rows >= 2 * kRowsPerFetch) blocks = round_up(blocks, 2);
       blocks = std::max(blocks, ceil_div(std::min(tasks_, core_count()), matrices * panels_));
     } else {
       blocks = ceil_div(p.rows, std::clamp(kShortBlockBytes / (row_floats * kFloat), 2 * kTileRows,
-                                           kMostBlockRows));
+                                           kMaxBlockRows));
       blocks = std::max(blocks, ceil_div(std::min(tasks_, core_count()), matrices));
     }
     row_tiles_ = ceil_div(p.rows, kTileRows);
@@ -105,49 +101,49 @@ class BoundProduct {
       const auto [matrix, block] = divide(line, blocks_);
       const int64_t row = part_start(row_tiles_, block, blocks_) * kTileRows;
       const int64_t rows =
-          std::min(part_start(row_tiles_, block + 1, blocks_) * kTileRows, product_.rows) - row;
-      if (std::ssize(table) < rows * product_.taps) table.resize(rows * product_.taps);
-      product_.left(launch, matrix, row, rows, table.data());
+          std::min(part_start(row_tiles_, block + 1, blocks_) * kTileRows, gemm_.rows) - row;
+      if (std::ssize(table) < rows * gemm_.taps) table.resize(rows * gemm_.taps);
+      gemm_.left(launch, matrix, row, rows, table.data());
       const float* right = reinterpret_cast<const float*>(packed) + matrix * matrix_stride;
       for (; panel < panels_ && unit < end; ++panel, ++unit) {
-        const int64_t column = panel * routines_.panel_width;
-        const int64_t out = product_.out_starts[matrix] + row * product_.out_stride + column;
-        run_block(
-            {.rows = rows,
-             .columns = std::min(routines_.panel_width, product_.right.columns - column),
-             .a = table.data(),
-             .a_tap_stride = rows,
-             .a_offset = product_.group_columns == 0
-                             ? 0
-                             : divide(column, product_.group_columns).quotient * product_.depth,
-             .b = right + column * product_.taps * product_.depth,
-             .out = product_.out.in(launch, out),
-             .out_stride = product_.out_stride,
-             .epilogue = finish_.at(launch, matrix * product_.channel_step + column, out),
-             .group_columns = product_.group_columns});
+        const int64_t column = panel * microkernels_.panel_width;
+        const int64_t out = gemm_.out_starts[matrix] + row * gemm_.out_stride + column;
+        run_block({.rows = rows,
+                   .columns = std::min(microkernels_.panel_width, gemm_.right.columns - column),
+                   .a = table.data(),
+                   .a_tap_stride = rows,
+                   .a_offset = gemm_.group_columns == 0
+                                   ? 0
+                                   : divide(column, gemm_.group_columns).quotient * gemm_.depth,
+                   .b = right + column * gemm_.taps * gemm_.depth,
+                   .out = gemm_.out.in(launch, out),
+                   .out_stride = gemm_.out_stride,
+                   .epilogue = epilogue_.at(launch, matrix * gemm_.channel_step + column, out),
+                   .group_columns = gemm_.group_columns});
       }
     }
   }
 
   // Given all but the depth, of which it does the whole.
   void run_block(Tile tile) const {
-    if (product_.right.is_narrow) {
-      tile.taps = product_.taps, tile.depth = product_.depth;
-      return routines_.multiply_narrow(tile);
+    if (gemm_.right.is_narrow) {
+      tile.taps = gemm_.taps, tile.depth = gemm_.depth;
+      return microkernels_.multiply_narrow(tile);
     }
-    const auto multiply = tile.group_columns != 0 ? routines_.multiply_grouped : routines_.multiply;
-    const int64_t width = (tile.columns + routines_.lanes - 1) & -routines_.lanes;
+    const auto multiply =
+        tile.group_columns != 0 ? microkernels_.multiply_grouped : microkernels_.multiply;
+    const int64_t width = (tile.columns + microkernels_.lanes - 1) & -microkernels_.lanes;
     const float* const* const table = tile.a;
     const int64_t offset = tile.a_offset;
     if (streams_right_) tile.prefetch_step = prefetch_step(width, tile.rows);
-    for (int64_t tap = 0; tap < product_.taps; tap += slice_taps_) {
-      for (int64_t k = 0; k < product_.depth; k += slice_depth_) {
-        tile.taps = std::min(slice_taps_, product_.taps - tap);
-        tile.depth = std::min(slice_depth_, product_.depth - k);
+    for (int64_t tap = 0; tap < gemm_.taps; tap += slice_taps_) {
+      for (int64_t k = 0; k < gemm_.depth; k += slice_depth_) {
+        tile.taps = std::min(slice_taps_, gemm_.taps - tap);
+        tile.depth = std::min(slice_depth_, gemm_.depth - k);
         tile.a = table + tap * tile.a_tap_stride;
         tile.a_offset = offset + k;
         tile.resumes = tap > 0 || k > 0;
-        tile.finishes = tap + tile.taps == product_.taps && k + tile.depth == product_.depth;
+        tile.finishes = tap + tile.taps == gemm_.taps && k + tile.depth == gemm_.depth;
         const float* next = tile.b + tile.taps * tile.depth * width;
         // Weights come from main memory. While the rows pass over one slice they fetch the next.
         tile.prefetch = reinterpret_cast<const std::byte*>(streams_right_ ? next : tile.b);
@@ -157,11 +153,11 @@ class BoundProduct {
     }
   }
 
-  Product product_;
-  const Routines& routines_;
+  Gemm gemm_;
+  const Microkernels& microkernels_;
   // Null unless the right side is a weight; it is then packed in each Run.
   const std::byte* packed_;
-  BoundFinish finish_;
+  BoundEpilogue epilogue_;
   int64_t panels_, matrix_floats_;
   bool streams_right_ = false;
   int64_t tasks_ = 0, row_tiles_ = 0, blocks_ = 0, slice_taps_ = 0, slice_depth_ = 0;
@@ -169,8 +165,8 @@ class BoundProduct {
 
 }  // namespace
 
-BoundStep bind_product(Product product, const plan::Finish& finish, const Binding& size) {
-  return BoundProduct(std::move(product), finish, size);
+BoundStep bind_gemm(Gemm gemm, const plan::Epilogue& epilogue, const Binding& binding) {
+  return BoundGemm(std::move(gemm), epilogue, binding);
 }
 
 }  // namespace strobe::cpu

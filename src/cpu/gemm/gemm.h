@@ -13,9 +13,9 @@ namespace strobe::cpu {
 using RowSource = std::function<void(const Launch&, int64_t matrix, int64_t first, int64_t count,
                                      const float** table)>;
 
-// Products whose left-hand rows are found through pointers, one for each tap. That makes a
-// convolution a matrix product without copying its input.
-struct Product {
+// GEMMs whose left-hand rows are found through pointers, one for each tap. That makes a
+// convolution a GEMM without copying its input.
+struct Gemm {
   int64_t rows;
   // A row has `taps` runs of `depth` floats. Together they match the right side's taps and depth.
   int64_t taps, depth;
@@ -37,6 +37,6 @@ inline int64_t prefetch_step(int64_t width, int64_t rows) {
   return divide(width * int64_t{sizeof(float)} + passes - 1, passes).quotient;
 }
 
-BoundStep bind_product(Product product, const plan::Finish& finish, const Binding& size);
+BoundStep bind_gemm(Gemm gemm, const plan::Epilogue& epilogue, const Binding& binding);
 
 }  // namespace strobe::cpu

@@ -19,13 +19,13 @@ struct Piece {
 };
 
 // The packed offsets count from the start of the matrix.
-void for_each_piece(const RightSides& sides, const Routines& routines, int64_t matrix,
+void for_each_piece(const RightSides& sides, const Microkernels& microkernels, int64_t matrix,
                     int64_t column, const auto& visit) {
   constexpr int64_t kFloat = sizeof(float);
   const int64_t rows = std::ssize(sides.taps) * sides.depth;
-  const int64_t columns = std::min(routines.panel_width, sides.columns - column);
+  const int64_t columns = std::min(microkernels.panel_width, sides.columns - column);
   const int64_t width =
-      sides.is_narrow ? columns : (columns + routines.lanes - 1) & -routines.lanes;
+      sides.is_narrow ? columns : (columns + microkernels.lanes - 1) & -microkernels.lanes;
   const Strides strides = sides.is_narrow ? Strides{1, rows} : Strides{width, 1};
   int64_t packed = column * rows;
   for (const int64_t tap : sides.taps) {
@@ -36,24 +36,24 @@ void for_each_piece(const RightSides& sides, const Routines& routines, int64_t m
 }
 
 // Calls visit(matrix, first column, the matrix's packed byte offset).
-void for_each_panel(const RightSides& sides, const Routines& routines, const runtime::Queue& queue,
-                    const auto& visit) {
-  const int64_t panels = ceil_div(sides.columns, routines.panel_width);
-  const int64_t matrix_bytes = packed_matrix_floats(sides, routines) * int64_t{sizeof(float)};
+void for_each_panel(const RightSides& sides, const Microkernels& microkernels,
+                    const runtime::Queue& queue, const auto& visit) {
+  const int64_t panels = ceil_div(sides.columns, microkernels.panel_width);
+  const int64_t matrix_bytes = packed_matrix_floats(sides, microkernels) * int64_t{sizeof(float)};
   const auto visit_panels = [&](int64_t first, int64_t end) {
     for (int64_t index = first; index < end; ++index) {
       const auto [matrix, panel] = divide(index, panels);
-      visit(matrix, panel * routines.panel_width, matrix * matrix_bytes);
+      visit(matrix, panel * microkernels.panel_width, matrix * matrix_bytes);
     }
   };
   for_ranges(queue, std::ssize(sides.starts) * panels,
-             task_count(packed_bytes(sides, routines) / 8), visit_panels);
+             task_count(packed_bytes(sides, microkernels) / 8), visit_panels);
 }
 
-void pack_panel(const RightSides& sides, const Routines& routines, const std::byte* source,
+void pack_panel(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
                 int64_t matrix, int64_t column, std::byte* packed_matrix) {
-  const CopyRoutine copy = routines.copy(sizeof(float));
-  for_each_piece(sides, routines, matrix, column, [&](const Piece& piece) {
+  const CopyMicrokernel copy = microkernels.copy(sizeof(float));
+  for_each_piece(sides, microkernels, matrix, column, [&](const Piece& piece) {
     constexpr float kZero = 0;  // Stale padding could be subnormal, which is slow.
     std::byte* to = packed_matrix + piece.packed;
     copy(source + piece.source, sides.strides, to, piece.packed_strides, sides.depth,
@@ -86,56 +86,59 @@ const std::byte* Binding::packed(const RightSides& sides) const {
   return found != weights.end() ? found->second.get() : nullptr;
 }
 
-int64_t packed_matrix_floats(const RightSides& sides, const Routines& routines) {
+int64_t packed_matrix_floats(const RightSides& sides, const Microkernels& microkernels) {
   return std::ssize(sides.taps) * sides.depth *
-         round_up(sides.columns, sides.is_narrow ? 1 : routines.lanes);
+         round_up(sides.columns, sides.is_narrow ? 1 : microkernels.lanes);
 }
 
-int64_t packed_bytes(const RightSides& sides, const Routines& routines) {
-  return std::ssize(sides.starts) * packed_matrix_floats(sides, routines) * int64_t{sizeof(float)};
+int64_t packed_bytes(const RightSides& sides, const Microkernels& microkernels) {
+  return std::ssize(sides.starts) * packed_matrix_floats(sides, microkernels) *
+         int64_t{sizeof(float)};
 }
 
-void pack(const RightSides& sides, const Routines& routines, const std::byte* source,
+void pack(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
           std::byte* packed, const runtime::Queue& queue) {
-  for_each_panel(sides, routines, queue, [&](int64_t matrix, int64_t column, int64_t start) {
-    pack_panel(sides, routines, source, matrix, column, packed + start);
+  for_each_panel(sides, microkernels, queue, [&](int64_t matrix, int64_t column, int64_t start) {
+    pack_panel(sides, microkernels, source, matrix, column, packed + start);
   });
 }
 
-void pack_matrix(const RightSides& sides, const Routines& routines, const std::byte* source,
+void pack_matrix(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
                  int64_t matrix, std::byte* packed) {
-  for (int64_t column = 0; column < sides.columns; column += routines.panel_width) {
-    pack_panel(sides, routines, source, matrix, column, packed);
+  for (int64_t column = 0; column < sides.columns; column += microkernels.panel_width) {
+    pack_panel(sides, microkernels, source, matrix, column, packed);
   }
 }
 
-bool suits_narrow(int64_t taps, int64_t depth, int64_t columns, const Routines& routines) {
+bool suits_narrow(int64_t taps, int64_t depth, int64_t columns, const Microkernels& microkernels) {
   // Adding up a vector's lanes takes as long as this many multiply-adds.
   constexpr int64_t kAcross = 6;
   return columns <= kNarrowColumns &&
-         3 * columns * (taps * ceil_div(depth, routines.lanes) + kAcross) < 2 * taps * depth;
+         3 * columns * (taps * ceil_div(depth, microkernels.lanes) + kAcross) < 2 * taps * depth;
 }
 
-Block pack_weight(const RightSides& sides, const Routines& routines, const ir::WeightPtr& weight,
-                  runtime::WeightStore& store, const runtime::Queue& queue) {
+Block pack_weight(const RightSides& sides, const Microkernels& microkernels,
+                  const ir::WeightPtr& weight, runtime::WeightStore& store,
+                  const runtime::Queue& queue) {
   const std::string recipe = fmt::format(
-      "{} panels of {} x {} by ({}, {}) at [{}] + [{}] for side {}, narrow {}", routines.name,
+      "{} panels of {} x {} by ({}, {}) at [{}] + [{}] for side {}, narrow {}", microkernels.name,
       sides.depth, sides.columns, sides.strides.row, sides.strides.column, join(sides.starts),
       join(sides.taps), sides.winograd, sides.is_narrow);
-  const int64_t bytes = (sides.winograd != 0 ? transformed_bytes : packed_bytes)(sides, routines);
+  const int64_t bytes =
+      (sides.winograd != 0 ? transformed_bytes : packed_bytes)(sides, microkernels);
   return store.packed(weight, recipe, bytes, [&] {
     // The transform cannot be undone exactly, so the plain form stays.
     if (sides.winograd != 0)
-      return transform_filters(sides, routines, weight->bytes().get(), queue);
+      return transform_filters(sides, microkernels, weight->bytes().get(), queue);
     Block packed = allocate_host(bytes);
-    pack(sides, routines, weight->bytes().get(), packed.get(), queue);
+    pack(sides, microkernels, weight->bytes().get(), packed.get(), queue);
     if (!holds_all(sides, *weight)) return packed;
-    weight->release([sides, &routines, packed](std::byte* plain) {
-      for_each_panel(sides, routines, {}, [&](int64_t matrix, int64_t column, int64_t start) {
-        for_each_piece(sides, routines, matrix, column, [&](const Piece& piece) {
-          routines.copy(sizeof(float))(packed.get() + start + piece.packed, piece.packed_strides,
-                                       plain + piece.source, sides.strides, sides.depth,
-                                       piece.columns);
+    weight->release([sides, &microkernels, packed](std::byte* plain) {
+      for_each_panel(sides, microkernels, {}, [&](int64_t matrix, int64_t column, int64_t start) {
+        for_each_piece(sides, microkernels, matrix, column, [&](const Piece& piece) {
+          microkernels.copy(sizeof(float))(packed.get() + start + piece.packed,
+                                           piece.packed_strides, plain + piece.source,
+                                           sides.strides, sides.depth, piece.columns);
         });
       });
     });

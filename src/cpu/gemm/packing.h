@@ -7,7 +7,7 @@
 
 namespace strobe::cpu {
 
-// Where the right-hand sides of a product lie, in floats from the start of their buffer. Each
+// Where the right-hand sides of a matmul lie, in floats from the start of their buffer. Each
 // matrix is [taps, depth, columns]; a convolution has one for each group.
 struct RightSides {
   int buffer;
@@ -25,21 +25,22 @@ struct RightSides {
 struct PackedWeights : std::map<RightSides, Block> {};
 
 // Packed, each matrix is a run of panels, and each panel is [taps, depth, width]. Only the last
-// panel may be narrower than Routines::panel_width; it is padded with zeros to whole vectors.
-int64_t packed_matrix_floats(const RightSides& sides, const Routines& routines);
-int64_t packed_bytes(const RightSides& sides, const Routines& routines);
+// panel may be narrower than Microkernels::panel_width; it is padded with zeros to whole vectors.
+int64_t packed_matrix_floats(const RightSides& sides, const Microkernels& microkernels);
+int64_t packed_bytes(const RightSides& sides, const Microkernels& microkernels);
 
-void pack(const RightSides& sides, const Routines& routines, const std::byte* source,
+void pack(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
           std::byte* packed, const runtime::Queue& queue);
 
-void pack_matrix(const RightSides& sides, const Routines& routines, const std::byte* source,
+void pack_matrix(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
                  int64_t matrix, std::byte* packed);
 
-// Whether a product is faster with vectors along its depth, which comes in `taps` runs.
-bool suits_narrow(int64_t taps, int64_t depth, int64_t columns, const Routines& routines);
+// Whether a matmul is faster with vectors along its depth, which comes in `taps` runs.
+bool suits_narrow(int64_t taps, int64_t depth, int64_t columns, const Microkernels& microkernels);
 
 // Packs a weight once for the whole session. If nothing of it is left out, its plain form goes.
-Block pack_weight(const RightSides& sides, const Routines& routines, const ir::WeightPtr& weight,
-                  runtime::WeightStore& store, const runtime::Queue& queue);
+Block pack_weight(const RightSides& sides, const Microkernels& microkernels,
+                  const ir::WeightPtr& weight, runtime::WeightStore& store,
+                  const runtime::Queue& queue);
 
 }  // namespace strobe::cpu

@@ -60,9 +60,10 @@ int64_t product(auto first, auto end) {
 
 }  // namespace
 
-BoundStep bind_routine(const ir::Scan& scan, const plan::RoutineCall& call, const Binding& size) {
-  const Operand input(call.operands[0], size);
-  const Operand out(call.results[0], size);
+BoundStep bind_routine(const ir::Scan& scan, const plan::RoutineCall& call,
+                       const Binding& binding) {
+  const Operand input(call.operands[0], binding);
+  const Operand out(call.results[0], binding);
   const auto axis = out.shape.begin() + scan.axis;
   const int64_t outer = product(out.shape.begin(), axis);
   const int64_t inner = product(axis + 1, out.shape.end());
@@ -85,10 +86,10 @@ BoundStep bind_routine(const ir::Scan& scan, const plan::RoutineCall& call, cons
 }
 
 BoundStep bind_routine(const ir::Scatter& scatter, const plan::RoutineCall& call,
-                       const Binding& size) {
-  const Operand out(call.results[0], size);
+                       const Binding& binding) {
+  const Operand out(call.results[0], binding);
   const Combine combine = scatter.op ? find_combine(*scatter.op, out.type) : nullptr;
-  return [=, operands = settle(call.operands, size)](const Launch& launch) {
+  return [=, operands = settle(call.operands, binding)](const Launch& launch) {
     const int64_t width = out.shape[1];
     const int64_t row_bytes = width * byte_size(out.type);
     std::byte* slots = out.in(launch);

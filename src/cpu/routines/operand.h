@@ -8,12 +8,12 @@ namespace strobe::cpu {
 
 // A routine's operand or result with its sizes settled.
 struct Operand {
-  Operand(const plan::Operand& operand, const Binding& size)
+  Operand(const plan::Operand& operand, const Binding& binding)
       : buffer(operand.buffer),
-        type(buffer == ir::kAbsent ? DType::U8 : size.plan.buffers[buffer].type),
-        offset(size(operand.offset) * byte_size(type)),
-        stride(size(operand.stride)),
-        shape(resolve(operand.shape, size.values)) {}
+        type(buffer == ir::kAbsent ? DType::U8 : binding.plan.buffers[buffer].type),
+        offset(binding(operand.offset) * byte_size(type)),
+        stride(binding(operand.stride)),
+        shape(resolve(operand.shape, binding.values)) {}
 
   // Null if it is empty.
   template <typename T = std::byte>
@@ -29,10 +29,10 @@ struct Operand {
 };
 
 inline std::vector<Operand> settle(const std::vector<plan::Operand>& operands,
-                                   const Binding& size) {
+                                   const Binding& binding) {
   std::vector<Operand> settled;
   settled.reserve(operands.size());
-  for (const plan::Operand& operand : operands) settled.emplace_back(operand, size);
+  for (const plan::Operand& operand : operands) settled.emplace_back(operand, binding);
   return settled;
 }
 

@@ -152,7 +152,7 @@ struct Copy {
   }
 };
 
-inline CopyRoutine find_copy(int64_t element_bytes) {
+inline CopyMicrokernel find_copy(int64_t element_bytes) {
   switch (element_bytes) {
     case 1: return Copy<1>::matrix;
     case 2: return Copy<2>::matrix;

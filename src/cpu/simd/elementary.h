@@ -22,10 +22,10 @@ template <typename... Rest>
 
 // Gives 0 in place of a subnormal number, which would slow whatever reads it.
 [[gnu::always_inline]] inline Floats exponential(Floats x) {
-  constexpr float kLeast = -87.3365F;
+  constexpr float kMin = -87.3365F;
   // Adding this rounds to a whole number, which is then the sum's lowest bits.
   constexpr float kRounder = 12582912;
-  const Floats inside = clamped(x, kLeast, 89);
+  const Floats inside = clamped(x, kMin, 89);
   const Floats rounded = xsimd::fma(inside, Floats(std::numbers::log2e_v<float>), Floats(kRounder));
   const Floats power = rounded - kRounder;
   // ln 2 in two parts, of which the first multiplies exactly.
@@ -35,12 +35,12 @@ template <typename... Rest>
   const Floats factor = polynomial(rest, 1, 1, 0.499999934F, 0.166665201F, 0.0416683942F,
                                    0.00836878082F, 0.00138144665F);
 #ifdef __AVX512F__
-  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, Floats(kLeast), _CMP_NLT_UQ), factor, power);
+  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, Floats(kMin), _CMP_NLT_UQ), factor, power);
 #else
   const auto bits = [](Floats each) { return xsimd::bitwise_cast<int32_t>(each); };
   const Floats scaled = xsimd::bitwise_cast<float>(bits(factor) + (bits(rounded) << 23));
   const Floats infinite_or_nan = x + std::numeric_limits<float>::infinity();
-  return xsimd::select(x < kLeast, Floats(0.0F),
+  return xsimd::select(x < kMin, Floats(0.0F),
                        xsimd::select(x <= 88.7228317F, scaled, infinite_or_nan));
 #endif
 }

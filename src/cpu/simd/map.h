@@ -62,7 +62,7 @@ T choose(uint8_t condition, T then, T otherwise) {
 }
 
 template <ScalarOp Op, typename T>
-MapRoutine map_routine() {
+MapMicrokernel map_microkernel() {
   if constexpr (Op == ScalarOp::Cast ||
                 (std::is_integral_v<T> ? needs_floats(Op) : needs_integers(Op))) {
     return nullptr;
@@ -81,13 +81,13 @@ MapRoutine map_routine() {
 }
 
 template <typename Narrow, typename Wide>
-MapRoutine storage_cast(bool widens) {
+MapMicrokernel storage_cast(bool widens) {
   return widens ? map_elements<convert<Wide, Narrow>, Narrow>
                 : map_elements<convert<Narrow, Wide>, Wide>;
 }
 
 // Between two arithmetic types, or between a type and its arithmetic type.
-inline MapRoutine find_cast(DType from, DType to) {
+inline MapMicrokernel find_cast(DType from, DType to) {
   const bool widens = arithmetic_type(from) != from;
   switch (widens ? from : to) {
     case DType::I8: return storage_cast<int8_t, int32_t>(widens);
@@ -100,17 +100,17 @@ inline MapRoutine find_cast(DType from, DType to) {
     default: break;
   }
   return with_arithmetic_type(from, [&]<typename From>(From*) {
-    return with_arithmetic_type(to, []<typename To>(To*) -> MapRoutine {
+    return with_arithmetic_type(to, []<typename To>(To*) -> MapMicrokernel {
       return map_elements<convert<To, Stored<From>>, Stored<From>>;
     });
   });
 }
 
-inline MapRoutine find_map(ScalarOp op, DType operand, DType result) {
+inline MapMicrokernel find_map(ScalarOp op, DType operand, DType result) {
   if (op == ScalarOp::Cast) return find_cast(operand, result);
-  return with_arithmetic_type(operand, [&]<typename T>(T*) -> MapRoutine {
+  return with_arithmetic_type(operand, [&]<typename T>(T*) -> MapMicrokernel {
 #define STROBE_CASE(name, operands, costly) \
-  if (op == ScalarOp::name) return map_routine<ScalarOp::name, Stored<T>>();
+  if (op == ScalarOp::name) return map_microkernel<ScalarOp::name, Stored<T>>();
     STROBE_SCALAR_OPS(STROBE_CASE)
 #undef STROBE_CASE
     return nullptr;

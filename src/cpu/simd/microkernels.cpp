@@ -15,15 +15,15 @@
 
 namespace strobe::cpu {
 
-constinit const Routines STROBE_SIMD_ROUTINES{
+constinit const Microkernels STROBE_SIMD_MICROKERNELS{
     .name = STROBE_SIMD_NAME,
     .lanes = kLanes,
     .panel_width = kLanes * kTileVectors,
     .map = find_map,
-    .fold = find_fold,
-    .fold_columns = find_column_fold,
+    .reduction = find_reduction,
+    .reduce_columns = find_column_reduction,
     .copy = find_copy,
-    .run_chain = run_chain,
+    .run_pipeline = run_pipeline,
     .multiply = run_tile<TileKind::Dense>,
     .multiply_grouped = run_grouped_tile,
     .multiply_narrow = multiply_narrow<>,

@@ -2,11 +2,11 @@
 
 #include "cpu/simd/vector.h"
 
-// Products with too few columns to fill a vector. Their vectors run along the depth instead.
+// Matmuls with too few columns to fill a vector. Their vectors run along the depth instead.
 namespace strobe::cpu {
 namespace {
 
-inline float finished(float sum, const Epilogue& end, int column, int64_t offset) {
+inline float with_epilogue(float sum, const Epilogue& end, int column, int64_t offset) {
   if (end.scale) sum *= end.scale[column];
   if (end.bias) sum += end.bias[column];
   if (end.addend) sum += end.addend[offset];
@@ -34,7 +34,7 @@ template <int Rows, int Columns>
     }
     STROBE_UNROLLED_FOR(r, Rows) STROBE_UNROLLED_FOR(c, Columns) {
       const int64_t offset = (first + r) * tile.out_stride + c;
-      tile.out[offset] = finished(xsimd::reduce_add(sums[r][c]), tile.epilogue, c, offset);
+      tile.out[offset] = with_epilogue(xsimd::reduce_add(sums[r][c]), tile.epilogue, c, offset);
     }
   }
   if constexpr (Rows > 1) run_narrow_rows<1, Columns>(tile, first);

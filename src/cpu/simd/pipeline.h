@@ -2,7 +2,7 @@
 
 #include "cpu/simd/functions.h"
 
-// Runs a chain's links on a few vectors at a time, which stay in registers from link to link.
+// Runs a pipeline's links on a few vectors at a time, which stay in registers from link to link.
 namespace strobe::cpu {
 namespace {
 
@@ -150,7 +150,7 @@ template <typename At>
   }
 }
 
-constexpr int kChainVectors = 8;
+constexpr int kPipelineVectors = 8;
 
 // The part from this row and column on. Narrow columns take several rows at a time.
 template <int Rows, int Width>
@@ -169,10 +169,10 @@ template <int Rows, int Width>
 }
 
 // Over as many whole stretches of columns as there are from `first` on, and then over the rest.
-template <int Width = kChainVectors>
+template <int Width = kPipelineVectors>
 void run_columns(const Link* links, const Patch* patches, int64_t rows, int64_t first,
                  int64_t columns) {
-  constexpr int kRows = kChainVectors / Width;
+  constexpr int kRows = kPipelineVectors / Width;
   const int64_t end = Width == 1 ? columns : columns - (columns - first) % (Width * kLanes);
   if (first < end) {
     run_rectangle<kRows, Width>(links, patches, 0, rows, first, end);
@@ -182,7 +182,7 @@ void run_columns(const Link* links, const Patch* patches, int64_t rows, int64_t 
   }
 }
 
-inline void run_chain(const Link* links, const Patch* patches, int64_t rows, int64_t columns) {
+inline void run_pipeline(const Link* links, const Patch* patches, int64_t rows, int64_t columns) {
   if (rows == 1 && columns < 2 * kLanes)
     return run_rectangle<1, 1>(links, patches, 0, 1, 0, columns);
   run_columns(links, patches, rows, 0, columns);

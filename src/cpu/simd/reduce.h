@@ -15,7 +15,7 @@ T across_lanes(Vector<T> lanes) {
 }
 
 template <ScalarOp Op, typename T>
-T fold_row(const T* row, int64_t columns, T total) {
+T reduce_row(const T* row, int64_t columns, T total) {
   int64_t done = 0;
   if constexpr (std::is_floating_point_v<T>) {
     constexpr int64_t kStep = Vector<T>::size;
@@ -24,7 +24,7 @@ T fold_row(const T* row, int64_t columns, T total) {
       Vector<T> even = at(0);
       done = kStep;
       if (columns >= 2 * kStep) {
-        Vector<T> odd = at(kStep);  // A second chain hides the latency of the first.
+        Vector<T> odd = at(kStep);  // A second sum hides the latency of the first.
         for (done = 2 * kStep; done + 4 * kStep <= columns; done += 4 * kStep) {
           even = on_vectors<Op>(even, on_vectors<Op>(at(done), at(done + kStep)));
           odd = on_vectors<Op>(odd, on_vectors<Op>(at(done + 2 * kStep), at(done + 3 * kStep)));
@@ -40,19 +40,19 @@ T fold_row(const T* row, int64_t columns, T total) {
 }
 
 template <ScalarOp Op, typename T>
-void fold_rows(const std::byte* matrix, int64_t row_stride, int64_t rows, int64_t columns,
-               std::byte* totals) {
+void reduce_rows(const std::byte* matrix, int64_t row_stride, int64_t rows, int64_t columns,
+                 std::byte* totals) {
   auto* total = reinterpret_cast<T*>(totals);
   for (int64_t row = 0; row < rows; ++row) {
     total[row] =
-        fold_row<Op>(reinterpret_cast<const T*>(matrix) + row * row_stride, columns, total[row]);
+        reduce_row<Op>(reinterpret_cast<const T*>(matrix) + row * row_stride, columns, total[row]);
   }
 }
 
 // Takes as many vectors of columns at a time as there are, up to `Vectors`.
 template <ScalarOp Op, int Vectors = 4>
-void fold_columns(const std::byte* matrix, int64_t row_stride, int64_t rows, int64_t columns,
-                  std::byte* totals) {
+void reduce_columns(const std::byte* matrix, int64_t row_stride, int64_t rows, int64_t columns,
+                    std::byte* totals) {
   const auto* from = reinterpret_cast<const float*>(matrix);
   auto* to = reinterpret_cast<float*>(totals);
   constexpr int64_t kWidth = Vectors * kLanes;
@@ -75,29 +75,29 @@ void fold_columns(const std::byte* matrix, int64_t row_stride, int64_t rows, int
     STROBE_UNROLLED_FOR(v, Vectors) store_part(to + v * kLanes, held[v], count);
   }
   if constexpr (Vectors > 1) {
-    fold_columns<Op, Vectors / 2>(reinterpret_cast<const std::byte*>(from), row_stride, rows,
-                                  columns, reinterpret_cast<std::byte*>(to));
+    reduce_columns<Op, Vectors / 2>(reinterpret_cast<const std::byte*>(from), row_stride, rows,
+                                    columns, reinterpret_cast<std::byte*>(to));
   }
 }
 
-inline FoldRoutine find_fold(ScalarOp op, DType type) {
-  return with_arithmetic_type(type, [&]<typename T>(T*) -> FoldRoutine {
+inline ReduceMicrokernel find_reduction(ScalarOp op, DType type) {
+  return with_arithmetic_type(type, [&]<typename T>(T*) -> ReduceMicrokernel {
     switch (op) {
-      case ScalarOp::Add: return fold_rows<ScalarOp::Add, Stored<T>>;
-      case ScalarOp::Mul: return fold_rows<ScalarOp::Mul, Stored<T>>;
-      case ScalarOp::Min: return fold_rows<ScalarOp::Min, Stored<T>>;
-      case ScalarOp::Max: return fold_rows<ScalarOp::Max, Stored<T>>;
+      case ScalarOp::Add: return reduce_rows<ScalarOp::Add, Stored<T>>;
+      case ScalarOp::Mul: return reduce_rows<ScalarOp::Mul, Stored<T>>;
+      case ScalarOp::Min: return reduce_rows<ScalarOp::Min, Stored<T>>;
+      case ScalarOp::Max: return reduce_rows<ScalarOp::Max, Stored<T>>;
       default: return nullptr;
     }
   });
 }
 
-inline FoldRoutine find_column_fold(ScalarOp op) {
+inline ReduceMicrokernel find_column_reduction(ScalarOp op) {
   switch (op) {
-    case ScalarOp::Add: return fold_columns<ScalarOp::Add>;
-    case ScalarOp::Mul: return fold_columns<ScalarOp::Mul>;
-    case ScalarOp::Min: return fold_columns<ScalarOp::Min>;
-    case ScalarOp::Max: return fold_columns<ScalarOp::Max>;
+    case ScalarOp::Add: return reduce_columns<ScalarOp::Add>;
+    case ScalarOp::Mul: return reduce_columns<ScalarOp::Mul>;
+    case ScalarOp::Min: return reduce_columns<ScalarOp::Min>;
+    case ScalarOp::Max: return reduce_columns<ScalarOp::Max>;
     default: return nullptr;
   }
 }

@@ -2,7 +2,7 @@
 
 #include "cpu/simd/vector.h"
 
-// The register tile behind every matrix product and convolution.
+// The register tile behind every matmul and convolution.
 namespace strobe::cpu {
 namespace {
 

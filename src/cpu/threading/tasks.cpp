@@ -7,7 +7,7 @@ namespace strobe::cpu {
 namespace {
 
 // A hand-off, and fetching a task's data from another core, take about half as long.
-constexpr int64_t kLeastCycles = 5'000;
+constexpr int64_t kMinCycles = 5'000;
 // ORT does not tell a plugin the size of its pool. Several tasks for each core suit any size, and
 // even out cores that are shared or slower.
 constexpr int64_t kTasksPerCore = 16;
@@ -20,7 +20,7 @@ int64_t core_count() {
 }
 
 int64_t task_count(int64_t cycles) {
-  const auto worth = static_cast<uint64_t>(std::max<int64_t>(cycles / kLeastCycles, 1));
+  const auto worth = static_cast<uint64_t>(std::max<int64_t>(cycles / kMinCycles, 1));
   return std::min(static_cast<int64_t>(std::bit_floor(worth)), core_count() * kTasksPerCore);
 }
 

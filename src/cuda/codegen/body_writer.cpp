@@ -17,9 +17,9 @@ BodyWriter::BodyWriter(const plan::Kernel& kernel, const Schedule& schedule, con
   for (const plan::Instruction& instruction : kernel.body) {
     const auto* load = std::get_if<plan::Load>(&instruction.action);
     const auto* iota = std::get_if<ir::Iota>(&instruction.action);
-    const bool folds_vector =
-        std::holds_alternative<plan::Fold>(instruction.action) && schedule.lanes_adjacent;
-    varies_.push_back(!folds_vector &&
+    const bool reduces_vector =
+        std::holds_alternative<plan::Reduction>(instruction.action) && schedule.lanes_adjacent;
+    varies_.push_back(!reduces_vector &&
                       ((load != nullptr && moves(load->access.address)) ||
                        (iota != nullptr && moves(iota->index)) || moves(bounds_of(instruction)) ||
                        std::ranges::any_of(instruction.operands,
@@ -107,9 +107,9 @@ std::string BodyWriter::address(const ir::Affine& affine, bool at_j, std::string
   return join(terms, " + ");
 }
 
-std::string BodyWriter::in_tile(int index) const {
+std::string BodyWriter::in_shared_tile(int index) const {
   const ir::Affine place = lay_out_tile(schedule_).place;
-  const std::string sum = join(box_order(schedule_, false), " + ", [&](int axis) {
+  const std::string sum = join(tile_order(schedule_, false), " + ", [&](int axis) {
     return fmt::format("{} * x{}", place.stride(axis), axis);
   });
   return fmt::format("tile{}[{}]", index, sum);
@@ -162,7 +162,7 @@ std::string BodyWriter::expression(int index) {
   return std::visit(
       Overloaded{
           [&](const plan::Load& load) {
-            if (is_transposed(load, kernel_, schedule_)) return in_tile(index);
+            if (is_transposed(load, kernel_, schedule_)) return in_shared_tile(index);
             std::string read = fmt::format("*({})", pointer(index, load, true));
             if (load.bounds.empty()) return read;
             return fmt::format("{} ? {} : {}()", inside(load.bounds), read, type);
@@ -186,8 +186,8 @@ std::string BodyWriter::expression(int index) {
                                out_.special(Argument::Kind::Faults, "i64*", "faults"),
                                first_check_[index]);
           },
-          [&](const plan::Fold& fold) {
-            return literal(neutral_element(fold.op, instruction.type), instruction.type);
+          [&](const plan::Reduction& reduction) {
+            return literal(neutral_element(reduction.op, instruction.type), instruction.type);
           },
       },
       instruction.action);
@@ -205,12 +205,12 @@ void BodyWriter::compute(int index) {
   out_.line("{}{} = {};", each(varies_[index]), element(index), value);
 }
 
-void BodyWriter::add_to_fold(int index) {
-  const plan::Instruction& fold = kernel_.body[index];
+void BodyWriter::add_to_reduction(int index) {
+  const plan::Instruction& reduction = kernel_.body[index];
   // Every point of a vector along the row counts, even if they are all the same.
   const bool repeats = varies_[index] || (schedule_.lanes_adjacent && schedule_.width > 1);
   out_.line("{0}{1} = {2}({1}, {3});", each(repeats), element(index),
-            std::get<plan::Fold>(fold.action).op, element(fold.operands[0]));
+            std::get<plan::Reduction>(reduction.action).op, element(reduction.operands[0]));
 }
 
 void BodyWriter::store(const plan::Store& store, const std::string& condition) {

@@ -19,12 +19,12 @@ class BodyWriter {
 
   // Declares these instructions' variables for all of a thread's trips.
   void keep(const std::vector<int>& instructions);
-  // A fold is only started.
+  // A reduction is only started.
   void compute(int index);
   // Only where `condition` holds, if there is one.
   void store(const plan::Store& store, const std::string& condition);
 
-  void add_to_fold(int index);
+  void add_to_reduction(int index);
   // A statement for each of the instruction's elements, in which "{0}" stands for that element.
   void for_each_element(int index, std::string_view statement);
   int elements_of(int index) const { return varies_[index] ? schedule_.width : 1; }
@@ -32,8 +32,8 @@ class BodyWriter {
   // With `j` added on the vector axis, or at the vector's start.
   std::string address(const ir::Affine& affine, bool at_j, std::string_view type = "Index");
   std::string index_size(ir::Size size, std::string_view type = "Index");
-  // Where the point x0, x1, ... of a transposed load's box lies in shared memory.
-  std::string in_tile(int index) const;
+  // Where the point x0, x1, ... of a transposed load's tile lies in shared memory.
+  std::string in_shared_tile(int index) const;
   std::vector<IndexCheck> checks() const;
 
  private:

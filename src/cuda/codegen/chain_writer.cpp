@@ -16,7 +16,7 @@ class ChainWriter {
 
   KernelLaunch write(const std::vector<KernelLaunch>& parts) {
     launch_ = {.name = loop_.trips.is(1) ? "strobe_chain" : "strobe_loop",
-               .source = std::string(kRoutineSource) + kScatterSource,
+               .source = std::string(kCommonSource) + kScatterSource,
                .threads = kChainThreads};
     const std::string trips = out_.size(loop_.trips);
     out_.open("ROLLED(trip, {})", trips);

@@ -42,16 +42,19 @@ class Assembler {
   }
   int apply(ScalarOp op, int a, int b) { return emit({ir::Map{op}, {a, b}, kernel_.body[a].type}); }
   int apply(ScalarOp op, int a) { return emit({ir::Map{op}, {a}, kernel_.body[a].type}); }
-  int fold(ScalarOp op, int a) { return emit({plan::Fold{op}, {a}, kernel_.body[a].type}); }
+  int reduction(ScalarOp op, int a) {
+    return emit({plan::Reduction{op}, {a}, kernel_.body[a].type});
+  }
   int number_like(int a, double value) {
     return emit({ir::Literal{{value}}, {}, kernel_.body[a].type});
   }
   int sum_of_products(int a, int b, Size terms) {
     const int product = apply(ScalarOp::Mul, a, b);
-    return terms.is(1) ? product : fold(ScalarOp::Add, product);
+    return terms.is(1) ? product : reduction(ScalarOp::Add, product);
   }
 
-  int finish(int value, const plan::Finish& finish, const Access& out, const Affine& channel) {
+  int epilogue(int value, const plan::Epilogue& epilogue, const Access& out,
+               const Affine& channel) {
     const auto with = [&](ScalarOp op, const std::optional<Access>& operand,
                           const Affine& address) {
       if (!operand) return;
@@ -61,11 +64,11 @@ class Assembler {
     const auto limit = [&](ScalarOp op, float bound, float none) {
       if (bound != none) value = apply(op, value, number_like(value, bound));
     };
-    with(ScalarOp::Mul, finish.scale, channel);
-    with(ScalarOp::Add, finish.bias, channel);
-    with(ScalarOp::Add, finish.addend, out.address);
-    limit(ScalarOp::Max, finish.low, ir::Epilogue{}.low);
-    limit(ScalarOp::Min, finish.high, ir::Epilogue{}.high);
+    with(ScalarOp::Mul, epilogue.scale, channel);
+    with(ScalarOp::Add, epilogue.bias, channel);
+    with(ScalarOp::Add, epilogue.addend, out.address);
+    limit(ScalarOp::Max, epilogue.low, ir::Epilogue{}.low);
+    limit(ScalarOp::Min, epilogue.high, ir::Epilogue{}.high);
     return value;
   }
 
@@ -113,7 +116,7 @@ KernelLaunch matmul_kernel(const plan::MatMulCall& call, const Target& target, b
   int value = code.load(multiplies ? over(call.a, row, depth) : out);
   if (multiplies)
     value = code.sum_of_products(value, code.load(over(call.b, depth, column)), call.depth);
-  return code.store(code.finish(value, call.finish, out, Affine::of_axis(column)), out,
+  return code.store(code.epilogue(value, call.epilogue, out, Affine::of_axis(column)), out,
                     code.lift(extents), depth);
 }
 
@@ -123,7 +126,7 @@ KernelLaunch generic_kernel(const plan::MatMulCall& call, const Target& target) 
   return matmul_kernel(call, target, true);
 }
 
-KernelLaunch finishing_kernel(const plan::MatMulCall& call, const Target& target) {
+KernelLaunch epilogue_kernel(const plan::MatMulCall& call, const Target& target) {
   return matmul_kernel(call, target, false);
 }
 
@@ -166,13 +169,13 @@ KernelLaunch generic_kernel(const plan::ConvCall& call, const Target& target) {
   const int pixel = code.load(through(code.lift(call.input), in_input), bounds);
   const int sum = code.sum_of_products(pixel, code.load(through(weights, in_filters)),
                                        element_count(std::span(filters).subspan(1)));
-  return code.store(code.finish(sum, call.finish, out, filter), out, extents, first_tap);
+  return code.store(code.epilogue(sum, call.epilogue, out, filter), out, extents, first_tap);
 }
 
-KernelLaunch finishing_kernel(const plan::ConvCall& call, const Target& target) {
+KernelLaunch epilogue_kernel(const plan::ConvCall& call, const Target& target) {
   Assembler code(target);
   const Access out = code.lift(call.out);
-  return code.store(code.finish(code.load(out), call.finish, out, Affine::of_axis(1)), out,
+  return code.store(code.epilogue(code.load(out), call.epilogue, out, Affine::of_axis(1)), out,
                     code.lift(call.output_shape), static_cast<int>(call.output_shape.size()));
 }
 
@@ -181,9 +184,10 @@ KernelLaunch filter_kernel(const plan::ConvCall& call, int buffer, const Target&
   const Shape shape = code.lift(call.filter_shape);
   const int rank = static_cast<int>(shape.size());
   const Access out{buffer, dense_address(shape, plan::channels_last(rank))};
-  const plan::Finish scale{.scale = call.finish.scale};
-  return code.store(code.finish(code.load(code.lift(call.filters)), scale, out, Affine::of_axis(0)),
-                    out, shape, rank);
+  const plan::Epilogue scale{.scale = call.epilogue.scale};
+  return code.store(
+      code.epilogue(code.load(code.lift(call.filters)), scale, out, Affine::of_axis(0)), out, shape,
+      rank);
 }
 
 }  // namespace strobe::cuda

@@ -11,8 +11,8 @@ KernelLaunch generic_kernel(const plan::MatMulCall& call, const Target& target);
 KernelLaunch generic_kernel(const plan::ConvCall& call, const Target& target);
 
 // The epilogue alone, in place on the result.
-KernelLaunch finishing_kernel(const plan::MatMulCall& call, const Target& target);
-KernelLaunch finishing_kernel(const plan::ConvCall& call, const Target& target);
+KernelLaunch epilogue_kernel(const plan::MatMulCall& call, const Target& target);
+KernelLaunch epilogue_kernel(const plan::ConvCall& call, const Target& target);
 
 // Writes the filters, times the scale if there is one, to the start of `buffer`.
 KernelLaunch filter_kernel(const plan::ConvCall& call, int buffer, const Target& target);

@@ -12,8 +12,8 @@ namespace {
 
 constexpr int kWarpRows = 16;
 // A tile of keys and one of values wait in this many bytes of each block's registers.
-constexpr int64_t kMostTileBytes = 16 << 10;
-constexpr int64_t kMostTileKeys = 64;
+constexpr int64_t kMaxTileBytes = 16 << 10;
+constexpr int64_t kMaxTileKeys = 64;
 
 // It rests on what holds in every Run, so that other lengths need no other kernel.
 bool is_aligned(const plan::AttentionCall& call, int64_t element_bytes) {
@@ -38,13 +38,13 @@ KernelLaunch generate(const plan::AttentionCall& call, const Target& target) {
   const int64_t bytes = byte_size(target.buffers[call.out.start.buffer].type);
   const int64_t key_bytes = (target(call.depth) + target(call.value_depth)) * bytes;
   const int64_t tile_keys = std::clamp<int64_t>(
-      std::bit_floor(static_cast<uint64_t>(kMostTileBytes / key_bytes)), 16, kMostTileKeys);
+      std::bit_floor(static_cast<uint64_t>(kMaxTileBytes / key_bytes)), 16, kMaxTileKeys);
   const int warps = 4;
   const int stack = 1;
   const int64_t block_rows = int64_t{kWarpRows} * warps * stack;
   const int64_t row_blocks = ceil_div(target(call.rows), block_rows);
   KernelLaunch launch{.name = "strobe_flash_attention",
-                      .source = std::string(kRoutineSource) + kMmaSource + kFlashSource,
+                      .source = std::string(kCommonSource) + kMmaSource + kFlashSource,
                       .blocks = row_blocks,
                       .threads = warps * kWarp};
 

@@ -16,7 +16,7 @@
 namespace strobe::cuda {
 namespace {
 
-constexpr size_t kMostNamedFunctions = 6;
+constexpr size_t kMaxNamedFunctions = 6;
 // A long sum moves into a double this often, which is too rarely for slow doubles to matter.
 constexpr int64_t kTripsBetweenCarries = 32;
 constexpr int64_t kPartialBytes = 8;  // Room for any arithmetic type.
@@ -26,13 +26,13 @@ std::string name_of(const plan::Kernel& kernel, const Schedule& schedule) {
   for (const plan::Instruction& instruction : kernel.body) {
     std::string word;
     if (const auto* map = std::get_if<ir::Map>(&instruction.action)) word = format_as(map->op);
-    if (const auto* fold = std::get_if<plan::Fold>(&instruction.action)) {
-      word = fmt::format("reduce{}", fold->op);
+    if (const auto* reduction = std::get_if<plan::Reduction>(&instruction.action)) {
+      word = fmt::format("reduce{}", reduction->op);
     }
     const auto* load = std::get_if<plan::Load>(&instruction.action);
     if (load != nullptr && !load->lookups.empty()) word = "gather";
     word = lower_case(word);
-    if (!word.empty() && words.size() < kMostNamedFunctions &&
+    if (!word.empty() && words.size() < kMaxNamedFunctions &&
         std::ranges::count(words, word) == 0) {
       words.push_back(word);
     }
@@ -47,7 +47,7 @@ class KernelWriter {
       : kernel_(kernel),
         target_(target),
         schedule_(choose_schedule(kernel, target)),
-        order_(plan::order_passes(kernel, schedule_.kept_trips > 0)),
+        order_(plan::order_traversals(kernel, schedule_.kept_trips > 0)),
         out_(target),
         body_(kernel, schedule_, target, out_) {}
 
@@ -56,7 +56,7 @@ class KernelWriter {
     launch_.threads = schedule_.threads;
     launch_.checks = body_.checks();
     for (const plan::Instruction& instruction : kernel_.body) {
-      if (std::holds_alternative<ir::Check>(instruction.action)) launch_.source = kRoutineSource;
+      if (std::holds_alternative<ir::Check>(instruction.action)) launch_.source = kCommonSource;
     }
     out_.line("using Index = {};", schedule_.wide_indices ? "i64" : "i32");
     if (!schedule_.read_axes.empty()) {
@@ -98,8 +98,8 @@ class KernelWriter {
     const int stores_from = static_cast<int>(kernel_.body.size());
     if (operation >= stores_from) {
       body_.store(kernel_.stores[operation - stores_from], may_store);
-    } else if (std::holds_alternative<plan::Fold>(kernel_.body[operation].action)) {
-      body_.add_to_fold(operation);
+    } else if (std::holds_alternative<plan::Reduction>(kernel_.body[operation].action)) {
+      body_.add_to_reduction(operation);
     } else {
       body_.compute(operation);
     }
@@ -111,49 +111,49 @@ class KernelWriter {
                     : index_number("outermost", target_(kernel_.extents[0]));
   }
 
-  // Declares b0, b1, ...: where the block's box starts.
-  void locate_box() {
-    launch_.blocks = count_boxes(schedule_, kernel_, target_);
+  // Declares b0, b1, ...: where the block's tile starts.
+  void locate_tile() {
+    launch_.blocks = count_tiles(schedule_, kernel_, target_);
     std::string position = "Index(blockIdx.x)";
     for (int axis = kernel_.parallel_rank - 1; axis > 0; --axis) {
-      const int side = schedule_.box[axis];
-      const int64_t boxes = ceil_div(target_(kernel_.extents[axis]), side);
+      const int side = schedule_.tile[axis];
+      const int64_t tiles = ceil_div(target_(kernel_.extents[axis]), side);
       const std::string count = kernel_.extents[axis].is_static()
-                                    ? std::to_string(boxes)
-                                    : index_number(fmt::format("boxes{}", axis), boxes);
+                                    ? std::to_string(tiles)
+                                    : index_number(fmt::format("tiles{}", axis), tiles);
       out_.line("const Index b{} = {} % {} * {};", axis, position, count, side);
       position += " / " + count;
     }
-    out_.line("const Index b0 = {} * {};", position, schedule_.box[0]);
+    out_.line("const Index b0 = {} * {};", position, schedule_.tile[0]);
   }
 
-  // Declares a point's indices, x0, x1, ... within the box and i0, i1, ... in all. If the box
+  // Declares a point's indices, x0, x1, ... within the tile and i0, i1, ... in all. If the tile
   // overhangs the tensor there, the thread does `leave`.
-  void locate_in_box(std::string point, bool as_read, std::string_view leave) {
-    for (const int axis : box_order(schedule_, as_read)) {
+  void locate_in_tile(std::string point, bool as_read, std::string_view leave) {
+    for (const int axis : tile_order(schedule_, as_read)) {
       const int width = axis == schedule_.vector_axis ? schedule_.width : 1;
-      out_.line("const int x{} = {} % {}{};", axis, point, schedule_.box[axis] / width,
+      out_.line("const int x{} = {} % {}{};", axis, point, schedule_.tile[axis] / width,
                 width > 1 ? fmt::format(" * {}", width) : "");
-      point += fmt::format(" / {}", schedule_.box[axis] / width);
+      point += fmt::format(" / {}", schedule_.tile[axis] / width);
     }
     for (int axis = 0; axis < kernel_.parallel_rank; ++axis) {
-      const int side = schedule_.box[axis];
+      const int side = schedule_.tile[axis];
       out_.line("const Index i{0} = b{0}{1};", axis, side > 1 ? fmt::format(" + x{}", axis) : "");
       if (kernel_.extents[axis].known_factor() % side == 0) continue;
       out_.line("if (i{} >= {}) {};", axis, extent_of(axis), leave);
     }
   }
 
-  // Each block moves its box through shared memory, so that loads and stores are both coalesced.
+  // Each block moves its tile through shared memory, so that loads and stores are both coalesced.
   void write_transpose() {
-    locate_box();
+    locate_tile();
     const int points =
-        std::reduce(schedule_.box.begin(), schedule_.box.end(), 1, std::multiplies());
+        std::reduce(schedule_.tile.begin(), schedule_.tile.end(), 1, std::multiplies());
     const auto for_each_point = [&](bool as_read, const auto& write) {
       out_.open("UNROLLED(step, {})", ceil_div(points, schedule_.threads));
       out_.line("const u32 point = threadIdx.x + step * {};", schedule_.threads);
       if (points % schedule_.threads != 0) out_.line("if (point >= {}) continue;", points);
-      locate_in_box("point", as_read, "continue");
+      locate_in_tile("point", as_read, "continue");
       write();
       out_.close();
     };
@@ -164,33 +164,33 @@ class KernelWriter {
                 lay_out_tile(schedule_).elements);
       for_each_point(true, [&] {
         const std::string buffer = out_.buffer(load->access.buffer, false);
-        out_.line("{} = {}[{}];", body_.in_tile(index), buffer,
+        out_.line("{} = {}[{}];", body_.in_shared_tile(index), buffer,
                   body_.address(load->access.address, false));
       });
     }
     out_.line("__syncthreads();");
     for_each_point(false, [&] {
-      for (const int operation : order_.passes[0].before) write_operation(operation, "");
+      for (const int operation : order_.traversals[0].before) write_operation(operation, "");
     });
   }
 
   void write_rows() {
-    if (schedule_.box.empty()) {
+    if (schedule_.tile.empty()) {
       locate_thread();
       unravel("row", ir::axis_range(0, kernel_.parallel_rank));
     } else {
-      locate_box();
-      locate_in_box("threadIdx.x", false, "return");
+      locate_tile();
+      locate_in_tile("threadIdx.x", false, "return");
       out_.line("const int lane = 0;");
     }
     body_.keep(order_.kept);
     int phase = 0;
-    for (const plan::Pass& pass : order_.passes) {
+    for (const plan::Traversal& traversal : order_.traversals) {
       std::string owns_row = schedule_.lanes > 1 ? "active && lane == 0" : "";
       if (is_split())
         owns_row = fmt::format("active && lane == 0 && split == 0 && phase == {}", phase);
-      for (const int operation : pass.before) write_operation(operation, owns_row);
-      if (!pass.during.empty()) write_pass(pass, phase);
+      for (const int operation : traversal.before) write_operation(operation, owns_row);
+      if (!traversal.during.empty()) write_traversal(traversal, phase);
       ++phase;
     }
     if (is_split()) launch_.phases = phase;
@@ -224,51 +224,54 @@ class KernelWriter {
     out_.line("const Index row = active ? slot : {} - 1;", rows);
   }
 
-  // A split pass runs in its own phase, and leaves a partial result for each block. Later phases
-  // combine those in a fixed order, so the result does not depend on timing.
-  void write_pass(const plan::Pass& pass, int phase) {
-    for (const int fold : pass.folds) body_.compute(fold);
+  // A split traversal runs in its own phase, and leaves a partial result for each block. Later
+  // phases combine those in a fixed order, so the result does not depend on timing.
+  void write_traversal(const plan::Traversal& traversal, int phase) {
+    for (const int reduction : traversal.reductions) body_.compute(reduction);
     if (is_split()) out_.open("if (phase == {})", phase);
-    write_reduced_loop(pass);
-    for (const int fold : pass.folds) combine_lanes(fold);
+    write_reduced_loop(traversal);
+    for (const int reduction : traversal.reductions) combine_lanes(reduction);
     if (!is_split()) return;
 
     std::map<int, int64_t> planes;
-    for (const int fold : pass.folds) {
-      planes[fold] = std::exchange(partial_planes_, partial_planes_ + body_.elements_of(fold));
+    for (const int reduction : traversal.reductions) {
+      planes[reduction] =
+          std::exchange(partial_planes_, partial_planes_ + body_.elements_of(reduction));
       body_.for_each_element(
-          fold, "if (active && lane == 0) " + partial(fold, planes[fold], "split") + " = {0};");
+          reduction,
+          "if (active && lane == 0) " + partial(reduction, planes[reduction], "split") + " = {0};");
     }
     launch_.workspace_bytes = partial_planes_ * schedule_.rows * schedule_.splits * kPartialBytes;
     out_.line("return;");
     out_.close();
-    for (const int fold : pass.folds) {
+    for (const int reduction : traversal.reductions) {
       out_.open("for (Index s = lane; s < splits; s += {})", schedule_.lanes);
-      body_.for_each_element(fold, fmt::format("{{0}} = {}({{0}}, {});", op_of(fold),
-                                               partial(fold, planes[fold], "s")));
+      body_.for_each_element(reduction, fmt::format("{{0}} = {}({{0}}, {});", op_of(reduction),
+                                                    partial(reduction, planes[reduction], "s")));
       out_.close();
-      combine_lanes(fold);
+      combine_lanes(reduction);
     }
   }
 
-  // A fold's partial result, in a plane of its own. Neighbouring threads get neighbouring places.
-  std::string partial(int fold, int64_t plane, const char* split) const {
-    const int elements = body_.elements_of(fold);
+  // A reduction's partial result, in a plane of its own. Neighbouring threads get neighbouring
+  // places.
+  std::string partial(int reduction, int64_t plane, const char* split) const {
+    const int elements = body_.elements_of(reduction);
     std::string place = fmt::format("row * splits + {}", split);
     if (!schedule_.lanes_adjacent) place = fmt::format("{} * rows + row", split);
     return fmt::format("reinterpret_cast<{}*>(partials + ({}{}) * rows * splits)[{}]",
-                       type_name(kernel_.body[fold].type), plane, elements > 1 ? " + j" : "",
+                       type_name(kernel_.body[reduction].type), plane, elements > 1 ? " + j" : "",
                        place);
   }
 
-  void write_reduced_loop(const plan::Pass& pass) {
+  void write_reduced_loop(const plan::Traversal& traversal) {
     const auto reduced_extents = std::span(kernel_.extents).subspan(kernel_.parallel_rank);
     const bool is_static = std::ranges::all_of(reduced_extents, &ir::Size::is_static);
     const std::string count =
         is_static ? std::to_string(schedule_.reduced) : index_number("reduced", schedule_.reduced);
-    const std::vector<int> carried = long_sums(pass, is_static);
-    for (const int fold : carried) {
-      out_.line("double carry{}[{}] = {{}};", fold, body_.elements_of(fold));
+    const std::vector<int> carried = long_sums(traversal, is_static);
+    for (const int reduction : carried) {
+      out_.line("double carry{}[{}] = {{}};", reduction, body_.elements_of(reduction));
     }
     if (!carried.empty()) out_.line("u32 trips{} = 0;", carried[0]);
     if (schedule_.kept_trips > 0) {
@@ -282,53 +285,55 @@ class KernelWriter {
       out_.open("for (Index point = lane; point < {}; point += {})", count, schedule_.lanes);
     }
     unravel("point", ir::axis_range(kernel_.parallel_rank, rank()));
-    for (const int operation : pass.during) {
+    for (const int operation : traversal.during) {
       write_operation(operation, schedule_.lanes > 1 || is_split() ? "active" : "");
     }
     if (!carried.empty()) {
       out_.open("if (++trips{} % {} == 0)", carried[0], kTripsBetweenCarries);
-      for (const int fold : carried) {
-        body_.for_each_element(fold, carry_of(fold) + " += {0}, {0} = 0;");
+      for (const int reduction : carried) {
+        body_.for_each_element(reduction, carry_of(reduction) + " += {0}, {0} = 0;");
       }
       out_.close();
     }
     out_.close();
-    for (const int fold : carried) {
-      body_.for_each_element(fold, "{0} = float({0} + " + carry_of(fold) + ");");
+    for (const int reduction : carried) {
+      body_.for_each_element(reduction, "{0} = float({0} + " + carry_of(reduction) + ");");
     }
   }
 
   // The sums of floats in which one thread may add so many terms that rounding would show.
-  std::vector<int> long_sums(const plan::Pass& pass, bool is_static) const {
+  std::vector<int> long_sums(const plan::Traversal& traversal, bool is_static) const {
     const int64_t trips = ceil_div(schedule_.reduced, schedule_.lanes * schedule_.splits);
     std::vector<int> sums;
     if (schedule_.kept_trips > 0 || (is_static && trips <= 2 * kTripsBetweenCarries)) return sums;
-    std::ranges::copy_if(pass.folds, std::back_inserter(sums), [&](int fold) {
-      return op_of(fold) == ir::ScalarOp::Add && kernel_.body[fold].type == DType::F32;
+    std::ranges::copy_if(traversal.reductions, std::back_inserter(sums), [&](int reduction) {
+      return op_of(reduction) == ir::ScalarOp::Add && kernel_.body[reduction].type == DType::F32;
     });
     return sums;
   }
 
-  std::string carry_of(int fold) const {
-    return fmt::format("carry{}[{}]", fold, body_.elements_of(fold) > 1 ? 'j' : '0');
+  std::string carry_of(int reduction) const {
+    return fmt::format("carry{}[{}]", reduction, body_.elements_of(reduction) > 1 ? 'j' : '0');
   }
 
-  ir::ScalarOp op_of(int fold) const { return std::get<plan::Fold>(kernel_.body[fold].action).op; }
+  ir::ScalarOp op_of(int reduction) const {
+    return std::get<plan::Reduction>(kernel_.body[reduction].action).op;
+  }
 
-  void combine_lanes(int fold) {
+  void combine_lanes(int reduction) {
     if (schedule_.lanes == 1) return;
     body_.for_each_element(
-        fold,
+        reduction,
         fmt::format(
             "{{0}} = combine_{0}<{1}, {2}>({{0}}, []({3} a, {3} b) {{{{ return {4}(a, b); }}}});",
             schedule_.lanes_adjacent ? "neighbours" : "strided", schedule_.lanes, schedule_.threads,
-            type_name(kernel_.body[fold].type), op_of(fold)));
+            type_name(kernel_.body[reduction].type), op_of(reduction)));
   }
 
   const plan::Kernel& kernel_;
   const Target& target_;
   Schedule schedule_;
-  plan::PassOrder order_;
+  plan::Traversals order_;
   SourceWriter out_;
   BodyWriter body_;
   KernelLaunch launch_;

@@ -50,7 +50,7 @@ struct IndexCheck {
   std::string what;
   int64_t low, high;
   // The kernel reports the value less this, which is in range: a flag of zero is no report.
-  int64_t origin = 0;
+  int64_t base = 0;
 };
 
 // A kernel and how to launch it. Sizes that may vary are arguments, so that the same source serves
@@ -70,7 +70,7 @@ KernelLaunch generate(const plan::Kernel& kernel, const Target& target);
 KernelLaunch generate(const plan::RoutineCall& call, const Target& target);
 KernelLaunch generate(const plan::AttentionCall& call, const Target& target);
 
-bool has_tensor_core_kernel(const ir::QuantizedMatMul& product, DType type, int architecture);
+bool has_tensor_core_kernel(const ir::QuantizedMatMul& matmul, DType type, int architecture);
 
 // All trips of the loop, whose body is these parts. If `is_static`, no size is left an argument.
 KernelLaunch generate(const plan::LoopCall& loop, const std::vector<KernelLaunch>& parts,

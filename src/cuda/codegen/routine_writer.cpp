@@ -19,25 +19,25 @@ constexpr int64_t kBlocksToFill = 8;
 constexpr int64_t kSortTile = 1024;
 constexpr int64_t kMergeWays = 8;
 // Splitting a head's keys among blocks costs a launch, which fewer keys than this do not repay.
-constexpr int64_t kLeastSplitKeys = 512;
+constexpr int64_t kMinSplitKeys = 512;
 // A thread has several keys on their way from memory, in at most so many registers.
-constexpr int64_t kMostKeysAhead = 4;
-constexpr int64_t kMostHeldFloats = 32;
+constexpr int64_t kMaxKeysAhead = 4;
+constexpr int64_t kMaxHeldFloats = 32;
 // Query heads share a block, and with it each load of a key, only if that leaves so many blocks.
-constexpr int64_t kLeastSharingBlocks = 64;
+constexpr int64_t kMinSharingBlocks = 64;
 
 class RoutineWriter {
  public:
   RoutineWriter(const plan::RoutineCall& call, const Target& target)
       : call_(call),
-        size_(target),
+        target_(target),
         out_(target),
         type_(target.buffers[call.results[0].buffer].type),
         shape_(resolve(call.results[0].shape, target.values)) {}
 
   KernelLaunch write() {
     launch_ = {.name = fmt::format("strobe_{}", name_of(call_.routine)),
-               .source = kRoutineSource,
+               .source = kCommonSource,
                .threads = kThreads};
     launch_.source += std::visit([&](const auto& routine) { return body(routine); }, call_.routine);
     return out_.finish(std::move(launch_));
@@ -57,7 +57,7 @@ class RoutineWriter {
     const plan::Operand& operand = call_.operands[position];
     const std::string buffer = out_.buffer(operand.buffer, false);
     out_.line("const auto* {} = {} + {};", name, buffer,
-              number(name + "_offset", size_(operand.offset)));
+              number(name + "_offset", target_(operand.offset)));
     return name;
   }
   std::string operand(int position) { return operand(position, type_); }
@@ -72,10 +72,10 @@ class RoutineWriter {
   }
 
   int64_t extent(int position, int axis) const {
-    return size_(call_.operands[position].shape[axis]);
+    return target_(call_.operands[position].shape[axis]);
   }
   int64_t blocks_for(int64_t items) const {
-    return std::min(ceil_div(items, kThreads), size_.card.multiprocessors * kBlocksToFill);
+    return std::min(ceil_div(items, kThreads), target_.card.multiprocessors * kBlocksToFill);
   }
   std::string combiner(std::optional<ir::ScalarOp> op) const {
     return fmt::format("[]({0} a, {0} b) {{ return {1}; }}", type_name(type_),
@@ -119,7 +119,7 @@ class RoutineWriter {
     using enum ir::Scatter::Operand;
     const int64_t count = extent(Positions, 0);
     launch_.phases = 2;
-    if (size_.role != Target::Role::Part)
+    if (target_.role != Target::Role::Part)
       launch_.blocks = blocks_for(std::max(shape_[0], count) * shape_[1]);
     call("scatter",
          {operand(Base), operand(Positions), operand(Updates), operand(Order, DType::I64),
@@ -140,7 +140,7 @@ class RoutineWriter {
   int64_t row_width() const {
     int64_t all = shape_.back() | kBufferAlignment / byte_size(type_);
     for (const plan::Operand& operand : call_.operands) {
-      if (operand.shape.size() > 1) all |= size_(operand.offset) | size_(operand.stride);
+      if (operand.shape.size() > 1) all |= target_(operand.offset) | target_(operand.stride);
     }
     return all & -all;
   }
@@ -150,15 +150,15 @@ class RoutineWriter {
   }
 
   std::string cache(int rows, int index) {
-    return braced(
-        fmt::format("Cache<{}>", type_name(type_)),
-        {operand(updated_operand(call_.routine, index)), operand(rows),
-         number(fmt::format("stride{}", rows), size_(call_.operands[rows].stride)), result(index)});
+    return braced(fmt::format("Cache<{}>", type_name(type_)),
+                  {operand(updated_operand(call_.routine, index)), operand(rows),
+                   number(fmt::format("stride{}", rows), target_(call_.operands[rows].stride)),
+                   result(index)});
   }
 
   // Also gives the launch its check of the starts, and enough blocks to copy the cache.
   std::string lengths(int starts, int index, int64_t added) {
-    const std::vector<int64_t> shape = resolve(call_.results[index].shape, size_.values);
+    const std::vector<int64_t> shape = resolve(call_.results[index].shape, target_.values);
     const int64_t past = extent(updated_operand(call_.routine, index), 2);
     launch_.checks = {
         {fmt::format("{}: {}", call_.blame, ir::kPastLength), 0, std::min(past, shape[2] - added)}};
@@ -180,32 +180,32 @@ class RoutineWriter {
     using enum ir::DecodeAttention::Operand;
     const int64_t size = shape_[2];
     const int64_t heads = shape_[0] * shape_[1];
-    int64_t keys = size_(attention.capacity);
+    int64_t keys = target_(attention.capacity);
     if (attention.window > 0) keys = std::min(keys, attention.window);
     const int64_t lanes = std::min<int64_t>(kWarp, power_of_two_from(size / row_width()));
     const int64_t floats = round_up(ceil_div(size, lanes), row_width());  // Of a key, in each lane.
-    const int64_t ahead = std::clamp<int64_t>(kMostHeldFloats / floats, 1, kMostKeysAhead);
+    const int64_t ahead = std::clamp<int64_t>(kMaxHeldFloats / floats, 1, kMaxKeysAhead);
     int64_t sharing = ahead;  // Query heads, which take as many registers as keys do.
     while (sharing > 1 && (shape_[1] / extent(PastKeys, 1) % sharing != 0 ||
-                           heads / sharing < kLeastSharingBlocks)) {
+                           heads / sharing < kMinSharingBlocks)) {
       --sharing;
     }
     const int64_t splits =
-        keys <= kLeastSplitKeys
+        keys <= kMinSplitKeys
             ? 1
-            : std::min(ceil_div(2 * keys, kLeastSplitKeys),
-                       ceil_div(int64_t{2} * size_.card.multiprocessors, heads / sharing));
+            : std::min(ceil_div(2 * keys, kMinSplitKeys),
+                       ceil_div(int64_t{2} * target_.card.multiprocessors, heads / sharing));
     call(fmt::format("decode<{}, {}, {}, {}, {}, {}>", size, row_width(), lanes, ahead, sharing,
                      kThreads),
          {operand(Query), cache(Key, 1), cache(Value, 2), lengths(Starts, 1, 1),
           braced("Attention",
-                 {number("query_stride", size_(call_.operands[Query].stride)),
+                 {number("query_stride", target_(call_.operands[Query].stride)),
                   number("heads", shape_[1]), number("splits", splits),
                   literal({attention.scale}, DType::F32), literal({attention.softcap}, DType::F32),
                   std::to_string(attention.window)}),
           workspace("f32"), result(0), phase()});
     const int64_t for_each_cache =
-        std::min(launch_.blocks, size_.card.multiprocessors * kBlocksToFill / 2);
+        std::min(launch_.blocks, target_.card.multiprocessors * kBlocksToFill / 2);
     launch_.blocks = heads / sharing * splits + 2 * for_each_cache;
     launch_.phases = splits > 1 ? 2 : 1;
     launch_.workspace_bytes = splits > 1 ? heads * splits * (size + 2) * 4 : 0;
@@ -214,22 +214,22 @@ class RoutineWriter {
 
   bool is_aligned(int position) const {
     const plan::Operand& operand = call_.operands[position];
-    return size_(operand.offset) * byte_size(size_.buffers[operand.buffer].type) %
+    return target_(operand.offset) * byte_size(target_.buffers[operand.buffer].type) %
                kBufferAlignment ==
            0;
   }
 
-  const char* on_tensor_cores(const ir::QuantizedMatMul& product, int64_t rows, int64_t columns) {
+  const char* on_tensor_cores(const ir::QuantizedMatMul& matmul, int64_t rows, int64_t columns) {
     using enum ir::QuantizedMatMul::Operand;
-    const int64_t depth = size_(call_.operands[X].shape.back());
+    const int64_t depth = target_(call_.operands[X].shape.back());
     const int64_t row_tiles = std::min<int64_t>(power_of_two_from(ceil_div(rows, 8)), 4);
-    const int64_t column_tiles = columns >= 32 * size_.card.multiprocessors ? 2 : 1;
+    const int64_t column_tiles = columns >= 32 * target_.card.multiprocessors ? 2 : 1;
     const int64_t warps = std::min<int64_t>(ceil_div(depth, 128),
                                             std::min<int64_t>(8, 64 / row_tiles / column_tiles));
     launch_.name += "_mma";
     launch_.threads = static_cast<int>(warps * kWarp);
     launch_.blocks = ceil_div(rows, 8 * row_tiles) * ceil_div(columns, 16 * column_tiles);
-    call(fmt::format("multiply_nibbles<{}, {}, {}, {}, {}, {}>", depth, product.block, row_tiles,
+    call(fmt::format("multiply_nibbles<{}, {}, {}, {}, {}, {}>", depth, matmul.block, row_tiles,
                      column_tiles, warps, call_.operands[Zeros].buffer != ir::kAbsent),
          {operand(X), operand(Codes), operand(Scales), operand(Zeros), operand(Bias), result(0),
           number("rows", rows), number("columns", columns)});
@@ -237,31 +237,31 @@ class RoutineWriter {
     return kNibblesSource;
   }
 
-  const char* body(const ir::QuantizedMatMul& product) {
+  const char* body(const ir::QuantizedMatMul& matmul) {
     using enum ir::QuantizedMatMul::Operand;
     const int64_t columns = shape_.back();
-    const ir::Size elements = size_.buffers[call_.results[0].buffer].elements;
-    const int64_t rows = size_(elements) / columns;
-    if (has_tensor_core_kernel(product, type_, size_.card.architecture) && is_aligned(X) &&
+    const ir::Size elements = target_.buffers[call_.results[0].buffer].elements;
+    const int64_t rows = target_(elements) / columns;
+    if (has_tensor_core_kernel(matmul, type_, target_.card.architecture) && is_aligned(X) &&
         is_aligned(Codes)) {
-      return on_tensor_cores(product, rows, columns);
+      return on_tensor_cores(matmul, rows, columns);
     }
     const int64_t warp_rows = rows == 1 ? 1 : 4;
     // Several columns share each load of x, if there are enough to keep the GPU full.
-    const bool is_wide = columns >= int64_t{kWarp} * size_.card.multiprocessors;
+    const bool is_wide = columns >= int64_t{kWarp} * target_.card.multiprocessors;
     const int64_t warp_columns = (is_wide ? 4 : 2) / (rows == 1 ? 1 : 2);
     launch_.blocks =
         ceil_div(ceil_div(rows, warp_rows) * ceil_div(columns, warp_columns) * kWarp, kThreads);
-    call(fmt::format("multiply_quantized<{}, {}, {}, {}>", product.bits, product.block, warp_rows,
+    call(fmt::format("multiply_quantized<{}, {}, {}, {}>", matmul.bits, matmul.block, warp_rows,
                      warp_columns),
          {operand(X), operand(Codes), operand(Scales), operand(Zeros), operand(Bias), result(0),
           number("rows", rows), number("columns", columns),
-          number("depth", size_(call_.operands[X].shape.back()))});
+          number("depth", target_(call_.operands[X].shape.back()))});
     return kQuantizedSource;
   }
 
   const plan::RoutineCall& call_;
-  const Target& size_;
+  const Target& target_;
   SourceWriter out_;
   DType type_;
   std::vector<int64_t> shape_;  // Of the first result.
@@ -270,8 +270,8 @@ class RoutineWriter {
 
 }  // namespace
 
-bool has_tensor_core_kernel(const ir::QuantizedMatMul& product, DType type, int architecture) {
-  return architecture >= 80 && byte_size(type) == 2 && product.bits == 4 && product.block >= 32;
+bool has_tensor_core_kernel(const ir::QuantizedMatMul& matmul, DType type, int architecture) {
+  return architecture >= 80 && byte_size(type) == 2 && matmul.bits == 4 && matmul.block >= 32;
 }
 
 KernelLaunch generate(const plan::RoutineCall& call, const Target& target) {

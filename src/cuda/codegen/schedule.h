@@ -28,13 +28,13 @@ struct Schedule {
   // Each thread takes this many adjacent points along `vector_axis`.
   int width = 1;
   int vector_axis = ir::kAbsent;
-  // If positive, a thread meets its row in at most this many trips, and keeps what later passes
+  // If positive, a thread meets its row in at most this many trips, and keeps what later traversals
   // need in registers. If 0, they compute it again.
   int kept_trips = 0;
-  // The blocks that share one row. If more than one, each pass is a launch of its own.
+  // The blocks that share one row. If more than one, each traversal is a launch of its own.
   int64_t splits = 1;
-  // If not empty, each block takes this many points along each parallel axis: see boxes.h.
-  std::vector<int> box;
+  // If not empty, each block takes this many points along each parallel axis: see tiles.h.
+  std::vector<int> tile;
   // The axes, innermost first, along which the loads that go through shared memory are adjacent.
   std::vector<int> read_axes;
   bool wide_indices = false;

@@ -5,11 +5,11 @@
 namespace strobe::cuda {
 namespace {
 
-int32_t step_of(const Activity& activity, const Origin& origin, uint64_t mark) {
-  if (!origin.plan) return -1;
-  if (!activity.record.is_replayed || !origin.graph) return Mark::step(mark);
-  const auto found = origin.graph->find(static_cast<uint32_t>(activity.graph_node));
-  return found != origin.graph->end() ? found->second : -1;
+int32_t step_of(const Activity& activity, const Caller& caller, uint64_t mark) {
+  if (!caller.plan) return -1;
+  if (!activity.record.is_replayed || !caller.graph) return Mark::step(mark);
+  const auto found = caller.graph->find(static_cast<uint32_t>(activity.graph_node));
+  return found != caller.graph->end() ? found->second : -1;
 }
 
 }  // namespace
@@ -35,17 +35,17 @@ void Attribution::add(Parsed parsed, int64_t now_ns) {
       batches;
   std::erase_if(waiting_, [&](const Waiting& waiting) {
     const Call* call = call_of(waiting.activity);
-    const auto origin = call != nullptr ? origins_.find(Mark::origin(call->mark)) : nullptr;
-    if (!origin) return false;
+    const auto caller = call != nullptr ? callers_.find(Mark::caller(call->mark)) : nullptr;
+    if (!caller) return false;
     trace::DeviceRecord record = waiting.activity.record;
-    record.thread = origin->thread;
+    record.thread = caller->thread;
     if (!record.is_call()) {
-      record.step = step_of(waiting.activity, *origin, call->mark);
-      record.plan = record.step >= 0 ? origin->plan : nullptr;
-      record.launch = Mark::of(Mark::origin(call->mark), record.step);
+      record.step = step_of(waiting.activity, *caller, call->mark);
+      record.plan = record.step >= 0 ? caller->plan : nullptr;
+      record.launch = Mark::of(Mark::caller(call->mark), record.step);
       record.queued_ns = call->middle_ns;
     }
-    for (const Origin::Listener& listener : origin->listeners) {
+    for (const Caller::Listener& listener : caller->listeners) {
       const std::shared_ptr<trace::Recorder> recorder = listener.recorder.lock();
       if (!recorder) continue;
       if (record.time.start_ns != 0) {

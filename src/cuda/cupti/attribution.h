@@ -3,16 +3,16 @@
 #include <unordered_map>
 #include <vector>
 
-#include "cuda/cupti/origins.h"
+#include "cuda/cupti/callers.h"
 #include "cuda/cupti/parser.h"
 
 namespace strobe::cuda {
 
-// Joins CUPTI's records to their origins, and gives them to those origins' recorders. Records come
+// Joins CUPTI's records to their callers, and gives them to those callers' recorders. Records come
 // in any order, so one waits until the mark of its call has come too. For one thread at a time.
 class Attribution {
  public:
-  explicit Attribution(Origins& origins) : origins_(origins) {}
+  explicit Attribution(Callers& callers) : callers_(callers) {}
 
   void add(Parsed parsed, int64_t now_ns);
   // Gives up on what came before this moment. Returns how much GPU work that leaves ownerless.
@@ -31,7 +31,7 @@ class Attribution {
 
   Call* call_of(const Activity& activity);
 
-  Origins& origins_;
+  Callers& callers_;
   std::unordered_map<uint32_t, Call> calls_;  // By correlation ID.
   std::vector<Waiting> waiting_;
 };

@@ -14,7 +14,7 @@ namespace {
 // Small, because CUPTI withholds a buffer for as long as one kernel in it is unfinished.
 constexpr size_t kBufferBytes = 256 << 10;
 // Beyond this CUPTI is refused, and counts what it drops.
-constexpr size_t kMostBuffers = 256;
+constexpr size_t kMaxBuffers = 256;
 // That of CUDA 12.9. By Kineto's source, an older CUPTI may crash when it is refused.
 constexpr uint32_t kFirstToBearRefusal = 27;
 
@@ -42,7 +42,7 @@ uint8_t* ActivityBuffers::lend() {
   std::vector<uint64_t> words(kBufferBytes / sizeof(uint64_t));
   auto* buffer = reinterpret_cast<uint8_t*>(words.data());
   const std::scoped_lock lock(mutex_);
-  if (lent_.size() + filled_.size() >= kMostBuffers && cupti().version >= kFirstToBearRefusal)
+  if (lent_.size() + filled_.size() >= kMaxBuffers && cupti().version >= kFirstToBearRefusal)
     return nullptr;
   lent_[buffer] = {std::move(words), trace::now_ns()};
   return buffer;

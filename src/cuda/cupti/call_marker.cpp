@@ -12,24 +12,24 @@ CallMarker::CallMarker(const void* session, const trace::SizedPlanPtr& plan,
     : has_launched_(graph != nullptr) {
   if (tracing_epoch() == 0) return;
   try_to([&] {
-    Origin origin{.thread = thread_id(), .plan = plan, .graph = graph};
+    Caller caller{.thread = thread_id(), .plan = plan, .graph = graph};
     bool feeds_ort = false;
     trace::Scope::for_each(session, [&](const trace::Scope& scope) {
       const trace::Recorder::Policy& policy = scope.recorder()->policy();
       // Strobe's provider and the observer write to one profile, which must have each record once.
       if (!scope.has_cupti() || (policy.feeds_ort && feeds_ort)) return;
       feeds_ort |= policy.feeds_ort;
-      origin.listeners.push_back({scope.recorder(), scope.label(), scope.tag()});
+      caller.listeners.push_back({scope.recorder(), scope.label(), scope.tag()});
     });
-    if (!origin.listeners.empty()) origin_ = origins().open(std::move(origin));
+    if (!caller.listeners.empty()) caller_ = callers().open(std::move(caller));
   });
   if (is_on()) mark_thread();
 }
 
 CallMarker::~CallMarker() {
   if (!is_on() || !birth_.is_this_process()) return;
-  origins().close(origin_, has_launched_);
-  origin_ = 0;
+  callers().close(caller_, has_launched_);
+  caller_ = 0;
   mark_thread();
 }
 
@@ -49,7 +49,7 @@ void CallMarker::mark_thread() noexcept {
     if (is_marked) api.ActivityPopExternalCorrelationId(kMarkKind, nullptr);
     is_marked = marker != nullptr &&
                 api.ActivityPushExternalCorrelationId(
-                    kMarkKind, Mark::of(marker->origin_, marker->step_)) == CUPTI_SUCCESS;
+                    kMarkKind, Mark::of(marker->caller_, marker->step_)) == CUPTI_SUCCESS;
   });
 }
 

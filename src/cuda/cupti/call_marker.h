@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/thread_stack.h"
-#include "cuda/cupti/origins.h"
+#include "cuda/cupti/callers.h"
 
 namespace strobe::cuda {
 
@@ -14,7 +14,7 @@ class CallMarker : public ThreadStacked<CallMarker> {
                       const std::shared_ptr<const GraphSteps>& graph = nullptr) noexcept;
   ~CallMarker();
 
-  bool is_on() const { return origin_ != 0; }
+  bool is_on() const { return caller_ != 0; }
   // The calls from now on are this step's, or with -1 none's.
   void enter(int64_t step) noexcept;
 
@@ -22,7 +22,7 @@ class CallMarker : public ThreadStacked<CallMarker> {
   static void mark_thread() noexcept;
 
   Birth birth_;
-  uint64_t origin_ = 0;
+  uint64_t caller_ = 0;
   int64_t step_ = -1;
   bool has_launched_;
 };

@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "cuda/api/driver.h"
-#include "cuda/cupti/origins.h"
+#include "cuda/cupti/callers.h"
 
 namespace strobe::cuda {
 

@@ -20,7 +20,7 @@ using namespace std::chrono_literals;
 constexpr auto kFlushPeriod = 100ms;
 // How long a buffer that holds other sessions' unfinished kernels is waited for.
 constexpr auto kPatience = 250ms;
-// Origins are kept for this long beyond the oldest buffer that CUPTI holds, and at most so long.
+// Callers are kept for this long beyond the oldest buffer that CUPTI holds, and at most so long.
 constexpr int64_t kGraceNs = 2'000'000'000;
 constexpr int64_t kLongestNs = 30'000'000'000;
 
@@ -201,7 +201,7 @@ class Hub {
 
   void forget_before(int64_t time_ns) {
     tell_all({.foreign = attribution_.forget_before(time_ns)});
-    origins().forget_closed_before(time_ns);
+    callers().forget_closed_before(time_ns);
   }
 
   void tell_all(const trace::Losses& losses) {
@@ -227,7 +227,7 @@ class Hub {
   std::vector<std::shared_ptr<trace::Recorder>> recorders_;  // Changed under both locks.
   kit::ClockMap clock_;
   ActivityParser parser_;
-  Attribution attribution_{origins()};
+  Attribution attribution_{callers()};
 };
 
 }  // namespace
@@ -248,8 +248,8 @@ void Subscription::collect() noexcept {
 
 uint64_t tracing_epoch() { return epoch.load(std::memory_order_relaxed); }
 
-Origins& origins() {
-  static Origins& all = *new Origins;
+Callers& callers() {
+  static Callers& all = *new Callers;
   return all;
 }
 

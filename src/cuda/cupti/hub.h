@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cuda/cupti/origins.h"
+#include "cuda/cupti/callers.h"
 
 // The process's one client of CUPTI, which serves every session. CUPTI is loaded by the first
 // subscription, and traces only while there is one. It is never finalised: that has crashed
@@ -28,6 +28,6 @@ class Subscription {
 // 0 while nothing is traced, and another number each time that tracing starts. Loads nothing.
 uint64_t tracing_epoch();
 
-Origins& origins();
+Callers& callers();
 
 }  // namespace strobe::cuda

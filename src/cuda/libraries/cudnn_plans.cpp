@@ -8,11 +8,11 @@ namespace strobe::cuda {
 namespace {
 
 // Engines without tensor cores come late in the list, so it must be long.
-constexpr int64_t kMostEngines = 64;
-constexpr int64_t kMostWorkspaceBytes = 256 << 20;
-constexpr size_t kMostPlans = 4096;
+constexpr int64_t kMaxEngines = 64;
+constexpr int64_t kMaxWorkspaceBytes = 256 << 20;
+constexpr size_t kMaxPlans = 4096;
 // Beyond this, those that no frame uses are destroyed: their streams may be gone.
-constexpr size_t kMostHandles = 32;
+constexpr size_t kMaxHandles = 32;
 
 bool is_acceptable(const Descriptor& configuration, const EngineLeave& leave) {
   const Descriptor engine =
@@ -47,7 +47,7 @@ bool is_acceptable(const Descriptor& configuration, const EngineLeave& leave) {
 
 std::shared_ptr<CudnnHandle> CudnnPlans::handle_for(CUstream stream) {
   if (const auto found = handles_.find(stream); found != handles_.end()) return found->second;
-  if (handles_.size() >= kMostHandles) {
+  if (handles_.size() >= kMaxHandles) {
     std::erase_if(handles_, [](const auto& entry) { return entry.second.use_count() == 1; });
   }
   auto handle = std::make_shared<CudnnHandle>();
@@ -62,7 +62,7 @@ std::optional<CudnnCall> CudnnPlans::find(const std::string& key, const Make& ma
   const std::scoped_lock lock(mutex_);
   const std::shared_ptr<CudnnHandle> handle = handle_for(stream);
   if (!plans_.contains(key)) {
-    if (plans_.size() >= kMostPlans) plans_.clear();
+    if (plans_.size() >= kMaxPlans) plans_.clear();
     const std::scoped_lock planning(handle->mutex);
     // The last stream may be gone, or capturing.
     check(cudnn().SetStream(handle->raw.get(), nullptr), "take a stream");
@@ -106,12 +106,12 @@ std::optional<Descriptor> plan_operations(const std::vector<Descriptor>& operati
         .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
     if (!heuristic.try_finalize()) continue;
     for (const Descriptor& configuration : heuristic.descriptors(
-             CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, kMostEngines)) {
+             CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, kMaxEngines)) {
       if (!is_acceptable(configuration, leave)) continue;
       Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
           .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle);
-      if (plan.try_finalize() && workspace_bytes(plan) <= kMostWorkspaceBytes) return plan;
+      if (plan.try_finalize() && workspace_bytes(plan) <= kMaxWorkspaceBytes) return plan;
     }
   }
   return std::nullopt;

@@ -87,7 +87,7 @@ Owned<cublasLtMatmulPreference_t> preference_of(const Gemm& gemm, const Gpu& gpu
   return preference;
 }
 
-struct Product {
+struct BoundGemm {
   void operator()(const Launch& launch) {
     const CublasLt& api = cublaslt();
     if (gemm.bias) {
@@ -140,7 +140,7 @@ std::shared_ptr<cublasLtContext> GemmLibrary::handle() {
 }
 
 std::optional<LibraryCall> GemmLibrary::find(const Gemm& gemm) {
-  Product product{gemm,
+  BoundGemm bound{gemm,
                   handle(),
                   operation_of(gemm, use_tf32_),
                   gemm.transposes_a ? layout_of(gemm, gemm.a, gemm.k, gemm.m)
@@ -150,18 +150,16 @@ std::optional<LibraryCall> GemmLibrary::find(const Gemm& gemm) {
   std::array<cublasLtMatmulHeuristicResult_t, kCandidates> candidates{};
   int count = 0;
   const cublasStatus_t status = cublaslt().MatmulAlgoGetHeuristic(
-      product.handle.get(), product.operation.get(), product.a.get(), product.b.get(),
-      product.d.get(), product.d.get(), preference_of(gemm, gpu_).get(), kCandidates,
-      candidates.data(), &count);
+      bound.handle.get(), bound.operation.get(), bound.a.get(), bound.b.get(), bound.d.get(),
+      bound.d.get(), preference_of(gemm, gpu_).get(), kCandidates, candidates.data(), &count);
   size_t workspace = 0;
   for (int i = 0; status == CUBLAS_STATUS_SUCCESS && i < count; ++i) {
     if (candidates[i].state != CUBLAS_STATUS_SUCCESS) continue;
-    product.choices.push_back(candidates[i]);
+    bound.choices.push_back(candidates[i]);
     workspace = std::max(workspace, candidates[i].workspaceSize);
   }
-  if (product.choices.empty()) return std::nullopt;
-  return LibraryCall{std::move(product), static_cast<int64_t>(workspace),
-                     std::ssize(gemm.d.repeats)};
+  if (bound.choices.empty()) return std::nullopt;
+  return LibraryCall{std::move(bound), static_cast<int64_t>(workspace), std::ssize(gemm.d.repeats)};
 }
 
 }  // namespace strobe::cuda

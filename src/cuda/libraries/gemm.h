@@ -9,7 +9,7 @@ struct cublasLtContext;
 
 namespace strobe::cuda {
 
-// Matrix products by cuBLASLt, which is loaded for the first. Safe to use from any thread, with
+// Matmuls by cuBLASLt, which is loaded for the first. Safe to use from any thread, with
 // the GPU's context current.
 class GemmLibrary {
  public:

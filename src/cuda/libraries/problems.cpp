@@ -11,52 +11,53 @@ constexpr int64_t kLargestInt = std::numeric_limits<int32_t>::max();
 // The batch is a grid axis of many of cuBLASLt's kernels.
 constexpr int64_t kLargestBatch = 65'535;
 // More calls than this, each for one outer batch, cost more than one generated kernel would.
-constexpr int64_t kMostRepeats = 256;
+constexpr int64_t kMaxRepeats = 256;
 
-Place place_of(const plan::Access& access, const Target& size) {
-  return {access.buffer, size(access.address.offset) * byte_size(size.buffers[access.buffer].type)};
+Place place_of(const plan::Access& access, const Target& target) {
+  return {access.buffer,
+          target(access.address.offset) * byte_size(target.buffers[access.buffer].type)};
 }
 
-Place place_of(const std::optional<plan::Access>& access, const Target& size) {
-  return access ? place_of(*access, size) : Place{};
+Place place_of(const std::optional<plan::Access>& access, const Target& target) {
+  return access ? place_of(*access, target) : Place{};
 }
 
 // cuDNN compiles for most of a second for each shape, and its operation has no mask. The limits on
 // a head's size are those of cudnn-frontend on every GPU.
-bool repays_cudnn(const plan::AttentionCall& call, const Target& size) {
+bool repays_cudnn(const plan::AttentionCall& call, const Target& target) {
   return !call.bias && call.rows.is_static() && call.keys.is_static() &&
-         (size(call.depth) | size(call.value_depth)) % 8 == 0;
+         (target(call.depth) | target(call.value_depth)) % 8 == 0;
 }
 
 }  // namespace
 
 // cuBLASLt refuses epilogues on row-major results. The transpose of a * b is b' * a', and a
 // row-major matrix is its own transpose in column-major, so the operands are swapped instead.
-std::optional<Gemm> gemm_of(const plan::MatMulCall& call, const plan::Finish& fused,
-                            const Target& size) {
-  const int64_t rows = size(call.rows);
-  const int64_t columns = size(call.columns);
-  const int64_t depth = size(call.depth);
-  std::vector<int64_t> batch = resolve(call.batch, size.values);
+std::optional<Gemm> gemm_of(const plan::MatMulCall& call, const plan::Epilogue& fused,
+                            const Target& target) {
+  const int64_t rows = target(call.rows);
+  const int64_t columns = target(call.columns);
+  const int64_t depth = target(call.depth);
+  std::vector<int64_t> batch = resolve(call.batch, target.values);
   // One call has one batch stride, so it takes the longest batch axis and the others are loops.
   const int strided = static_cast<int>(std::ranges::max_element(batch) - batch.begin());
   const int64_t count = batch.empty() ? 1 : std::exchange(batch[strided], 1);
   const ir::Shape looped(batch.begin(), batch.end());
-  if (element_count(looped).sample() > kMostRepeats) return std::nullopt;
+  if (element_count(looped).sample() > kMaxRepeats) return std::nullopt;
 
   bool expressible = std::max({rows, columns, depth}) <= kLargestInt && count <= kLargestBatch;
   const auto operand = [&](const plan::Matrix& matrix, ir::Size stride, int64_t lines,
                            int64_t length) {
     const ir::Affine& address = matrix.start.address;
-    Gemm::Operand result{place_of(matrix.start, size), lines == 1 ? length : size(stride),
-                         size(address.stride(strided)),
-                         offsets_of(looped, address, 0, size.values)};
+    Gemm::Operand result{place_of(matrix.start, target), lines == 1 ? length : target(stride),
+                         target(address.stride(strided)),
+                         offsets_of(looped, address, 0, target.values)};
     expressible = expressible && result.leading >= length && result.leading <= kLargestInt &&
                   result.batch_stride >= 0;
     return result;
   };
   const bool by_rows = columns == 1 ? !call.b.row_stride.is(1) : call.b.column_stride.is(1);
-  Gemm gemm{.type = size.buffers[call.out.start.buffer].type,
+  Gemm gemm{.type = target.buffers[call.out.start.buffer].type,
             .m = columns,
             .n = rows,
             .k = depth,
@@ -66,8 +67,8 @@ std::optional<Gemm> gemm_of(const plan::MatMulCall& call, const plan::Finish& fu
                          : operand(call.b, call.b.column_stride, columns, depth),
             .b = operand(call.a, call.a.row_stride, rows, depth),
             .d = operand(call.out, call.out.row_stride, rows, columns),
-            .c = place_of(fused.addend, size),
-            .bias = place_of(fused.bias, size),
+            .c = place_of(fused.addend, target),
+            .bias = place_of(fused.bias, target),
             .relu = fused.low == 0};
   // No preference states the bias's alignment, so a kernel may be chosen that needs it whole.
   if (alignment_of({gemm.bias.bytes}) < kBufferAlignment) return std::nullopt;
@@ -75,18 +76,18 @@ std::optional<Gemm> gemm_of(const plan::MatMulCall& call, const plan::Finish& fu
   return expressible ? std::optional(std::move(gemm)) : std::nullopt;
 }
 
-std::optional<Convolution> convolution_of(const plan::ConvCall& call, const plan::Finish& fused,
-                                          int zeros, const Target& size) {
+std::optional<Convolution> convolution_of(const plan::ConvCall& call, const plan::Epilogue& fused,
+                                          int zeros, const Target& target) {
   if (call.windows.size() > 3) return std::nullopt;
-  Convolution result{.type = size.buffers[call.out.buffer].type,
-                     .x_dims = resolve(call.input_shape, size.values),
-                     .w_dims = resolve(call.filter_shape, size.values),
-                     .y_dims = resolve(call.output_shape, size.values),
-                     .x = place_of(call.input, size),
-                     .w = place_of(call.filters, size),
-                     .y = place_of(call.out, size),
-                     .addend = place_of(fused.addend, size),
-                     .bias = place_of(fused.bias, size),
+  Convolution result{.type = target.buffers[call.out.buffer].type,
+                     .x_dims = resolve(call.input_shape, target.values),
+                     .w_dims = resolve(call.filter_shape, target.values),
+                     .y_dims = resolve(call.output_shape, target.values),
+                     .x = place_of(call.input, target),
+                     .w = place_of(call.filters, target),
+                     .y = place_of(call.out, target),
+                     .addend = place_of(fused.addend, target),
+                     .bias = place_of(fused.bias, target),
                      .relu = fused.low == 0,
                      .exact = call.exact};
   if (!result.bias && (result.addend || result.relu)) result.bias = {zeros};
@@ -98,7 +99,7 @@ std::optional<Convolution> convolution_of(const plan::ConvCall& call, const plan
   }
   for (size_t i = 0; i < windows.size(); ++i) {
     const int64_t stride = windows[i].stride;
-    const int64_t before = size(windows[i].pad_before);
+    const int64_t before = target(windows[i].pad_before);
     const int64_t reach =
         (result.y_dims[2 + i] - 1) * stride + (result.w_dims[2 + i] - 1) * windows[i].dilation + 1;
     const int64_t least = reach - before - result.x_dims[2 + i];
@@ -113,24 +114,24 @@ std::optional<Convolution> convolution_of(const plan::ConvCall& call, const plan
   return result;
 }
 
-std::optional<Attention> attention_of(const plan::AttentionCall& call, const Target& size) {
+std::optional<Attention> attention_of(const plan::AttentionCall& call, const Target& target) {
   const int rank = static_cast<int>(call.batch.size());
-  const DType type = size.buffers[call.out.start.buffer].type;
-  if (type == DType::F32 || rank > 2 || !call.k.row_stride.is(1) || !repays_cudnn(call, size)) {
+  const DType type = target.buffers[call.out.start.buffer].type;
+  if (type == DType::F32 || rank > 2 || !call.k.row_stride.is(1) || !repays_cudnn(call, target)) {
     return std::nullopt;
   }
   const int head = rank - 1;
-  const bool shares_heads = rank > 0 && size(call.k.start.address.stride(head)) == 0 &&
-                            size(call.v.start.address.stride(head)) == 0;
+  const bool shares_heads = rank > 0 && target(call.k.start.address.stride(head)) == 0 &&
+                            target(call.v.start.address.stride(head)) == 0;
   bool expressible = true;
   const auto operand = [&](const plan::Matrix& matrix, bool is_shared, ir::Size tokens,
                            ir::Size token_stride, ir::Size elements) {
-    Attention::Operand result{place_of(matrix.start, size),
-                              {1, 1, size(tokens), size(elements)},
-                              {0, 0, size(token_stride), 1}};
+    Attention::Operand result{place_of(matrix.start, target),
+                              {1, 1, target(tokens), target(elements)},
+                              {0, 0, target(token_stride), 1}};
     for (int axis = 0; axis < rank - (is_shared ? 1 : 0); ++axis) {
-      result.dims[2 - rank + axis] = size(call.batch[axis]);
-      result.strides[2 - rank + axis] = size(matrix.start.address.stride(axis));
+      result.dims[2 - rank + axis] = target(call.batch[axis]);
+      result.strides[2 - rank + axis] = target(matrix.start.address.stride(axis));
     }
     // Even an axis of extent 1 needs a stride, and each must be a whole number of 16 bytes.
     int64_t reach = 0;

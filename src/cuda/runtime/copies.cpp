@@ -8,14 +8,14 @@ namespace strobe::cuda {
 namespace {
 
 // Beyond this, pinning a second copy costs more memory than not waiting is worth.
-constexpr int64_t kMostStagedBytes = 32 << 20;
+constexpr int64_t kMaxStagedBytes = 32 << 20;
 
 }  // namespace
 
 void copy_to_device(Stream& stream, void* device, const void* host, int64_t bytes) {
   if (bytes == 0) return;
   Block staging;
-  if (bytes <= kMostStagedBytes) {
+  if (bytes <= kMaxStagedBytes) {
     staging = pinned_pool(stream.gpu()).allocate(bytes, nullptr);
     host = std::memcpy(staging.get(), host, bytes);
   }

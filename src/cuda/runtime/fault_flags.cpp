@@ -22,7 +22,7 @@ void FaultFlags::describe(const Gpu& gpu, std::vector<IndexCheck> checks) {
     const auto set = std::ranges::find_if(flags, [](int64_t flag) { return flag != 0; });
     if (set == flags.end()) return;
     const IndexCheck& failed = checks[set - flags.begin()];
-    const auto value = static_cast<int64_t>(static_cast<uint64_t>(*set) + failed.origin);
+    const auto value = static_cast<int64_t>(static_cast<uint64_t>(*set) + failed.base);
     std::ranges::fill(flags, 0);
     throw Error(ir::out_of_range(failed.what, value, failed.low, failed.high));
   });

@@ -14,10 +14,10 @@ namespace strobe::cuda {
 namespace {
 
 // Fewer launches than this are no slower than a graph's.
-constexpr int64_t kLeastReplayed = 3;
+constexpr int64_t kMinReplayed = 3;
 // The shapes that are kept have at most so many launches in all, and count for at least so many.
-constexpr int64_t kMostKeptLaunches = 32768;
-constexpr int64_t kLeastCountedLaunches = 64;
+constexpr int64_t kMaxKeptLaunches = 32768;
+constexpr int64_t kMinCountedLaunches = 64;
 
 class GpuLauncher final : public runtime::Launcher {
  public:
@@ -52,7 +52,7 @@ class GpuLauncher final : public runtime::Launcher {
       shapes_.splice(shapes_.begin(), shapes_, known);
     }
     if (earlier != nullptr) find_unchanged(earlier->values());
-    while (kept_launches_ > kMostKeptLaunches && shapes_.size() > 1) {
+    while (kept_launches_ > kMaxKeptLaunches && shapes_.size() > 1) {
       kept_launches_ -= shapes_.back().counted_launches();
       shapes_.pop_back();
     }
@@ -87,7 +87,7 @@ class GpuLauncher final : public runtime::Launcher {
     Stretch all, inner;
     trace::Workspaces workspaces;  // Made when it is first watched.
 
-    int64_t counted_launches() const { return std::max(all.span.launches, kLeastCountedLaunches); }
+    int64_t counted_launches() const { return std::max(all.span.launches, kMinCountedLaunches); }
   };
 
   const BoundPlan& bound() const { return shapes_.front().bound; }
@@ -184,7 +184,7 @@ class GpuLauncher final : public runtime::Launcher {
       marker.enter(-1);
     };
     const auto replay = [&](Stretch& stretch) {
-      return may_replay && stretch.span.launches >= kLeastReplayed &&
+      return may_replay && stretch.span.launches >= kMinReplayed &&
              stretch.graphs.try_launch(addresses_in(stretch), stream,
                                        {stretch.span.first, stretch.span.end, std::ref(enqueue)},
                                        marker.is_on() ? &watch : nullptr);

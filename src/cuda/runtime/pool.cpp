@@ -30,10 +30,10 @@ std::byte* Pool::take(int64_t bytes, const Stream* stream) {
 
 std::byte* Pool::take_for_foreign(int64_t bytes, CUstream stream) {
   // Nobody says when such a stream is gone, which would strand its blocks.
-  constexpr size_t kMostForeignStreams = 32;
+  constexpr size_t kMaxForeignStreams = 32;
   std::unique_lock lock(mutex_);
   foreign_streams_.insert(stream);
-  const bool are_many = foreign_streams_.size() > kMostForeignStreams;
+  const bool are_many = foreign_streams_.size() > kMaxForeignStreams;
   if (are_many) foreign_streams_.clear();
   lock.unlock();
   if (are_many) trim();

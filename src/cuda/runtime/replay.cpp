@@ -11,9 +11,9 @@ namespace strobe::cuda {
 namespace {
 
 // Enough for a caller that rotates through a few buffers.
-constexpr size_t kMostEntries = 8;
+constexpr size_t kMaxEntries = 8;
 // Any thread that synchronises the whole device breaks a capture, so one failure may be chance.
-constexpr int kMostFailures = 3;
+constexpr int kMaxFailures = 3;
 
 }  // namespace
 
@@ -22,18 +22,18 @@ bool Replay::try_launch(const std::vector<std::byte*>& addresses, CUstream strea
   const auto found = std::ranges::find(entries_, addresses, &Entry::addresses);
   if (found == entries_.end()) {
     entries_.push_front({addresses});
-    if (entries_.size() > kMostEntries) entries_.pop_back();
+    if (entries_.size() > kMaxEntries) entries_.pop_back();
     return false;
   }
   entries_.splice(entries_.begin(), entries_, found);
   // CUPTI knows the nodes only of a graph that was made while it watched.
   const uint64_t epoch = traced != nullptr ? tracing_epoch() : 0;
   if (epoch != 0 && found->epoch != epoch) found->graph.reset();
-  if (!found->graph && failures_ < kMostFailures) {
+  if (!found->graph && failures_ < kMaxFailures) {
     try {
       capture(steps, epoch, *found);
     } catch (const Error& error) {
-      if (++failures_ == kMostFailures) {
+      if (++failures_ == kMaxFailures) {
         device_.warn(fmt::format("kernels are launched one by one, because {}", error.what()));
       }
     }

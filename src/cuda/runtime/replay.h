@@ -4,7 +4,7 @@
 #include <list>
 #include <vector>
 
-#include "cuda/cupti/origins.h"
+#include "cuda/cupti/callers.h"
 #include "cuda/runtime/device.h"
 
 namespace strobe::cuda {

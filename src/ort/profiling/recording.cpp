@@ -8,15 +8,15 @@
 namespace strobe::ort {
 namespace {
 
-constexpr int64_t kLeastBytes = 64 << 10;
+constexpr int64_t kMinBytes = 64 << 10;
 
 trace::Recorder::Policy policy_of(const Recording::Request& request) {
   require(request.last_runs >= 0, "last_runs must be positive, not {}", request.last_runs);
   require(request.last_runs == 0 || request.path.empty(),
           "a recording either streams to a path or keeps the last runs; leave out the path, and "
           "save when there is something to keep");
-  require(request.max_bytes == 0 || request.max_bytes >= kLeastBytes,
-          "max_bytes must be at least {}, not {}", kLeastBytes, request.max_bytes);
+  require(request.max_bytes == 0 || request.max_bytes >= kMinBytes,
+          "max_bytes must be at least {}, not {}", kMinBytes, request.max_bytes);
   trace::Recorder::Policy policy{.last_runs = request.last_runs,
                                  .is_drained = request.last_runs == 0};
   if (request.max_bytes != 0) policy.max_bytes = request.max_bytes;

@@ -14,9 +14,9 @@ namespace strobe::ort {
 namespace {
 
 void warn_of(const OrtLogger& logger, const std::vector<onnx::Declined>& declined) {
-  constexpr size_t kMostListed = 10;
+  constexpr size_t kMaxListed = 10;
   if (declined.empty()) return;
-  const std::span listed(declined.data(), std::min(declined.size(), kMostListed));
+  const std::span listed(declined.data(), std::min(declined.size(), kMaxListed));
   warn(logger, fmt::format("Strobe declined {} node(s): {}{}", declined.size(),
                            join(listed, "; ",
                                 [](const onnx::Declined& node) {

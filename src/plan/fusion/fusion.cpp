@@ -10,7 +10,7 @@ namespace strobe::plan {
 namespace {
 
 // Bounds a kernel's registers, arguments and compile time.
-constexpr size_t kMostTerms = 160;
+constexpr size_t kMaxTerms = 160;
 // Up to this many plain operations cost less than a store and a load.
 constexpr int kCheap = 2;
 constexpr int kNever = std::numeric_limits<int>::max();
@@ -127,7 +127,7 @@ class Fuser {
   bool join_consumers(ValueId id) {
     const Facts& facts = facts_[id];
     if (facts.sites.empty()) return false;
-    const auto has_room = [&](Site site) { return groups_[site.group].terms.size() < kMostTerms; };
+    const auto has_room = [&](Site site) { return groups_[site.group].terms.size() < kMaxTerms; };
     // Groups are made in reverse, so the highest runs first.
     const Site first = *std::ranges::max_element(facts.sites, {}, &Site::group);
     Group& group = groups_[first.group];

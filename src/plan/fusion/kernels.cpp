@@ -35,7 +35,7 @@ class KernelBuilder {
         group_(group),
         results_(group.terms.size()) {}
 
-  void schedule() {
+  void emit_steps() {
     std::vector<int> terms = ir::axis_range(0, static_cast<int>(group_.terms.size()));
     std::ranges::stable_sort(terms, {}, [&](int term) { return group_.terms[term].value; });
     ir::Origins origins;
@@ -119,8 +119,9 @@ class KernelBuilder {
       const int converted = convert(operands[0], type);
       return map->rounds ? round_to(converted, value.type) : converted;
     }
-    const int result = map != nullptr ? emit({*map, operands, type})
-                                      : emit({Fold{value.as<ir::Reduce>()->op}, operands, type});
+    const int result = map != nullptr
+                           ? emit({*map, operands, type})
+                           : emit({Reduction{value.as<ir::Reduce>()->op}, operands, type});
     return is_float(value.type) ? result : round_to(result, value.type);
   }
 
@@ -209,7 +210,7 @@ void arrange(Kernel& kernel, const Order& order, const std::vector<int>& reduced
 
   for (Instruction& instruction : kernel.body) {
     instruction.per_row =
-        std::holds_alternative<Fold>(instruction.action) ||
+        std::holds_alternative<Reduction>(instruction.action) ||
         (std::ranges::all_of(instruction.operands, [&](int i) { return kernel.body[i].per_row; }) &&
          std::ranges::all_of(expressions_of(instruction),
                              [&](const Affine* affine) { return kernel.is_per_row(*affine); }));
@@ -217,26 +218,26 @@ void arrange(Kernel& kernel, const Order& order, const std::vector<int>& reduced
   for (Store& store : kernel.stores) store.per_row = kernel.is_per_row(store.access.address);
 }
 
-void schedule_group(Placement& placement, const Group& group) {
-  KernelBuilder(placement, group).schedule();
+void emit_group(Placement& placement, const Group& group) {
+  KernelBuilder(placement, group).emit_steps();
 }
 
 Access require_dense(Placement& placement, ValueId id, const Order& order,
                      const ir::Origins& consumer) {
   Access access = placement.find(id);
   if (is_dense(access.address, placement.graph()[id].shape, order)) return access;
-  return schedule_copy(placement, id, order, consumer);
+  return emit_copy(placement, id, order, consumer);
 }
 
-Access schedule_copy(Placement& placement, ValueId id, const Order& order,
-                     const ir::Origins& consumer) {
+Access emit_copy(Placement& placement, ValueId id, const Order& order,
+                 const ir::Origins& consumer) {
   Access copy = placement.allocate(id, order);
-  schedule_copy_to(placement, id, copy, order, consumer);
+  emit_copy_to(placement, id, copy, order, consumer);
   return copy;
 }
 
-void schedule_copy_to(Placement& placement, ValueId id, const Access& copy, const Order& order,
-                      const ir::Origins& consumer) {
+void emit_copy_to(Placement& placement, ValueId id, const Access& copy, const Order& order,
+                  const ir::Origins& consumer) {
   const ir::Value& value = placement.graph()[id];
   Kernel kernel{.extents = value.shape,
                 .body = {{Load{placement.find(id)}, {}, value.type}},

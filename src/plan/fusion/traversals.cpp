@@ -9,9 +9,9 @@ namespace {
 struct Operation {
   std::vector<int> operands;
   bool per_row;
-  bool is_fold = false;
+  bool is_reduction = false;
   bool is_store = false;
-  int pass = 0;
+  int traversal = 0;
 };
 
 std::vector<Operation> operations_of(const Kernel& kernel) {
@@ -19,13 +19,14 @@ std::vector<Operation> operations_of(const Kernel& kernel) {
   all.reserve(kernel.body.size() + kernel.stores.size());
   for (const Instruction& instruction : kernel.body) {
     all.push_back({instruction.operands, instruction.per_row,
-                   std::holds_alternative<Fold>(instruction.action)});
+                   std::holds_alternative<Reduction>(instruction.action)});
   }
   for (const Store& store : kernel.stores)
     all.push_back({{store.instruction}, store.per_row, false, true});
   for (Operation& operation : all) {
     for (const int operand : operation.operands) {
-      operation.pass = std::max(operation.pass, all[operand].pass + (all[operand].is_fold ? 1 : 0));
+      operation.traversal = std::max(operation.traversal,
+                                     all[operand].traversal + (all[operand].is_reduction ? 1 : 0));
     }
   }
   return all;
@@ -33,35 +34,36 @@ std::vector<Operation> operations_of(const Kernel& kernel) {
 
 }  // namespace
 
-PassOrder order_passes(const Kernel& kernel, bool can_keep) {
+Traversals order_traversals(const Kernel& kernel, bool can_keep) {
   const std::vector<Operation> operations = operations_of(kernel);
   const int count = static_cast<int>(operations.size());
-  std::vector<Pass> passes(std::ranges::max(operations, {}, &Operation::pass).pass + 1);
+  std::vector<Traversal> traversals(
+      std::ranges::max(operations, {}, &Operation::traversal).traversal + 1);
   std::vector<bool> computed(count);
   std::set<int> kept;
-  for (int number = 0; number < std::ssize(passes); ++number) {
-    Pass& pass = passes[number];
+  for (int number = 0; number < std::ssize(traversals); ++number) {
+    Traversal& traversal = traversals[number];
     std::vector<bool> needed(count);
     for (int index = count - 1; index >= 0; --index) {
       const Operation& operation = operations[index];
-      const bool is_due = operation.pass == number;
+      const bool is_due = operation.traversal == number;
       if (is_due && operation.per_row)
-        (operation.is_fold ? pass.folds : pass.before).push_back(index);
+        (operation.is_reduction ? traversal.reductions : traversal.before).push_back(index);
       const bool is_goal =
-          is_due && (operation.is_fold || (operation.is_store && !operation.per_row));
+          is_due && (operation.is_reduction || (operation.is_store && !operation.per_row));
       if (!is_goal && (!needed[index] || operation.per_row)) continue;
       if (can_keep && computed[index]) {
         kept.insert(index);
         continue;
       }
-      pass.during.push_back(index);
+      traversal.during.push_back(index);
       computed[index] = true;
       for (const int operand : operation.operands) needed[operand] = true;
     }
-    std::ranges::reverse(pass.before);
-    std::ranges::reverse(pass.during);
+    std::ranges::reverse(traversal.before);
+    std::ranges::reverse(traversal.during);
   }
-  return {std::move(passes), {kept.begin(), kept.end()}};
+  return {std::move(traversals), {kept.begin(), kept.end()}};
 }
 
 std::vector<const Access*> accesses_of(const Kernel& kernel) {

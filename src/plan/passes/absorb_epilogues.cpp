@@ -82,8 +82,8 @@ bool absorb_clamp(ir::Epilogue& epilogue, ScalarOp op, Tensor other) {
 
 bool absorb(LibraryCall& call, ScalarOp op, Tensor other) {
   // Each time the call is built again with all its nodes, so an endless chain would be quadratic.
-  constexpr size_t kMostNodes = 64;
-  if (call.result.value().origins.size() >= kMostNodes) return false;
+  constexpr size_t kMaxNodes = 64;
+  if (call.result.value().origins.size() >= kMaxNodes) return false;
   if (op == ScalarOp::Max || op == ScalarOp::Min) return absorb_clamp(call.epilogue, op, other);
   if (call.epilogue.clamps() || (op != ScalarOp::Add && op != ScalarOp::Mul)) return false;
   const std::optional<Tensor> vector = repeated_vector(other, call.channel_axis());

@@ -13,8 +13,8 @@ namespace {
 using ir::ScalarOp;
 
 // These bound the search, which tries both sides of each sum.
-constexpr size_t kMostScoreTerms = 5;
-constexpr size_t kMostInnerValues = 48;
+constexpr size_t kMaxScoreTerms = 5;
+constexpr size_t kMaxInnerValues = 48;
 // So that the product of all of an attention's scales is a normal float.
 constexpr double kLargestScale = 0x1p24;
 constexpr double kLowestScore = std::numeric_limits<float>::lowest();
@@ -32,15 +32,15 @@ std::optional<double> real_literal(const ir::Graph& graph, ValueId id) {
   return literal != nullptr ? std::optional(literal->value.real) : std::nullopt;
 }
 
-bool has_no_epilogue(const ir::Value& product) {
-  return product.operands.size() == 2 && !product.epilogue()->clamps();
+bool has_no_epilogue(const ir::Value& gemm) {
+  return gemm.operands.size() == 2 && !gemm.epilogue()->clamps();
 }
 
 int64_t split_axes(const Shape& shape) {
   return std::ranges::count_if(shape, [](Size extent) { return !extent.is(1); });
 }
 
-// Walks from the weights back to the product of queries and keys. It is copied to try a branch.
+// Walks from the weights back to the matmul of queries and keys. It is copied to try a branch.
 class AttentionWalk {
  public:
   AttentionWalk(const ir::Graph& graph, const ir::Value& mix) : graph_(&graph), type_(mix.type) {
@@ -98,7 +98,7 @@ class AttentionWalk {
                : kAbsent;
   }
 
-  bool folds_rows(ValueId id, ScalarOp op, ValueId source) {
+  bool reduces_rows_by(ValueId id, ScalarOp op, ValueId source) {
     if (id == kAbsent) return false;
     const ir::Value& value = take(skip_casts(id));
     const auto* reduce = value.as<ir::Reduce>();
@@ -130,7 +130,7 @@ class AttentionWalk {
       total = unfloored;
     }
     const ValueId powers = skip_casts(weights.operands[0]);
-    if (!folds_rows(total, ScalarOp::Add, powers) || !is_map_of(at(powers), ScalarOp::Exp)) {
+    if (!reduces_rows_by(total, ScalarOp::Add, powers) || !is_map_of(at(powers), ScalarOp::Exp)) {
       return kAbsent;
     }
     const ir::Value& shifted = take(skip_casts(take(powers).operands[0]));
@@ -138,20 +138,20 @@ class AttentionWalk {
     const ValueId scores = skip_casts(shifted.operands[0]);
     ValueId peak = enter_repeat(shifted.operands[1]);
     if (match_.zeroes_empty_rows) peak = enter_floor(peak, kLowestScore);
-    return folds_rows(peak, ScalarOp::Max, scores) ? scores : kAbsent;
+    return reduces_rows_by(peak, ScalarOp::Max, scores) ? scores : kAbsent;
   }
 
   std::optional<AttentionMatch> from_scores(ValueId id) {
     id = skip_regrouping(id);
     const ir::Value& value = take(id);
-    if (match_.inner.size() > kMostInnerValues) return std::nullopt;
-    if (value.as<ir::MatMul>()) return from_product(id);
+    if (match_.inner.size() > kMaxInnerValues) return std::nullopt;
+    if (value.as<ir::MatMul>()) return from_matmul(id);
     if (const std::optional<Scaling> scaling = match_scaling(*graph_, value)) {
       match_.scale *= scaling->factor;
       return from_scores(scaling->operand);
     }
     // A term inside the scale would be scaled too.
-    if (match_.scale != 1 || match_.terms.size() == kMostScoreTerms) return std::nullopt;
+    if (match_.scale != 1 || match_.terms.size() == kMaxScoreTerms) return std::nullopt;
     if (is_map_of(value, ScalarOp::Select)) return from_select(value);
     if (!is_map_of(value, ScalarOp::Add)) return std::nullopt;
     for (const int side : {0, 1}) {
@@ -179,17 +179,17 @@ class AttentionWalk {
     return std::nullopt;
   }
 
-  std::optional<AttentionMatch> from_product(ValueId id) {
-    const ir::Value& product = at(id);
-    const ir::Epilogue& epilogue = *product.epilogue();
-    if (product.type != type_ || epilogue.scale != kAbsent || epilogue.clamps() ||
-        (match_.scale != 1 && !has_no_epilogue(product)) ||
+  std::optional<AttentionMatch> from_matmul(ValueId id) {
+    const ir::Value& gemm = at(id);
+    const ir::Epilogue& epilogue = *gemm.epilogue();
+    if (gemm.type != type_ || epilogue.scale != kAbsent || epilogue.clamps() ||
+        (match_.scale != 1 && !has_no_epilogue(gemm)) ||
         std::abs(std::log2(match_.scale)) > std::log2(kLargestScale)) {
       return std::nullopt;
     }
     for (const int position : {epilogue.addend, epilogue.bias}) {
       if (position == kAbsent) continue;
-      match_.terms.push_back({ScoreTerm::Kind::Adds, product.operands[position], product.origins});
+      match_.terms.push_back({ScoreTerm::Kind::Adds, gemm.operands[position], gemm.origins});
     }
     // One bias cannot tell a key that has a finite score for being hidden from one whose addend is
     // minus infinity, nor add to the former.
@@ -197,7 +197,7 @@ class AttentionWalk {
                                                &ScoreTerm::kind) != std::ssize(match_.terms)) {
       return std::nullopt;
     }
-    match_.product = id;
+    match_.gemm = id;
     return std::move(match_);
   }
 

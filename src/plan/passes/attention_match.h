@@ -22,7 +22,7 @@ struct ScoreTerm {
 };
 
 struct AttentionMatch {
-  ir::ValueId product = ir::kAbsent;  // Of the queries and the keys.
+  ir::ValueId gemm = ir::kAbsent;  // Of the queries and the keys.
   double scale = 1;
   std::vector<ScoreTerm> terms;  // The last to be done comes first.
   // As in ir::Attention.
@@ -30,7 +30,7 @@ struct AttentionMatch {
   bool zeroes_empty_rows = false;
   // Of the scores, where their batch axes are split the finest.
   ir::Shape shape;
-  // The values from the first product to the second, which nothing else uses.
+  // The values from the first matmul to the second, which nothing else uses.
   std::vector<ir::ValueId> inner;
 };
 
@@ -48,7 +48,7 @@ struct Scaling {
 std::optional<Scaling> match_scaling(const ir::Graph& graph, const ir::Value& value);
 
 // Whether the value is a cast that an attention of this type may leave out: one that loses nothing,
-// that rounds only if stored, or that rounds to the type in which the products are taken.
+// that rounds only if stored, or that rounds to the type in which the matmuls are taken.
 bool is_idle_cast(const ir::Graph& graph, const ir::Value& value, DType type);
 
 }  // namespace strobe::plan

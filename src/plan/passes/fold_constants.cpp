@@ -11,7 +11,7 @@ using ir::ValueId;
 
 // A result may outgrow its weights by this many elements. A bigger one, such as a causal
 // mask made from two iotas, is cheaper to compute again than to keep and read.
-constexpr int64_t kMostGrowth = 1 << 16;
+constexpr int64_t kMaxGrowth = 1 << 16;
 
 bool has_static_sizes(const ir::Value& value) {
   const auto is_static = [](const ir::IndexMap& map) {
@@ -60,14 +60,14 @@ std::vector<bool> choose_folds(const ir::Graph& graph) {
 
   std::vector<bool> needed(graph.size());
   std::vector<bool> folds(graph.size());
-  // A quantised product's zero points are unpacked once, though that doubles their number.
+  // A quantised matmul's zero points are unpacked once, though that doubles their number.
   std::vector<bool> may_grow(graph.size());
   for (const ir::Output& output : graph.outputs) needed[output.value] = true;
   for (ValueId id = graph.size() - 1; id >= 0; --id) {
     const ir::Value& value = graph[id];
     folds[id] =
         needed[id] && constant[id] && !costs_nothing(graph, value) &&
-        (may_grow[id] || element_count(value.shape).sample() <= weight_elements[id] + kMostGrowth);
+        (may_grow[id] || element_count(value.shape).sample() <= weight_elements[id] + kMaxGrowth);
     if (!needed[id] || folds[id]) continue;
     for (const ValueId operand : value.operands) needed[operand] = true;
     if (std::get_if<ir::QuantizedMatMul>(value.as<ir::Routine>())) {

@@ -14,8 +14,8 @@ namespace {
 using ir::Tensor;
 
 // How far back a mask is followed to find that it repeats, and an operand to find its scale.
-constexpr int kMostMaskDepth = 16;
-constexpr int kMostScaleDepth = 8;
+constexpr int kMaxMaskDepth = 16;
+constexpr int kMaxScaleDepth = 8;
 
 bool has_same_extents(const ir::Shape& a, const ir::Shape& b) {
   return std::ranges::equal(a, b, [](ir::Size x, ir::Size y) { return same(x, y); });
@@ -31,7 +31,7 @@ class Shrinker {
  public:
   Tensor operator()(Tensor x, int depth = 0) {
     if (const auto found = known_.find(x.id()); found != known_.end()) return found->second;
-    if (depth == kMostMaskDepth) return x;
+    if (depth == kMaxMaskDepth) return x;
     const ir::Origins origins = x.builder().origins();
     x.builder().set_origins(x.value().origins);
     const Tensor small = rebuild(x, depth + 1);
@@ -98,7 +98,7 @@ class AttentionBuilder {
       return shape;
     };
     std::vector<Tensor> operands;
-    for (const ir::ValueId id : std::span(graph_[match.product].operands).first(2)) {
+    for (const ir::ValueId id : std::span(graph_[match.gemm].operands).first(2)) {
       operands.push_back(unscaled(id, mix.type, 0).value_or(now(id)));
     }
     operands.push_back(now(mix.operands[1]));
@@ -112,21 +112,19 @@ class AttentionBuilder {
     return regrouped(result, mix.shape);
   }
 
-  // The product of an attention that stays apart, with its operands' scales on its result. There
+  // The matmul of an attention that stays apart, with its operands' scales on its result. There
   // they are part of the softmax's kernel.
-  std::optional<Tensor> scale_afterwards(ir::Builder& builder, const ir::Value& product) {
+  std::optional<Tensor> scale_afterwards(ir::Builder& builder, const ir::Value& gemm) {
     builder_ = &builder;
     origins_.clear();
     scale_ = 1;
-    const Tensor q =
-        unscaled(product.operands[0], product.type, 0).value_or(now(product.operands[0]));
-    const Tensor k =
-        unscaled(product.operands[1], product.type, 0).value_or(now(product.operands[1]));
-    builder.set_origins(product.origins);
+    const Tensor q = unscaled(gemm.operands[0], gemm.type, 0).value_or(now(gemm.operands[0]));
+    const Tensor k = unscaled(gemm.operands[1], gemm.type, 0).value_or(now(gemm.operands[1]));
+    builder.set_origins(gemm.origins);
     if (scale_ == 1) return std::nullopt;
-    const Tensor scores = builder.add(product.primitive, {q, k}, product.type, product.shape);
+    const Tensor scores = builder.add(gemm.primitive, {q, k}, gemm.type, gemm.shape);
     builder.set_origins(origins_);
-    return narrow(widen(scores) * scale_, product.type);
+    return narrow(widen(scores) * scale_, gemm.type);
   }
 
  private:
@@ -156,7 +154,7 @@ class AttentionBuilder {
   // The queries or keys without their scale, which becomes the attention's, if they have one.
   std::optional<Tensor> unscaled(ir::ValueId id, DType type, int depth) {
     const ir::Value& value = graph_[id];
-    if (uses_[id] != 1 || depth == kMostScaleDepth) return std::nullopt;
+    if (uses_[id] != 1 || depth == kMaxScaleDepth) return std::nullopt;
     if (const std::optional<Scaling> scaling = match_scaling(graph_, value)) {
       builder_->set_origins(value.origins);
       const std::optional<Tensor> plain = exactly_as(scaling->operand, type);
@@ -228,26 +226,26 @@ ir::Graph fuse_attention(ir::Graph graph, const DeviceTraits& device) {
   if (!device.fuses_attention) return graph;
   const std::vector<int> uses = count_uses(graph);
   std::map<ir::ValueId, AttentionMatch> matches;
-  std::set<ir::ValueId> products_apart;
+  std::set<ir::ValueId> matmuls_apart;
   for (ir::ValueId id = 0; id < graph.size(); ++id) {
     std::optional<AttentionMatch> match = match_attention(graph, uses, id);
     if (!match) continue;
-    const ir::Shape& query = graph[graph[match->product].operands[0]].shape;
+    const ir::Shape& query = graph[graph[match->gemm].operands[0]].shape;
     if (device.fuses_attention({graph[id].type, query[query.size() - 2], match->shape.back(),
                                 query.back(), graph[id].shape.back(), !match->terms.empty(),
                                 match->hidden.has_value()})) {
       matches.emplace(id, std::move(*match));
-    } else if (graph[id].type != DType::F16 && graph[match->product].operands.size() == 2) {
-      products_apart.insert(match->product);  // Unscaled scores can overflow float16.
+    } else if (graph[id].type != DType::F16 && graph[match->gemm].operands.size() == 2) {
+      matmuls_apart.insert(match->gemm);  // Unscaled scores can overflow float16.
     }
   }
-  if (matches.empty() && products_apart.empty()) return graph;
+  if (matches.empty() && matmuls_apart.empty()) return graph;
   AttentionBuilder attention(graph, uses);
   return rewrite(graph,
                  [&](ir::Builder& builder, ir::ValueId id,
                      const std::vector<Tensor>& operands) -> std::optional<Tensor> {
                    attention.note_operands(id, operands);
-                   if (products_apart.contains(id))
+                   if (matmuls_apart.contains(id))
                      return attention.scale_afterwards(builder, graph[id]);
                    const auto found = matches.find(id);
                    if (found == matches.end()) return std::nullopt;

@@ -28,7 +28,7 @@ struct DeviceTraits {
   bool sorts_scatters = false;
   // If given, a QuantizedMatMul with more rows than this is better left to the library.
   MostRows most_quantized_rows;
-  // Whether its products and convolutions are NVIDIA's: see suit_libraries and rows_to_pad.
+  // Whether its matmuls and convolutions are NVIDIA's: see suit_libraries and rows_to_pad.
   bool has_vendor_libraries = false;
   // Whether it runs a LoopCall of small steps as one launch.
   bool chains_small_steps = false;
@@ -36,14 +36,14 @@ struct DeviceTraits {
   std::function<bool(const AttentionForm&)> fuses_attention;
 };
 
-// Leaves products only in the library's types. Halves are widened if that suffices; any other
+// Leaves matmuls only in the library's types. Halves are widened if that suffices; any other
 // type becomes a product and a sum, which every device can run. Sorts scatters if need be.
 ir::Graph legalize(const ir::Graph& graph, const DeviceTraits& device);
 
 // Moves a following scale, bias, residual and clamp into each MatMul and Conv.
 ir::Graph absorb_epilogues(const ir::Graph& graph);
 
-// Makes an Attention of each product, softmax and product that the device wants so. Scales must be
+// Makes an Attention of each matmul, softmax and matmul that the device wants so. Scales must be
 // literals already. Of the others, it moves the scales of queries and keys into the softmax.
 ir::Graph fuse_attention(ir::Graph graph, const DeviceTraits& device);
 
@@ -56,13 +56,13 @@ ir::Graph suit_libraries(const ir::Graph& graph);
 // queries, keys and values, so that each gets adjacent ones. The weights' order is left to fold.
 ir::Graph separate_columns(const ir::Graph& graph);
 
-// Makes one product of those that multiply the same input by different weights, as the query, key
+// Makes one matmul of those that multiply the same input by different weights, as the query, key
 // and value of attention do. The weights must be constants already; their join is left to fold.
 ir::Graph merge_siblings(const ir::Graph& graph);
 
 // Turns a QuantizedMatMul of more than `most_rows` into MatMuls, each by some columns that are
 // dequantised into a temporary just before. Nothing may be folded afterwards.
-ir::Graph dequantize_tall_products(const ir::Graph& graph, const MostRows& most_rows);
+ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, const MostRows& most_rows);
 
 // Computes a graph that has static sizes, no input and one output.
 using Folder = std::function<ir::WeightPtr(const ir::Graph&)>;

@@ -17,7 +17,7 @@ Access dense_operand(Placement& placement, const ir::Value& value, int position,
   return require_dense(placement, value.operands[position], order, own_node(value));
 }
 
-Finish finish_of(Placement& placement, const ir::Value& value, const Order& result_order) {
+Epilogue epilogue_of(Placement& placement, const ir::Value& value, const Order& result_order) {
   const ir::Epilogue& epilogue = *value.epilogue();
   const auto place = [&](int position, const Order& order) -> std::optional<Access> {
     if (position == kAbsent) return std::nullopt;
@@ -29,16 +29,16 @@ Finish finish_of(Placement& placement, const ir::Value& value, const Order& resu
           place(epilogue.addend, result_order), epilogue.low, epilogue.high};
 }
 
-// An operand of a product, with one of the given axes adjacent in memory.
-Matrix matrix_operand(Placement& placement, const ir::Value& product, int position,
+// An operand of a matmul, with one of the given axes adjacent in memory.
+Matrix matrix_operand(Placement& placement, const ir::Value& gemm, int position,
                       const std::vector<int>& axes) {
-  const ValueId id = product.operands[position];
-  const int rank = product.rank();
+  const ValueId id = gemm.operands[position];
+  const int rank = gemm.rank();
   Access access = placement.find(id);
   if (std::ranges::none_of(axes, [&](int axis) {
         return placement.graph()[id].shape[axis].is(1) || access.address.stride(axis).is(1);
       })) {
-    access = schedule_copy(placement, id, row_major(rank), own_node(product));
+    access = emit_copy(placement, id, row_major(rank), own_node(gemm));
   }
   return {access, access.address.stride(rank - 2), access.address.stride(rank - 1)};
 }
@@ -70,7 +70,7 @@ void join_batches(MatMulCall& call, const Shape& result) {
 
 }  // namespace
 
-void schedule_matmul(Placement& placement, ValueId id) {
+void emit_matmul(Placement& placement, ValueId id) {
   const ir::Value& value = placement.graph()[id];
   const int last = value.rank() - 1;
   const Order order = order_of_matrices(placement, id);
@@ -78,14 +78,14 @@ void schedule_matmul(Placement& placement, ValueId id) {
                   .depth = placement.graph()[value.operands[0]].shape[last],
                   .a = matrix_operand(placement, value, 0, {last}),
                   .b = matrix_operand(placement, value, 1, {last - 1, last}),
-                  .finish = finish_of(placement, value, order)};
+                  .epilogue = epilogue_of(placement, value, order)};
   call.out = {placement.allocate_result(id, order), 0, 1};
   placement.set(id, call.out.start);
   join_batches(call, value.shape);
   placement.add_step({.work = std::move(call), .origins = value.origins}, "matmul", value.origins);
 }
 
-void schedule_attention(Placement& placement, ValueId id) {
+void emit_attention(Placement& placement, ValueId id) {
   using enum ir::Attention::Operand;
   const ir::Graph& graph = placement.graph();
   const ir::Value& value = graph[id];
@@ -115,7 +115,7 @@ void schedule_attention(Placement& placement, ValueId id) {
                      value.origins);
 }
 
-void schedule_conv(Placement& placement, ValueId id) {
+void emit_conv(Placement& placement, ValueId id) {
   const ir::Graph& graph = placement.graph();
   const ir::Value& value = graph[id];
   const Order order = channels_last(value.rank());
@@ -127,7 +127,7 @@ void schedule_conv(Placement& placement, ValueId id) {
                 .out = placement.allocate(id, order),
                 .windows = value.as<ir::Conv>()->windows,
                 .groups = value.as<ir::Conv>()->groups,
-                .finish = finish_of(placement, value, order),
+                .epilogue = epilogue_of(placement, value, order),
                 .exact = value.as<ir::Conv>()->exact};
   placement.set(id, call.out);
   placement.add_step({.work = std::move(call), .origins = value.origins}, "conv", value.origins);

@@ -36,7 +36,7 @@ void place_merge(Placement& placement, ValueId id) {
     placement.set(id, {access.buffer, *address});
     return;
   }
-  const Access copy = schedule_copy(placement, source, row_major(from.rank()), value.origins);
+  const Access copy = emit_copy(placement, source, row_major(from.rank()), value.origins);
   placement.set(id, {copy.buffer, row_major_address(value.shape)});
 }
 
@@ -56,8 +56,7 @@ int own_buffer(Placement& placement, const ir::Output& output) {
   const bool fits = buffer.kind == Buffer::Kind::Temporary &&
                     alike(buffer.elements, element_count(value.shape)) &&
                     is_dense(access.address, value.shape, order);
-  return fits ? access.buffer
-              : schedule_copy(placement, output.value, order, output.origins).buffer;
+  return fits ? access.buffer : emit_copy(placement, output.value, order, output.origins).buffer;
 }
 
 // A stack whose slices are dense, and each as well aligned as a buffer.
@@ -79,7 +78,7 @@ Access as_stack(Placement& placement, ValueId id, const ir::Origins& consumer) {
   if (!is_dense(access.address, value.shape, ir::axis_range(1, value.rank())) ||
       !is_aligned(access.address.offset) || !is_aligned(access.address.stride(0))) {
     access = add_stack(placement, value.type, value.shape);
-    schedule_copy_to(placement, id, access, row_major(value.rank()), consumer);
+    emit_copy_to(placement, id, access, row_major(value.rank()), consumer);
   }
   return access;
 }
@@ -87,10 +86,10 @@ Access as_stack(Placement& placement, ValueId id, const ir::Origins& consumer) {
 // Gives the place of the input with that index.
 using InputPlaces = std::function<Access(int index, const ir::Value& input)>;
 
-void schedule_values(Placement& placement, const std::vector<Group>& groups,
-                     const InputPlaces& inputs, const Settings& settings);
+void emit_values(Placement& placement, const std::vector<Group>& groups, const InputPlaces& inputs,
+                 const Settings& settings);
 
-void schedule_loop(Placement& outer, ValueId id, const Settings& settings) {
+void emit_loop(Placement& outer, ValueId id, const Settings& settings) {
   const ir::Value& value = outer.graph()[id];
   const ir::Recurrent& recurrent = *value.as<ir::Recurrent>();
   const int states = static_cast<int>(recurrent.body->outputs.size());
@@ -108,7 +107,7 @@ void schedule_loop(Placement& outer, ValueId id, const Settings& settings) {
     const Order order = row_major(static_cast<int>(shape.size()));
     Access first = outer.find(operand);
     if (!first.address.offset.is(0) || !is_dense(first.address, shape, order)) {
-      first = schedule_copy(outer, operand, order, value.origins);
+      first = emit_copy(outer, operand, order, value.origins);
     }
     shape.insert(shape.begin(), call.trips);
     stacks.push_back(add_stack(outer, outer.graph()[operand].type, shape));
@@ -126,7 +125,7 @@ void schedule_loop(Placement& outer, ValueId id, const Settings& settings) {
     call.cursors.push_back({access.buffer, paths[index].along, paths[index].start});
     return access;
   };
-  schedule_values(inner, fuse(body, settings.fusion), place_input, settings);
+  emit_values(inner, fuse(body, settings.fusion), place_input, settings);
   for (int state = 0; state < states; ++state) {
     call.cursors.push_back({own_buffer(inner, body.outputs[state]), stacks[state]});
     plan.buffers[call.cursors.back().buffer].kind = Buffer::Kind::Cursor;
@@ -137,14 +136,14 @@ void schedule_loop(Placement& outer, ValueId id, const Settings& settings) {
   outer.add_step({.work = std::move(call), .origins = value.origins}, "loop", value.origins);
 }
 
-void schedule_values(Placement& placement, const std::vector<Group>& groups,
-                     const InputPlaces& inputs, const Settings& settings) {
+void emit_values(Placement& placement, const std::vector<Group>& groups, const InputPlaces& inputs,
+                 const Settings& settings) {
   const ir::Graph& graph = placement.graph();
   auto group = groups.begin();
   for (ValueId id = 0; id < graph.size(); ++id) {
     const ir::Value& value = graph[id];
     if (group != groups.end() && group->root() == id) {
-      schedule_group(placement, *group++);
+      emit_group(placement, *group++);
     } else if (const auto* input = value.as<ir::Input>()) {
       placement.set(id, inputs(input->index, value));
     } else if (const auto* constant = value.as<ir::Constant>()) {
@@ -153,29 +152,30 @@ void schedule_values(Placement& placement, const std::vector<Group>& groups,
     } else if (value.as<ir::Merge>()) {
       place_merge(placement, id);
     } else if (value.as<ir::MatMul>()) {
-      schedule_matmul(placement, id);
+      emit_matmul(placement, id);
     } else if (value.as<ir::Conv>()) {
-      schedule_conv(placement, id);
+      emit_conv(placement, id);
     } else if (value.as<ir::Attention>()) {
-      schedule_attention(placement, id);
+      emit_attention(placement, id);
     } else if (value.as<ir::Routine>()) {
-      schedule_routine(placement, id);
+      emit_routine(placement, id);
     } else if (value.as<ir::Recurrent>()) {
-      schedule_loop(placement, id, settings);
+      emit_loop(placement, id, settings);
     }
   }
 }
 
 }  // namespace
 
-Plan schedule(const ir::Graph& graph, const std::vector<Group>& groups, const Settings& settings) {
+Plan emit_steps(const ir::Graph& graph, const std::vector<Group>& groups,
+                const Settings& settings) {
   Plan plan{.nodes = graph.nodes};
   Placement placement(graph, plan);
   if (settings.device.has_vendor_libraries) placement.pad_rows(rows_to_pad(graph, groups));
   const auto place_input = [&](int index, const ir::Value& input) {
     return add_given(placement, input, {.kind = Buffer::Kind::Input, .index = index});
   };
-  schedule_values(placement, groups, place_input, settings);
+  emit_values(placement, groups, place_input, settings);
   for (int index = 0; index < std::ssize(graph.outputs); ++index) {
     plan.output_shapes.push_back(graph[graph.outputs[index].value].shape);
     if (element_count(plan.output_shapes.back()).is(0)) continue;

@@ -8,6 +8,6 @@
 namespace strobe::plan {
 
 // Turns a fused graph into buffers and steps. The temporaries have no place in the arena yet.
-Plan schedule(const ir::Graph& graph, const std::vector<Group>& groups, const Settings& settings);
+Plan emit_steps(const ir::Graph& graph, const std::vector<Group>& groups, const Settings& settings);
 
 }  // namespace strobe::plan

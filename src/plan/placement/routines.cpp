@@ -18,7 +18,7 @@ Operand place_operand(Placement& placement, const ir::Value& value, int position
   const ir::Routine& routine = *value.as<ir::Routine>();
   const Access found = placement.find(id);
   const Order order = row_major(static_cast<int>(shape.size()));
-  // These are often slices of one merged product, and so have gaps between their sequences.
+  // These are often slices of one merged matmul, and so have gaps between their sequences.
   if (std::holds_alternative<ir::DecodeAttention>(routine) &&
       position <= ir::DecodeAttention::Value && is_dense(found.address, shape, {1, 2})) {
     return operand_of(found, shape);
@@ -26,7 +26,7 @@ Operand place_operand(Placement& placement, const ir::Value& value, int position
   // Codes and x are read in whole words, which the start of a buffer is aligned for.
   const bool misaligned =
       std::holds_alternative<ir::QuantizedMatMul>(routine) && !found.address.offset.is(0);
-  return operand_of(misaligned ? schedule_copy(placement, id, order, value.origins)
+  return operand_of(misaligned ? emit_copy(placement, id, order, value.origins)
                                : require_dense(placement, id, order, value.origins),
                     shape);
 }
@@ -41,7 +41,7 @@ std::vector<Shape> result_shapes(const ir::Graph& graph, const ir::Value& value)
 
 }  // namespace
 
-void schedule_routine(Placement& placement, ValueId id) {
+void emit_routine(Placement& placement, ValueId id) {
   const ir::Value& value = placement.graph()[id];
   RoutineCall call{.routine = *value.as<ir::Routine>(), .blame = placement.blame(id)};
   for (int position = 0; position < std::ssize(value.operands); ++position) {

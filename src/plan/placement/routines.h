@@ -5,7 +5,7 @@
 namespace strobe::plan {
 
 // Appends the step for a routine, after copies of the operands that do not lie as it needs.
-void schedule_routine(Placement& placement, ValueId id);
+void emit_routine(Placement& placement, ValueId id);
 
 // Gives the value's further results, which are the Parts that follow it, these places.
 void place_results(Placement& placement, ValueId id, const std::vector<Access>& results);

@@ -23,7 +23,7 @@ _LEVELS = {
 _OTHER_LEVEL = 6
 _DEEPEST = 7
 # A canvas may be no higher than about 16,000 pixels.
-_MOST_LANES = 300
+_MAX_LANES = 300
 
 
 def _level(label: Label) -> int:
@@ -65,7 +65,7 @@ def _lanes(activity: Activity) -> list[tuple[str, Array]]:
     key = (track * (_OTHER_LEVEL + 1) + level)[shown]
     order = np.argsort(key, kind="stable")
     lanes = []
-    for events in np.split(shown[order], np.flatnonzero(np.diff(key[order])) + 1)[:_MOST_LANES]:
+    for events in np.split(shown[order], np.flatnonzero(np.diff(key[order])) + 1)[:_MAX_LANES]:
         events = events[in_outer_first_order(trace.start[events], trace.duration[events])]
         start, length = trace.start[events], trace.duration[events] - slack
         depth = np.clip(depths(start, start + np.maximum(length, 1)), 0, _DEEPEST)
@@ -94,7 +94,7 @@ def timeline(report: Report) -> dict[str, Any]:
         variant = np.where(activity.role == Role.SPAN, trace.detail, step_of + 1)
         _, first, kind = np.unique(trace.label.astype(np.int64) << 32 | variant, True, True)
         source = f"{_source(report, activity)}: " if len(report.traces) > 1 else ""
-        for name, events in _lanes(activity)[: _MOST_LANES - len(lanes)]:
+        for name, events in _lanes(activity)[: _MAX_LANES - len(lanes)]:
             lanes.append({"track": source + name, "count": len(events)})
             starts.append(trace.start[events] + offset)
             durations.append(trace.duration[events])
@@ -110,7 +110,7 @@ def timeline(report: Report) -> dict[str, Any]:
     return {
         "lanes": lanes,
         "kinds": kinds,
-        "is_cut": len(lanes) == _MOST_LANES,
+        "is_cut": len(lanes) == _MAX_LANES,
         "events": packed(
             np.diff(np.concatenate(starts), prepend=0).astype("<f8"),
             np.concatenate(durations).astype("<f4"),

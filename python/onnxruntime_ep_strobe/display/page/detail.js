@@ -1,12 +1,12 @@
 // One step: its nodes, tensors, neighbours and kernels. With none chosen, it is the longest.
 {
-  const MOST_ROWS = 40;
+  const MAX_ROWS = 40;
 
   function part(title, columns, rows, prepare) {
     if (!rows.length) return [];
     const table = make("table", { className: "plain bare" });
-    fillTable(table, columns, rows.slice(0, MOST_ROWS), prepare);
-    const more = rows.length > MOST_ROWS ? ` (the first ${MOST_ROWS} of ${rows.length})` : "";
+    fillTable(table, columns, rows.slice(0, MAX_ROWS), prepare);
+    const more = rows.length > MAX_ROWS ? ` (the first ${MAX_ROWS} of ${rows.length})` : "";
     return [make("h3", {}, title + more), table];
   }
 
@@ -63,7 +63,7 @@
         : []),
       ...nodes
         .filter((node) => node.reason)
-        .slice(0, MOST_ROWS)
+        .slice(0, MAX_ROWS)
         .map((node) =>
           make("p", { className: "alert" }, `${node.name} was declined: ${node.reason}`),
         ),

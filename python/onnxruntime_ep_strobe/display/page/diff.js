@@ -1,6 +1,6 @@
 // What changed from one trace to another.
 {
-  const MOST_ROWS = 500;
+  const MAX_ROWS = 500;
   const COLOURS = { slower: "fallback", faster: "convolution", "within noise": "other" };
   const verdict = (row) => [dot(COLOURS[row.verdict]), row.verdict];
   const hasModels = data.sessions.length > 1;
@@ -66,7 +66,7 @@
       row.text ??= [...row.nodes, ...row.ops_a, ...row.ops_b, row.model].join("\n").toLowerCase();
       return words.every((word) => row.text.includes(word));
     });
-    const shown = found.slice(0, MOST_ROWS);
+    const shown = found.slice(0, MAX_ROWS);
     const moved = data.changes.filter((row) => row.verdict !== "within noise").length;
     byId("count").textContent =
       `${shown.length} of ${plural(data.changes.length, "group")}; ${moved} changed`;
@@ -120,6 +120,6 @@
       text("Model", "model"),
       text("Step", "name"),
     ],
-    alone.sort((a, b) => b.per_run_us - a.per_run_us).slice(0, MOST_ROWS),
+    alone.sort((a, b) => b.per_run_us - a.per_run_us).slice(0, MAX_ROWS),
   );
 }

@@ -3,7 +3,7 @@
 
 // For each session, its nodes by name and in order. Those that cost nothing are passed over.
 const graphs = data.graphs.map(({ nodes: listed, has_edges }, session) => {
-  const MOST_SOURCES = 16;
+  const MAX_SOURCES = 16;
   const nodes = listed.map(([name, op, module]) => ({
     name,
     op,
@@ -24,7 +24,7 @@ const graphs = data.graphs.map(({ nodes: listed, has_edges }, session) => {
   nodes.forEach((node, at) => {
     const through = (each) => (isShown(each) ? [each] : each.op === "Shape" ? [] : each.sources);
     node.sources = [...new Set(listed[at][3].flatMap((from) => through(nodes[from])))];
-    if (!isShown(node)) node.sources.splice(MOST_SOURCES);
+    if (!isShown(node)) node.sources.splice(MAX_SOURCES);
     else for (const source of node.sources) source.users.push(node);
   });
   const shown = nodes.filter(isShown);
@@ -32,7 +32,7 @@ const graphs = data.graphs.map(({ nodes: listed, has_edges }, session) => {
 });
 
 {
-  const MOST_BOXES = 36,
+  const MAX_BOXES = 36,
     BOX = { width: 232, height: 44, gap: 22 };
   const bytesOf = (tensors) => sum(tensors, (tensor) => tensor.bytes);
   const HEATS = {
@@ -75,9 +75,9 @@ const graphs = data.graphs.map(({ nodes: listed, has_edges }, session) => {
         item.title = item.parent ? `${item.title}/${item.children[0].title}` : item.title;
         item.children = item.children[0].children;
       }
-      while (item.children.length > MOST_BOXES) {
+      while (item.children.length > MAX_BOXES) {
         const all = item.children,
-          each = Math.min(MOST_BOXES, Math.ceil(all.length / 12));
+          each = Math.min(MAX_BOXES, Math.ceil(all.length / 12));
         item.children = Array.from({ length: Math.ceil(all.length / each) }, (_, at) => {
           const children = all.slice(at * each, (at + 1) * each);
           if (children.length === 1) return children[0];
@@ -115,11 +115,11 @@ const graphs = data.graphs.map(({ nodes: listed, has_edges }, session) => {
     const pairs = new Set();
     for (const [node, to] of boxOf) {
       for (const from of node.sources.map((source) => boxOf.get(source))) {
-        if (from !== undefined && from !== to) pairs.add(from * MOST_BOXES + to);
+        if (from !== undefined && from !== to) pairs.add(from * MAX_BOXES + to);
       }
     }
     // Modules may feed each other. Next is the first that waits for no other, or else the first.
-    let edges = [...pairs].map((pair) => [Math.floor(pair / MOST_BOXES), pair % MOST_BOXES]);
+    let edges = [...pairs].map((pair) => [Math.floor(pair / MAX_BOXES), pair % MAX_BOXES]);
     const left = new Set(folder.children.keys()),
       order = [];
     while (left.size) {

@@ -1,7 +1,7 @@
 // The memory along the largest of the chosen runs, and who holds it at the peak.
 {
-  const MOST_HOLDERS = 100,
-    MOST_STAIRS = 400;
+  const MAX_HOLDERS = 100,
+    MAX_STAIRS = 400;
   const tensorText = (tensor) =>
     tensor.type ? `${tensor.type} ${tensor.shape.join("×")}` : tensor.kind;
 
@@ -35,7 +35,7 @@
       { values: [memory.peak_bytes], label: "held", format: roundVolume },
     );
     // A stair of several steps is as high as the highest.
-    const each = Math.ceil(curve.length / MOST_STAIRS);
+    const each = Math.ceil(curve.length / MAX_STAIRS);
     function stairs(height) {
       const corners = [[0, 0]];
       for (let at = 0; at < curve.length; at += each) {
@@ -77,7 +77,7 @@
       ["What", tensorText, true],
       ["Made by", (holder) => holder.nodes.toReversed().join(", ") || holder.name, true],
     ];
-    fillTable(byId("holders"), columns, memory.at_peak.slice(0, MOST_HOLDERS), (line, holder) => {
+    fillTable(byId("holders"), columns, memory.at_peak.slice(0, MAX_HOLDERS), (line, holder) => {
       const isMaker = (step) =>
         step.session === workload.session && `${step.nodes}` === `${holder.nodes}`;
       onChoose(line, () => steps.some(isMaker) && selectStep(steps.find(isMaker), "memory"));

@@ -1,13 +1,13 @@
 // The roofline: each step's rate against its FLOPs for each byte, both on logarithmic axes.
 {
-  const MOST_POINTS = 1500;
+  const MAX_POINTS = 1500;
   const svg = byId("roofline"),
     roof = data.ceilings;
   const isPlaced = (step) =>
     step.flops && step.bytes && step.median_us && step.family !== "fallback";
 
   function draw() {
-    const points = steps.filter((step) => isPlaced(step) && step.bound).slice(0, MOST_POINTS);
+    const points = steps.filter((step) => isPlaced(step) && step.bound).slice(0, MAX_POINTS);
     const roofs = new Map([["", roof.gflops]]);
     for (const { type } of points) {
       if (Object.hasOwn(roof.gflops_by_type, type)) roofs.set(type, roof.gflops_by_type[type]);

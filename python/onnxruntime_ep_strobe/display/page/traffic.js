@@ -1,6 +1,6 @@
 // The models and their shares of the time, the user's spans, the workloads, and latency by size.
 {
-  const MOST_POINTS = 2000;
+  const MAX_POINTS = 2000;
   const FIGURES = [
     ["Share", (row) => percent(row.share)],
     ["Runs", (row) => row.runs?.toLocaleString("en") ?? ""],
@@ -70,7 +70,7 @@
     );
     if (inScope.length && !inScope.includes(byId("curve").value)) byId("curve").value = inScope[0];
     const all = series.get(byId("curve").value);
-    const shown = all.filter((_, at) => at % Math.ceil(all.length / MOST_POINTS) === 0);
+    const shown = all.filter((_, at) => at % Math.ceil(all.length / MAX_POINTS) === 0);
     const unit = data.traffic.workloads[all[0].workload][1];
     const pen = plot(
       byId("by-size"),

@@ -13,7 +13,7 @@ namespace {
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 // A product for each head of `a`, where a head of `b` may serve several.
-Tensor product_by_heads(Tensor a, Tensor b) {
+Tensor matmul_by_heads(Tensor a, Tensor b) {
   const Size heads = a.extent(1);
   const Size groups = b.extent(1);
   if (heads == groups) return matmul(a, b);
@@ -43,7 +43,7 @@ Tensor apply_mask(Tensor scores, Tensor mask) {
 // Hides the keys that lie too far before or after their query. `first` is as for `is_causal`.
 Tensor apply_window(const Node& node, Tensor scores, Tensor first) {
   const auto reach = [&](const char* side) {
-    return std::min(node.integer(side, -1), ir::kMostElements);
+    return std::min(node.integer(side, -1), ir::kMaxElements);
   };
   ir::Builder& builder = scores.builder();
   if (const int64_t left = reach("left_window_size"); left >= 0) {
@@ -126,9 +126,9 @@ Tensor attention_scores(Tensor q, Tensor k, std::optional<double> scale) {
   const Tensor keys = transpose(k, {0, 1, 3, 2});
   // Unscaled scores can overflow float16.
   if (q.type() == DType::F16) {
-    return widen(product_by_heads(narrow(widen(q) * factor, q.type()), keys));
+    return widen(matmul_by_heads(narrow(widen(q) * factor, q.type()), keys));
   }
-  return widen(product_by_heads(q, keys)) * factor;
+  return widen(matmul_by_heads(q, keys)) * factor;
 }
 
 Tensor is_causal(Tensor scores, Tensor first) {
@@ -154,7 +154,7 @@ Tensor attend(Tensor weights, Tensor v) {
   require(weights.extent(0) == v.extent(0) && weights.extent(3) == v.extent(2),
           "values {} do not fit {} sequences of {} keys", describe(v.shape()),
           weights.extent(0).sample(), weights.extent(3).sample());
-  return product_by_heads(narrow(weights, v.type()), v);
+  return matmul_by_heads(narrow(weights, v.type()), v);
 }
 
 Operators attention_operators() {

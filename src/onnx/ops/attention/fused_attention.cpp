@@ -166,8 +166,8 @@ Tensor projected_attention(Call& x) {
 Tensor quantized_attention(Call& x) {
   require_rank(x[0], 3, "input");
   require_rank(x[1], 2, "weight");
-  const Tensor projected = scaled_product({x[0], scalar_input(x, 3), zero_point(x, 6, x[0].type())},
-                                          {x[1], x[4], zero_point(x, 7, x[1].type())});
+  const Tensor projected = scaled_matmul({x[0], scalar_input(x, 3), zero_point(x, 6, x[0].type())},
+                                         {x[1], x[4], zero_point(x, 7, x[1].type())});
   return self_attention(x, narrow(with_projection_bias(x, projected), x.output_type()), 8,
                         {.mask = 5});
 }

@@ -87,8 +87,8 @@ Tensor softmax_with_sinks(Call& x, Tensor scores) {
 }
 
 // `heads` has the caches up to the total length. `starts` and `lasts` are i64 over the batch.
-Tensor attend_by_products(Call& x, QueryKeyValue heads, float scale, Tensor starts, Tensor lasts,
-                          bool is_first) {
+Tensor attend_by_matmuls(Call& x, QueryKeyValue heads, float scale, Tensor starts, Tensor lasts,
+                         bool is_first) {
   Tensor scores = attention_scores(heads.q, heads.k, scale);
   if (const float cap = x.node().real("softcap", 0); cap > 0) scores = tanh(scores / cap) * cap;
   if (x.has(kBias)) {
@@ -170,7 +170,7 @@ Tensor group_query_attention(Call& x) {
     x.set(++index, present);
     if (!is_first) *rows = slice(present, 2, 0, total);
   }
-  return merge_heads(attend_by_products(x, heads, scale, starts, lasts, is_first));
+  return merge_heads(attend_by_matmuls(x, heads, scale, starts, lasts, is_first));
 }
 
 std::string refuse_other_forms(const Model& model, const Node& node) {

@@ -62,14 +62,14 @@ Tensor fused_activation(const Node& node, Tensor x) {
 }
 
 // Gemm or Conv of the first three inputs.
-Tensor product_before_activation(Call& x, std::string_view op) {
+Tensor contraction_before_activation(Call& x, std::string_view op) {
   std::vector<Tensor> inputs{x[0], x[1]};
   if (x.has(2)) inputs.push_back(x[2]);
   return apply_operator(op, inputs, x.node().attributes);
 }
 
 Tensor fused_conv(Call& x) {
-  const Tensor result = product_before_activation(x, "Conv");
+  const Tensor result = contraction_before_activation(x, "Conv");
   if (!x.has(3)) return fused_activation(x.node(), result);
   require_shape(x[3], result.shape(), "Z");
   return fused_activation(x.node(), result + x[3]);
@@ -124,7 +124,8 @@ Operators fused_activations_operators() {
                   {.name = "com.microsoft.FusedGemm",
                    .lower =
                        [](Call& x) {
-                         return fused_activation(x.node(), product_before_activation(x, "Gemm"));
+                         return fused_activation(x.node(),
+                                                 contraction_before_activation(x, "Gemm"));
                        },
                    .attributes = {"activation", "activation_alpha", "activation_beta",
                                   "activation_gamma", "alpha", "beta", "transA", "transB"},

@@ -95,7 +95,7 @@ Tensor overlap_add(Tensor pieces, const Spreads& axes) {
 }
 
 // For any window: each pixel times each tap by a matrix product, then the overlaps summed.
-Tensor by_product(Tensor x, Tensor filters, const Spreads& axes, int64_t groups) {
+Tensor by_matmul(Tensor x, Tensor filters, const Spreads& axes, int64_t groups) {
   const int count = static_cast<int>(axes.size());
   const Size batch = x.extent(0);
   const Size depth = floor_div(x.extent(1), groups);
@@ -216,7 +216,7 @@ Tensor transposed_convolution(Call& x) {
   const bool is_depthwise = channels == groups;
   if (is_plain || (divides && !is_depthwise)) return by_convolution(x, axes, groups);
   const Tensor result =
-      is_depthwise ? by_channel(x[0], x[1], axes) : by_product(x[0], x[1], axes, groups);
+      is_depthwise ? by_channel(x[0], x[1], axes) : by_matmul(x[0], x[1], axes, groups);
   return x.has(2) ? with_channel_bias(result, x[2]) : result;
 }
 

@@ -27,10 +27,10 @@ Tensor pool_at_once(ScalarOp op, Tensor x, const Geometry& geometry) {
 
 // Windows that overlap much are cheaper one axis at a time.
 Tensor pool(ScalarOp op, Tensor x, const Geometry& geometry) {
-  constexpr int64_t kLeastOverlap = 4;
+  constexpr int64_t kMinOverlap = 4;
   const size_t count = geometry.windows.size();
   for (size_t axis = 0; axis < count; ++axis) {
-    if (geometry.taps[axis].sample() / kLeastOverlap < geometry.windows[axis].stride) {
+    if (geometry.taps[axis].sample() / kMinOverlap < geometry.windows[axis].stride) {
       return pool_at_once(op, x, geometry);
     }
   }

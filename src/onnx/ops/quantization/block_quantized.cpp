@@ -12,11 +12,11 @@ namespace {
 // accuracy_level only permits computing in less than the input's type, which Strobe never does.
 Tensor matmul_n_bits(Call& x) {
   const Node& node = x.node();
-  const ir::QuantizedMatMul product{static_cast<int>(node.integer("bits", 4)),
-                                    node.integer("block_size")};
+  const ir::QuantizedMatMul matmul{static_cast<int>(node.integer("bits", 4)),
+                                   node.integer("block_size")};
   const int64_t columns = node.integer("N");
   const int64_t depth = node.integer("K");
-  const int64_t blocks = ceil_div(depth, product.block);
+  const int64_t blocks = ceil_div(depth, matmul.block);
   const DType type = x[0].type();
   require(x[0].rank() > 0 && x[0].shape().back() == depth, "A has the shape {}, but K is {}",
           describe(x[0].shape()), depth);
@@ -28,13 +28,13 @@ Tensor matmul_n_bits(Call& x) {
     return reshape(x[input], {columns, length});
   };
 
-  const Tensor codes = by_column(1, "B", blocks * product.block * product.bits / 8);
+  const Tensor codes = by_column(1, "B", blocks * matmul.block * matmul.bits / 8);
   const Tensor scales = by_column(2, "scales", blocks);
   Tensor zeros = no_operand(x.builder(), type);
   if (x.has(3) && x[3].type() == DType::U8) {
-    const int64_t bytes = ceil_div(blocks * product.bits, 8);
-    const Tensor fields = unpack_bits(by_column(3, "zero_points", bytes), product.bits);
-    zeros = cast(slice(reshape(fields, {columns, bytes * 8 / product.bits}), 1, 0, blocks), type);
+    const int64_t bytes = ceil_div(blocks * matmul.bits, 8);
+    const Tensor fields = unpack_bits(by_column(3, "zero_points", bytes), matmul.bits);
+    zeros = cast(slice(reshape(fields, {columns, bytes * 8 / matmul.bits}), 1, 0, blocks), type);
   } else if (x.has(3)) {
     zeros = cast(by_column(3, "zero_points", blocks), type);
   }
@@ -42,10 +42,10 @@ Tensor matmul_n_bits(Call& x) {
   const Tensor bias = x.has(5) ? x[5] : no_operand(x.builder(), type);
 
   Shape shape = x[0].shape();
-  shape.back() = blocks * product.block;
+  shape.back() = blocks * matmul.block;
   const Tensor whole_blocks = pad(x[0], Shape(shape.size()), shape, like(x[0], 0));
   shape.back() = columns;
-  return x.builder().add(product, {whole_blocks, codes, scales, zeros, bias}, type, shape);
+  return x.builder().add(matmul, {whole_blocks, codes, scales, zeros, bias}, type, shape);
 }
 
 std::string refuse_other_formats(const Model&, const Node& node) {

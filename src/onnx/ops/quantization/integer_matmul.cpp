@@ -145,7 +145,7 @@ Tensor requantize(Call& x, Tensor sums, Tensor scale, int first) {
 }
 
 Tensor matmul_integer(Call& x) {
-  return integer_product(x[0], zero_point(x, 2, x[0].type()), x[1], zero_point(x, 3, x[1].type()));
+  return integer_matmul(x[0], zero_point(x, 2, x[0].type()), x[1], zero_point(x, 3, x[1].type()));
 }
 
 Tensor conv_integer(Call& x) {
@@ -156,7 +156,7 @@ Tensor conv_integer(Call& x) {
 Tensor qlinear_matmul(Call& x) {
   const Quantized a = quantized_input(x, 0);
   const Quantized b = quantized_input(x, 3);
-  return requantize(x, integer_product(a.values, a.zero, b.values, b.zero), scale_of_product(a, b),
+  return requantize(x, integer_matmul(a.values, a.zero, b.values, b.zero), scale_of_product(a, b),
                     6);
 }
 
@@ -179,7 +179,7 @@ Tensor qgemm(Call& x) {
   };
   const Quantized a = matrix(0, "A", "transA");
   const Quantized b = matrix(3, "B", "transB");
-  Tensor sums = integer_product(a.values, a.zero, b.values, b.zero);
+  Tensor sums = integer_matmul(a.values, a.zero, b.values, b.zero);
   if (x.has(6)) sums = sums + broadcast(x[6], sums.shape());
   const Tensor scale = scale_of_product({a.values, a.scale * x.node().real("alpha", 1), a.zero}, b);
   return is_float(x.output_type()) ? times_scale(sums, scale) : requantize(x, sums, scale, 7);
@@ -191,16 +191,16 @@ Tensor plus_bias(Call& x, Tensor product, int bias) {
 
 Tensor matmul_integer_to_float(Call& x) {
   const Quantized a{x[0], x[2], zero_point(x, 4, x[0].type())};
-  return plus_bias(x, scaled_product(a, {x[1], x[3], zero_point(x, 5, x[1].type())}), 6);
+  return plus_bias(x, scaled_matmul(a, {x[1], x[3], zero_point(x, 5, x[1].type())}), 6);
 }
 
 Tensor dynamic_quantize_matmul(Call& x) {
-  return plus_bias(x, scaled_product(quantize_dynamically(x[0]), quantized_input(x, 1)), 4);
+  return plus_bias(x, scaled_matmul(quantize_dynamically(x[0]), quantized_input(x, 1)), 4);
 }
 
 }  // namespace
 
-Tensor integer_product(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero) {
+Tensor integer_matmul(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero) {
   const Centred left = centred_operand(a, a_zero, a.rank() - 2);
   const Centred right = centred_operand(b, b_zero, b.rank() - 1);
   if (a.rank() < 2 || b.rank() < 2) {
@@ -221,8 +221,8 @@ Tensor integer_product(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero) {
   return squeeze(sum(as_integers(partial), {0}), {0});
 }
 
-Tensor scaled_product(const Quantized& a, const Quantized& b) {
-  return times_scale(integer_product(a.values, a.zero, b.values, b.zero), scale_of_product(a, b));
+Tensor scaled_matmul(const Quantized& a, const Quantized& b) {
+  return times_scale(integer_matmul(a.values, a.zero, b.values, b.zero), scale_of_product(a, b));
 }
 
 Operators integer_matmul_operators() {

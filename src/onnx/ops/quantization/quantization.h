@@ -25,8 +25,8 @@ Quantized quantize_dynamically(Tensor x);
 
 // The exact int32 matrix product of (a - a_zero) and (b - b_zero), which have 8 bits. A zero point
 // that is a vector belongs to the rows of `a` or the columns of `b`.
-Tensor integer_product(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero);
+Tensor integer_matmul(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero);
 // The same product of the real numbers that the operands stand for, in float.
-Tensor scaled_product(const Quantized& a, const Quantized& b);
+Tensor scaled_matmul(const Quantized& a, const Quantized& b);
 
 }  // namespace strobe::onnx

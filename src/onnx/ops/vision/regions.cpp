@@ -43,9 +43,9 @@ Tensor measure_most(Call& x, const std::array<Tensor, 2>& counts) {
 
 // At least two, so that no plan is made for bins that happen to need one.
 Shape measured_samples(Call& x) {
-  constexpr int64_t kMostSamples = 1 << 24;
+  constexpr int64_t kMaxSamples = 1 << 24;
   const Shape& most = x.sizes(static_cast<int>(x.node().inputs.size()) - 2);
-  require(element_count(most) <= kMostSamples,
+  require(element_count(most) <= kMaxSamples,
           "a bin would take {} samples; check rois and spatial_scale", describe(most));
   return {larger(most[0], 2), larger(most[1], 2)};
 }

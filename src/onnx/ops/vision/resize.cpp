@@ -209,11 +209,11 @@ Taps taps_for(Call& x, const Stretch& axis) {
 }
 
 Tensor filter_axis(Tensor x, const Stretch& axis, const Taps& taps) {
-  constexpr int64_t kMostUnrolled = 16;
+  constexpr int64_t kMaxUnrolled = 16;
   const Tensor indices = index_within(taps.position, axis.from);
   const Tensor weights = cast(taps.weight, x.type());
   const Size count = weights.extent(1);
-  if (!count.is_static() || count > kMostUnrolled) {
+  if (!count.is_static() || count > kMaxUnrolled) {
     const Tensor elements = take(x, indices, axis.axis);
     const IndexMap in_table{Affine::of_axis(axis.axis), Affine::of_axis(axis.axis + 1)};
     return squeeze(sum(elements * view(weights, in_table, elements.shape()), {axis.axis + 1}),

@@ -12,7 +12,7 @@ namespace sim::cublaslt {
 namespace {
 
 // Low enough that the products of small test models are split too.
-constexpr int64_t kLeastSplitDepth = 256;
+constexpr int64_t kMinSplitDepth = 256;
 constexpr uint64_t kCounterBytes = 1024;
 
 // Covers all but the bias pointer, which may change from call to call.
@@ -46,7 +46,7 @@ std::vector<Algorithm> find_algorithms(const Problem& problem, const Preference&
       .bias_alignment = 1U << std::countr_zero(problem.operation.bias | kFullAlignment)};
   std::vector<Algorithm> found;
   const auto offer_split = [&](cublasLtReductionScheme_t reduction, uint64_t workspace_bytes) {
-    if (problem.depth() < kLeastSplitDepth || (preference.reduction_mask & reduction) == 0 ||
+    if (problem.depth() < kMinSplitDepth || (preference.reduction_mask & reduction) == 0 ||
         workspace_bytes > preference.workspace_bytes) {
       return;
     }

@@ -16,7 +16,7 @@ namespace {
 constexpr const char* kFunction = "cublasLtMatmul";
 // Not in the manual, but XLA knows it as a limit of the library. Whether heuristics notice a breach
 // is unknown, so here they do not.
-constexpr int kMostBatches = 65535;
+constexpr int kMaxBatches = 65535;
 
 // Axes: batch, column, row.
 View view_of(const char* name, CUdeviceptr address, const Layout& layout) {
@@ -173,7 +173,7 @@ void compute(const Matmul& matmul) {
 }  // namespace
 
 void launch(const Matmul& matmul, CUstream stream) {
-  require(matmul.problem.d.batches <= kMostBatches, text("more than ", kMostBatches, " batches"),
+  require(matmul.problem.d.batches <= kMaxBatches, text("more than ", kMaxBatches, " batches"),
           CUBLAS_STATUS_NOT_SUPPORTED);
   check_pointers(matmul);
   const auto run = matmul.problem.d.type == CUDA_R_64F ? compute<double> : compute<float>;

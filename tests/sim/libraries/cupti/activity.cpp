@@ -8,7 +8,7 @@ namespace sim::cupti {
 namespace {
 
 // So that every test has records in several buffers.
-constexpr size_t kMostRecordsInBuffer = 500;
+constexpr size_t kMaxRecordsInBuffer = 500;
 // Neither the steady clock nor the wall clock.
 constexpr uint64_t kClockOffset = 1'234'567'890'123'456'789;
 
@@ -33,7 +33,7 @@ bool Activities::add(const RecordPtr& record, bool is_call) {
   if (!enabled.contains(record->kind())) return false;
   auto buffer = std::ranges::find(buffers_, is_call, &Buffer::is_for_calls);
   if (buffer == buffers_.end() || buffer->is_sealed ||
-      buffer->records.size() == kMostRecordsInBuffer ||
+      buffer->records.size() == kMaxRecordsInBuffer ||
       buffer->used + record->bytes.size() > buffer->size) {
     Buffer fresh{.is_for_calls = is_call};
     size_t most_records = 0;

@@ -11,12 +11,12 @@ using ir::Tensor;
 using Product = ir::QuantizedMatMul;
 
 // Bounds the temporary. As halves this is 32 MiB, which a large GPU keeps in its cache.
-constexpr int64_t kMostDequantized = 1 << 24;
+constexpr int64_t kMaxDequantized = 1 << 24;
 // A piece's columns are the length of its result's rows and set where its bias starts. Unless those
 // are aligned, cuBLASLt has only its slowest kernels.
 constexpr int64_t kPieceMultiple = 64;
 
-// The product for `count` columns from `first` on.
+// The matmul for `count` columns from `first` on.
 Tensor some_columns(const Product& product, const std::vector<Tensor>& operands, Size first,
                     Size count) {
   const Tensor x = operands[Product::X];
@@ -39,7 +39,7 @@ Tensor some_columns(const Product& product, const std::vector<Tensor>& operands,
 
 }  // namespace
 
-ir::Graph dequantize_tall_products(const ir::Graph& graph, const MostRows& most_rows) {
+ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, const MostRows& most_rows) {
   return rewrite(graph,
                  [&](ir::Builder&, ir::ValueId id,
                      const std::vector<Tensor>& operands) -> std::optional<Tensor> {
@@ -51,10 +51,10 @@ ir::Graph dequantize_tall_products(const ir::Graph& graph, const MostRows& most_
                      return std::nullopt;
                    }
                    const int64_t columns = shape.back().pin();
-                   const int64_t most = std::max<int64_t>(kMostDequantized / kPieceMultiple /
-                                                              operands[0].shape().back().pin(),
-                                                          1) *
-                                        kPieceMultiple;
+                   const int64_t most =
+                       std::max<int64_t>(
+                           kMaxDequantized / kPieceMultiple / operands[0].shape().back().pin(), 1) *
+                       kPieceMultiple;
                    std::vector<Tensor> pieces;
                    for (int64_t first = 0; first < columns; first += most) {
                      pieces.push_back(

@@ -1,17 +1,17 @@
-#include "cuda/cupti/origins.h"
+#include "cuda/cupti/callers.h"
 
 #include <limits>
 
 namespace strobe::cuda {
 
-uint64_t Origins::open(Origin origin) {
-  auto shared = std::make_shared<const Origin>(std::move(origin));
+uint64_t Callers::open(Caller caller) {
+  auto shared = std::make_shared<const Caller>(std::move(caller));
   const std::scoped_lock lock(mutex_);
   entries_[++last_] = {std::move(shared), std::numeric_limits<int64_t>::max()};
   return last_;
 }
 
-void Origins::close(uint64_t number, bool has_launched) {
+void Callers::close(uint64_t number, bool has_launched) {
   const std::scoped_lock lock(mutex_);
   const auto found = entries_.find(number);
   if (found == entries_.end()) return;
@@ -19,27 +19,27 @@ void Origins::close(uint64_t number, bool has_launched) {
   found->second.has_launched = has_launched;
 }
 
-std::shared_ptr<const Origin> Origins::find(uint64_t number) {
+std::shared_ptr<const Caller> Callers::find(uint64_t number) {
   const std::scoped_lock lock(mutex_);
   const auto found = entries_.find(number);
   if (found == entries_.end()) return nullptr;
   found->second.is_found = true;
-  return found->second.origin;
+  return found->second.caller;
 }
 
-void Origins::forget_closed_before(int64_t time_ns) {
-  std::vector<std::shared_ptr<const Origin>> unheard;
+void Callers::forget_closed_before(int64_t time_ns) {
+  std::vector<std::shared_ptr<const Caller>> unheard;
   {
     const std::scoped_lock lock(mutex_);
     std::erase_if(entries_, [&](const auto& numbered) {
       const Entry& entry = numbered.second;
       if (entry.closed_ns >= time_ns) return false;
-      if (entry.has_launched && !entry.is_found) unheard.push_back(entry.origin);
+      if (entry.has_launched && !entry.is_found) unheard.push_back(entry.caller);
       return true;
     });
   }
-  for (const std::shared_ptr<const Origin>& origin : unheard) {
-    for (const Origin::Listener& listener : origin->listeners) {
+  for (const std::shared_ptr<const Caller>& caller : unheard) {
+    for (const Caller::Listener& listener : caller->listeners) {
       if (const auto recorder = listener.recorder.lock()) recorder->count({.records = 1});
     }
   }
