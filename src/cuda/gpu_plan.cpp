@@ -6,7 +6,7 @@
 #include "base/overloaded.h"
 #include "cuda/codegen/fallback_kernels.h"
 #include "cuda/libraries/problems.h"
-#include "plan/chains.h"
+#include "cuda/passes/chains.h"
 #include "plan/placement/layout.h"
 
 namespace strobe::cuda {

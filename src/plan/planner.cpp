@@ -2,7 +2,7 @@
 
 #include "ir/checker.h"
 #include "ir/printer.h"
-#include "plan/chains.h"
+#include "cuda/passes/chains.h"
 #include "plan/placement/emit.h"
 #include "plan/placement/memory.h"
 #include "plan/printer.h"

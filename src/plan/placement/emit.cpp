@@ -3,7 +3,7 @@
 #include "plan/fusion/kernels.h"
 #include "plan/placement/contractions.h"
 #include "plan/placement/routines.h"
-#include "plan/row_padding.h"
+#include "cuda/passes/row_padding.h"
 
 namespace strobe::plan {
 namespace {

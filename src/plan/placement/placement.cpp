@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "plan/cost.h"
-#include "plan/row_padding.h"
+#include "cuda/passes/row_padding.h"
 
 namespace strobe::plan {
 

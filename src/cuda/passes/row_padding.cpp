@@ -1,4 +1,4 @@
-#include "plan/row_padding.h"
+#include "cuda/passes/row_padding.h"
 
 namespace strobe::plan {
 namespace {

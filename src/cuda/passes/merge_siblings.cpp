@@ -3,7 +3,7 @@
 
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
-#include "plan/linear_layer.h"
+#include "cuda/passes/linear_layer.h"
 #include "plan/passes/passes.h"
 
 namespace strobe::plan {

@@ -1,4 +1,4 @@
-#include "plan/linear_layer.h"
+#include "cuda/passes/linear_layer.h"
 
 #include "ir/arithmetic.h"
 #include "ir/movement.h"

@@ -1,4 +1,4 @@
-#include "plan/chains.h"
+#include "cuda/passes/chains.h"
 
 #include <algorithm>
 #include <set>

@@ -1,7 +1,7 @@
 #include <numeric>
 
 #include "ir/movement.h"
-#include "plan/linear_layer.h"
+#include "cuda/passes/linear_layer.h"
 #include "plan/passes/passes.h"
 
 namespace strobe::plan {
