@@ -38,7 +38,7 @@ list(FILTER core_sources EXCLUDE REGEX "^src/(ort|report|cpu/simd|base/${other_s
 add_library(strobe_core STATIC ${core_sources} "${PROJECT_BINARY_DIR}/generated/version.cpp")
 target_include_directories(strobe_core PUBLIC src include)
 target_link_libraries(strobe_core PUBLIC headers::fmt headers::nvidia Threads::Threads
-                      PRIVATE headers::nlohmann_json headers::xxhash ${CMAKE_DL_LIBS})
+                      PRIVATE headers::nlohmann_json headers::xsimd headers::xxhash ${CMAKE_DL_LIBS})
 
 # Device code is kept as real files, and built into the library as text.
 # kernels/scan.cuh becomes kScanSource.

@@ -1,10 +1,10 @@
 #include "base/host_memory.h"
 
 #include <algorithm>
-#include <fstream>
 #include <mutex>
 #include <string>
 
+#include "base/control_groups.h"
 #include "base/error.h"
 #include "base/pages.h"
 #include "base/process.h"
@@ -14,19 +14,6 @@ namespace {
 
 // This share of what is available is left for all that is not checked.
 constexpr int64_t kMarginShare = 16;
-
-// The sum of the numbers that follow these words in a file. With no words, its first number.
-std::optional<int64_t> number_in(const std::filesystem::path& path,
-                                 std::initializer_list<std::string_view> words = {}) {
-  std::ifstream file(path);
-  int64_t number = 0;
-  if (words.size() == 0) return file >> number ? std::optional(number) : std::nullopt;
-  std::optional<int64_t> sum;
-  for (std::string word; file >> word;) {
-    if (std::ranges::count(words, word) != 0 && file >> number) sum = sum.value_or(0) + number;
-  }
-  return sum;
-}
 
 std::optional<int64_t> room_in_group(const std::filesystem::path& folder, bool is_unified) {
   const auto limit = number_in(folder / (is_unified ? "memory.max" : "memory.limit_in_bytes"));
@@ -53,17 +40,8 @@ std::optional<int64_t> available_memory(const std::filesystem::path& root) {
   const std::optional<int64_t> kilobytes = number_in(root / "proc/meminfo", {"MemAvailable:"});
   if (!kilobytes) return std::nullopt;
   int64_t least = *kilobytes * 1024;
-  // A line is "number:controllers:path", and the unified hierarchy names no controllers.
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const bool is_unified = line.starts_with("0::/");
-    if (!is_unified && line.find(":memory:/") == std::string::npos) continue;
-    // A container may see its own group at the top, and so none of the folders below.
-    std::filesystem::path folder = root / (is_unified ? "sys/fs/cgroup" : "sys/fs/cgroup/memory");
+  for (const auto& [folder, is_unified] : control_groups("memory", root)) {
     least = std::min(least, room_in_group(folder, is_unified).value_or(least));
-    for (const auto& name : std::filesystem::path(line.substr(line.find(":/") + 2))) {
-      least = std::min(least, room_in_group(folder /= name, is_unified).value_or(least));
-    }
   }
   return least + number_in(root / "proc/meminfo", {"SwapFree:"}).value_or(0) * 1024;
 }

@@ -10,6 +10,8 @@ int32_t process_id();
 // Makes no system call after a thread's first.
 int32_t thread_id();
 std::string host_name();
+// The cores that the process may run on.
+int64_t allowed_cores();
 
 // The one mutex that a forked child is sure to find unlocked, since a fork waits for it.
 std::mutex& fork_safe_mutex();

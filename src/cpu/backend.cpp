@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cpu/instruction_set.h"
+#include "cpu/passes.h"
 #include "cpu/steps.h"
 #include "cpu/threading/tasks.h"
 #include "cpu/threading/team.h"
@@ -20,6 +21,7 @@ struct Prepared {
   const plan::Plan& plan;
   const Microkernels& microkernels;
   bool allows_winograd;
+  runtime::Choices& choices;
   plan::StepSizes sizes;
   std::vector<Block> plain;  // For each buffer.
   PackedWeights packed;
@@ -33,8 +35,12 @@ class CpuLauncher final : public runtime::Launcher {
         addresses_(prepared.plain.size()) {}
 
   void resize(ir::TapeValues values, const runtime::Queue&) override {
-    const Binding binding{prepared_.plan, values, prepared_.microkernels, prepared_.packed,
-                          prepared_.allows_winograd};
+    const Binding binding{prepared_.plan,
+                          values,
+                          prepared_.microkernels,
+                          prepared_.packed,
+                          prepared_.allows_winograd,
+                          prepared_.choices};
     for (size_t step = 0; step < steps_.size(); ++step) {
       if (steps_[step] && !prepared_.sizes.differ(step, values_, values)) continue;
       steps_[step] = bind_step(prepared_.plan.steps[step], binding);
@@ -87,14 +93,14 @@ class CpuLauncher final : public runtime::Launcher {
 class CpuProgram final : public runtime::Program {
  public:
   CpuProgram(const plan::Plan& plan, const Microkernels& microkernels, bool allows_winograd,
-             runtime::WeightStore& store, const runtime::Queue& queue)
-      : prepared_{plan, microkernels, allows_winograd, plan::StepSizes(plan),
-                  std::vector<Block>(plan.buffers.size())} {
+             runtime::Choices& choices, runtime::WeightStore& store, const runtime::Queue& queue)
+      : prepared_{plan,    microkernels,          allows_winograd,
+                  choices, plan::StepSizes(plan), std::vector<Block>(plan.buffers.size())} {
     for (const plan::Step& step : plan.steps) {
       std::vector<int> buffers = buffers_of(step);
       for (const plan::Step& leaf : leaves_of(step)) {
         for (const RightSides& sides : constant_right_sides(
-                 leaf, {plan, {}, microkernels, prepared_.packed, allows_winograd})) {
+                 leaf, {plan, {}, microkernels, prepared_.packed, allows_winograd, choices})) {
           prepared_.packed[sides] =
               pack_weight(sides, microkernels, plan.buffers[sides.buffer].weight, store, queue);
           buffers.erase(std::ranges::find(buffers, sides.buffer));
@@ -125,9 +131,10 @@ class CpuBackend final : public runtime::Backend {
         allows_winograd_(options.cpu_winograd) {}
 
   std::string description() const override { return fmt::format("cpu ({})", microkernels_.name); }
-  plan::DeviceTraits traits() const override {
-    return {.library_types = {DType::F32}, .fuses_attention = [](const auto&) { return true; }};
+  plan::Passes passes(const plan::Settings& settings) const override {
+    return cpu_passes(settings);
   }
+  std::map<std::string_view, int64_t> choices() const override { return choices_.counts(); }
 
   std::optional<runtime::MemoryUse> memory_use() const override {
     const int64_t live = use_->live;
@@ -148,7 +155,8 @@ class CpuBackend final : public runtime::Backend {
 
   std::unique_ptr<runtime::Program> prepare(const plan::Plan& plan, runtime::WeightStore& weights,
                                             const runtime::Queue& queue) override {
-    return std::make_unique<CpuProgram>(plan, microkernels_, allows_winograd_, weights, queue);
+    return std::make_unique<CpuProgram>(plan, microkernels_, allows_winograd_, choices_, weights,
+                                        queue);
   }
 
  private:
@@ -170,6 +178,7 @@ class CpuBackend final : public runtime::Backend {
 
   const Microkernels& microkernels_;
   bool allows_winograd_;
+  runtime::Choices choices_;
   std::shared_ptr<Use> use_ = std::make_shared<Use>();
 };
 

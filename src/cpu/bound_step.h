@@ -28,6 +28,7 @@ struct Binding {
   const Microkernels& microkernels;
   const PackedWeights& weights;
   bool allows_winograd;
+  runtime::Choices& choices;
 
   // Null unless the sides are a weight that has been packed.
   const std::byte* packed(const RightSides& sides) const;

@@ -101,6 +101,21 @@ struct Tile {
   int64_t group_columns;
 };
 
+// How the right side of a GEMM must lie for a microkernel.
+enum class Packing : uint8_t {
+  Panels,   // As Tile::b says.
+  Columns,  // [columns, taps, depth], with no padding. The microkernel does the whole depth at
+            // once.
+};
+
+// All that the loops around a microkernel need to know of it.
+struct GemmMicrokernel {
+  DType type;             // Of both sides, and of the sums.
+  int64_t rows, columns;  // Of its register tile.
+  Packing packing;
+  void (*run)(const Tile&);
+};
+
 // Winograd's convolution makes `side` x `side` outputs, 2 or 4, from a patch of inputs 2 longer
 // each way. Transformed, a patch has as many points, each a vector over the channels.
 struct WinogradTransforms {
@@ -147,10 +162,9 @@ struct Microkernels {
   ReduceMicrokernel (*reduce_columns)(ir::ScalarOp op);  // Of floats.
   CopyMicrokernel (*copy)(int64_t element_bytes);
   void (*run_pipeline)(const Link* links, const Patch* patches, int64_t rows, int64_t columns);
-  void (*multiply)(const Tile&);
-  void (*multiply_grouped)(const Tile&);
-  // Its `b` is [columns, taps, depth]. It does the whole sum, with no `a_offset`.
-  void (*multiply_narrow)(const Tile&);
+  GemmMicrokernel dense;
+  GemmMicrokernel grouped;  // See Tile::group_columns.
+  GemmMicrokernel narrow;   // Its vectors run along the depth. It takes no `a_offset`.
   WinogradTransforms (*winograd)(int64_t side);
   // Makes scores into weights, exp(scale * score + bias - peak), raising the peaks to suit.
   void (*weigh)(const Scores&);

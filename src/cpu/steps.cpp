@@ -1,10 +1,22 @@
 #include "cpu/steps.h"
 
 #include "base/overloaded.h"
+#include "cpu/candidates.h"
 #include "plan/loop.h"
 
 namespace strobe::cpu {
+
+STROBE_CANDIDATES(kMatMuls, Candidate<plan::MatMulCall>, kGemv, kNarrowMatMul, kDenseMatMul);
+STROBE_CANDIDATES(kConvs, Candidate<plan::ConvCall>, kWinogradConv, kNarrowConv, kGroupedConv,
+                  kDenseConv);
+
 namespace {
+
+std::vector<RightSides> chosen_right_sides(const auto& candidates, const auto& call,
+                                           const Binding& binding) {
+  if (!has_constant_right_side(call, binding.plan)) return {};
+  return {runtime::rank(candidates, call, binding).begin()->second->right_sides(call, binding)};
+}
 
 BoundStep bind_loop(const plan::LoopCall& call, const Binding& binding) {
   std::vector<BoundStep> body;
@@ -25,6 +37,12 @@ BoundStep bind_loop(const plan::LoopCall& call, const Binding& binding) {
 BoundStep bind_step(const plan::Step& step, const Binding& binding) {
   return std::visit(Overloaded{
                         [&](const plan::LoopCall& call) { return bind_loop(call, binding); },
+                        [&](const plan::MatMulCall& call) {
+                          return runtime::select(kMatMuls, call, binding, binding.choices);
+                        },
+                        [&](const plan::ConvCall& call) {
+                          return runtime::select(kConvs, call, binding, binding.choices);
+                        },
                         [&](const plan::RoutineCall& call) {
                           return std::visit(
                               [&](const auto& kind) { return bind_routine(kind, call, binding); },
@@ -37,13 +55,14 @@ BoundStep bind_step(const plan::Step& step, const Binding& binding) {
 }
 
 std::vector<RightSides> constant_right_sides(const plan::Step& step, const Binding& binding) {
-  return std::visit(Overloaded{
-                        [](const plan::Kernel&) { return std::vector<RightSides>(); },
-                        [](const plan::AttentionCall&) { return std::vector<RightSides>(); },
-                        [](const plan::LoopCall&) { return std::vector<RightSides>(); },
-                        [&](const auto& call) { return constant_right_sides(call, binding); },
-                    },
-                    step.work);
+  return std::visit(
+      Overloaded{
+          [&](const plan::MatMulCall& call) { return chosen_right_sides(kMatMuls, call, binding); },
+          [&](const plan::ConvCall& call) { return chosen_right_sides(kConvs, call, binding); },
+          [&](const plan::RoutineCall& call) { return constant_right_sides(call, binding); },
+          [](const auto&) { return std::vector<RightSides>(); },
+      },
+      step.work);
 }
 
 }  // namespace strobe::cpu

@@ -10,8 +10,6 @@ namespace strobe::cpu {
 BoundStep bind_step(const plan::Step& step, const Binding& binding);
 
 BoundStep bind_step(const plan::Kernel& kernel, const Binding& binding);
-BoundStep bind_step(const plan::MatMulCall& call, const Binding& binding);
-BoundStep bind_step(const plan::ConvCall& call, const Binding& binding);
 BoundStep bind_step(const plan::AttentionCall& call, const Binding& binding);
 
 BoundStep bind_routine(const ir::Scan& scan, const plan::RoutineCall& call, const Binding& binding);
@@ -30,8 +28,6 @@ BoundStep bind_routine(const ir::Suppress& suppress, const plan::RoutineCall& ca
 // The step's right-hand sides that are weights and lie the same in every Run. It is not a loop.
 std::vector<RightSides> constant_right_sides(const plan::Step& step, const Binding& binding);
 
-std::vector<RightSides> constant_right_sides(const plan::MatMulCall& call, const Binding& binding);
-std::vector<RightSides> constant_right_sides(const plan::ConvCall& call, const Binding& binding);
 std::vector<RightSides> constant_right_sides(const plan::RoutineCall& call, const Binding& binding);
 
 }  // namespace strobe::cpu

@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "base/text.h"
+#include "cuda/passes/passes.h"
 #include "cuda/runtime/copies.h"
 #include "cuda/runtime/launcher.h"
 #include "runtime/weight_store.h"
@@ -102,8 +103,8 @@ class GpuBackend final : public runtime::Backend {
   std::string description() const override {
     return fmt::format("cuda:{} ({})", gpu_.ordinal, gpu_.name);
   }
-  plan::DeviceTraits traits() const override {
-    return gpu_traits(gpu_.architecture, device_->options().use_tf32);
+  plan::Passes passes(const plan::Settings& settings) const override {
+    return gpu_passes(settings, gpu_.architecture, device_->options().use_tf32);
   }
   bool is_host() const override { return false; }
   bool has_tf32() const override { return device_->options().use_tf32 && gpu_.architecture >= 80; }
@@ -111,6 +112,9 @@ class GpuBackend final : public runtime::Backend {
 
   std::optional<runtime::MemoryUse> memory_use() const override { return device_->pool()->use(); }
   int64_t compilations() const override { return device_->compilations(); }
+  std::map<std::string_view, int64_t> choices() const override {
+    return device_->choices().counts();
+  }
   void trim() override {
     device_->pool()->trim();
     pinned_pool(gpu_).trim();

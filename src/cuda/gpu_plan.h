@@ -3,13 +3,10 @@
 #include <map>
 #include <vector>
 
-#include "cuda/action.h"
-#include "plan/planner.h"
+#include "cuda/tuning/candidates.h"
 #include "plan/sizes.h"
 
 namespace strobe::cuda {
-
-plan::DeviceTraits gpu_traits(int architecture, bool use_tf32);
 
 // A plan with the further buffers that a GPU needs, from which actions are made for each Run's
 // sizes. Needs no driver. The plan must outlive it.
@@ -43,14 +40,12 @@ class GpuPlan {
   // one kernel makes all the trips.
   const plan::LoopCall* host_loop(size_t step, ir::TapeValues values) const;
 
-  // Each library call falls back to one with less fused into it, and then to a generated kernel.
-  std::vector<Action> actions(size_t step, ir::TapeValues values, Card card,
-                              const Libraries& libraries) const;
+  Actions actions(size_t step, ir::TapeValues values, Card card, const Libraries& libraries,
+                  runtime::Choices& choices) const;
 
  private:
   plan::ConvCall with_prepared_filters(const plan::ConvCall& call) const;
-  void append_actions(std::vector<Action>& actions, const plan::Step& leaf, const Target& target,
-                      const Libraries& libraries) const;
+  Actions actions_of_leaves(size_t step, const Context& context) const;
 
   const plan::Plan& plan_;
   plan::StepSizes sizes_;

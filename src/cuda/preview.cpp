@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cuda/gpu_plan.h"
+#include "cuda/passes/passes.h"
 
 namespace strobe::cuda {
 namespace {
@@ -37,6 +38,7 @@ std::string describe(Compiler& compiler, const runtime::Options& options, const 
         return enabled ? std::optional(LibraryCall{}) : std::nullopt;
       }};
   const GpuPlan gpu_plan(plan);
+  runtime::Choices choices;
   Json steps = Json::array();
   std::map<std::string, size_t> numbers;
   std::vector<std::string> sources;
@@ -44,9 +46,9 @@ std::string describe(Compiler& compiler, const runtime::Options& options, const 
   for (size_t index = 0; index < plan.steps.size(); ++index) {
     int64_t launches = 0;
     Json kernels = Json::array();
-    for (const Action& action :
-         gpu_plan.actions(index, values,
-                          {static_cast<int>(options.plan_for_arch), kMultiprocessors}, libraries)) {
+    for (const Action& action : gpu_plan.actions(
+             index, values, {static_cast<int>(options.plan_for_arch), kMultiprocessors}, libraries,
+             choices)) {
       launches += launches_of(action);
       const auto* kernel = std::get_if<KernelLaunch>(&action);
       if (kernel == nullptr) continue;
@@ -85,7 +87,9 @@ runtime::Preview make_preview(const runtime::Options& options, Warn warn) {
   const auto architecture = static_cast<int>(options.plan_for_arch);
   nvrtc_options(architecture);  // Fails now, and not in the first Run.
   auto compiler = std::make_shared<Compiler>(architecture, options, std::move(warn));
-  return {gpu_traits(architecture, options.use_tf32),
+  return {[architecture, use_tf32 = options.use_tf32](const plan::Settings& settings) {
+            return gpu_passes(settings, architecture, use_tf32);
+          },
           [compiler, options](const plan::Plan& plan, ir::TapeValues values,
                               const runtime::Queue& queue) {
             return describe(*compiler, options, plan, values, queue);

@@ -21,9 +21,9 @@ using ir::Shape;
 using ir::Size;
 using ir::ValueId;
 
-// Temporaries start on multiples of this in the arena; cuBLASLt assumes as much.
+// Temporaries start on multiples of this in the arena, which suits any vector or library.
 inline constexpr int64_t kArenaAlignment = 256;
-// The slices that a loop moves along start on multiples of this, as a GPU's buffers must.
+// The slices that a loop moves along start on multiples of this, as a device's buffers must.
 inline constexpr int64_t kSliceAlignment = 16;
 
 // A cursor has no memory of its own: see LoopCall.

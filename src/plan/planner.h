@@ -5,13 +5,14 @@
 #include <string_view>
 #include <vector>
 
+#include "plan/fusion/fusion.h"
 #include "plan/passes/passes.h"
 #include "plan/plan.h"
 
 namespace strobe::plan {
 
+// What the session says of one plan.
 struct Settings {
-  DeviceTraits device;
   bool fusion = true;
   // If empty, constants are left to be computed in each Run.
   Folder fold;
@@ -19,7 +20,26 @@ struct Settings {
   std::function<void(std::string_view form, const std::string& text)> listing;
 };
 
+template <typename Function>
+struct Pass {
+  bool is_on;
+  std::function<Function> run;
+};
+using GraphPasses = std::vector<Pass<ir::Graph(const ir::Graph&)>>;
+
+// All that a back end adds to planning, in the order in which it happens.
+struct Passes {
+  GraphPasses on_graph;
+  GraphPasses on_loop_bodies;
+  // For each value, the bytes on whose multiples its rows should start, or 0. It may be left out.
+  std::function<std::vector<int64_t>(const ir::Graph&, const std::vector<Group>&)> align_rows;
+  // These come before the arena is planned.
+  std::vector<Pass<void(Plan&)>> on_steps;
+};
+
+ir::Graph run_passes(const GraphPasses& passes, ir::Graph graph);
+
 // The plan's sizes are on the graph's tape, which must outlive it.
-Plan make_plan(ir::Graph graph, const Settings& settings);
+Plan make_plan(ir::Graph graph, const Passes& passes, const Settings& settings);
 
 }  // namespace strobe::plan

@@ -8,6 +8,7 @@
 
 #include "base/block.h"
 #include "plan/planner.h"
+#include "runtime/selector.h"
 #include "trace/watch.h"
 
 // What a device provides. Its memory is opaque: only the back end may follow a device address.
@@ -61,7 +62,8 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string description() const = 0;
-  virtual plan::DeviceTraits traits() const = 0;
+  // The settings must outlive them.
+  virtual plan::Passes passes(const plan::Settings& settings) const = 0;
   // Whether its memory is the host's.
   virtual bool is_host() const { return true; }
   // Whether it may round the float operands of a contraction to TF32.
@@ -73,6 +75,7 @@ class Backend {
   virtual std::optional<MemoryUse> memory_use() const { return std::nullopt; }
   // The kernels that it has had to compile.
   virtual int64_t compilations() const { return 0; }
+  virtual std::map<std::string_view, int64_t> choices() const { return {}; }
   // Gives back the memory that it holds for reuse.
   virtual void trim() {}
   // Whether the queue's stream may end with the thread that uses it, without a word to us.

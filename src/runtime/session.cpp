@@ -26,13 +26,12 @@ ExecutablePtr Session::compile(const Source& source, int stage, ir::Graph graph,
                                std::unique_ptr<ir::Tape> tape, const Queue& queue) {
   const std::scoped_lock lock(planning_);
   auto executable = std::make_shared<Executable>();
-  plan::Settings settings{backend_->traits(), options_.fusion};
+  plan::Settings settings{options_.fusion};
   settings.fold = [&](const ir::Graph& constant) {
     return weights_.folded(constant, [&] { return compute_constant(constant, stage, queue); });
   };
   if (preview_.describe) {
-    const plan::Plan other =
-        plan::make_plan(graph, {preview_.device, options_.fusion, settings.fold});
+    const plan::Plan other = plan::make_plan(graph, preview_.passes(settings), settings);
     executable->preview = preview_.describe(other, tape->samples(), queue);
   }
   if (options_.keep_plan_text) {
@@ -40,7 +39,7 @@ ExecutablePtr Session::compile(const Source& source, int stage, ir::Graph graph,
       executable->text += fmt::format("== {}\n{}", form, text);
     };
   }
-  executable->plan = plan::make_plan(std::move(graph), settings);
+  executable->plan = plan::make_plan(std::move(graph), backend_->passes(settings), settings);
   if (settings.listing) settings.listing("tape", tape->print());
   tape->seal();
   executable->tape = std::move(tape);
@@ -55,7 +54,8 @@ ExecutablePtr Session::compile(const Source& source, int stage, ir::Graph graph,
 // Constants are computed by the device's own kernels, so folding changes no result.
 Block Session::compute_constant(const ir::Graph& graph, int stage, const Queue& queue) {
   auto executable = std::make_shared<Executable>();
-  executable->plan = plan::make_plan(graph, {backend_->traits(), options_.fusion});
+  const plan::Settings settings{options_.fusion};
+  executable->plan = plan::make_plan(graph, backend_->passes(settings), settings);
   require_bounded_work(*backend_, executable->plan, {});
   // What a constant is made from is seldom needed again, and must not stay on the device.
   WeightStore ingredients(*backend_, true);

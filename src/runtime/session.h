@@ -13,7 +13,7 @@ namespace strobe::runtime {
 
 // Another device, for which each graph is planned too but never run.
 struct Preview {
-  plan::DeviceTraits device;
+  std::function<plan::Passes(const plan::Settings&)> passes;
   std::function<std::string(const plan::Plan&, ir::TapeValues, const Queue&)> describe;
 };
 

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "cpu/passes.h"
 #include "model_builder.h"
 #include "onnx/lower.h"
 #include "plan/planner.h"
@@ -41,9 +42,11 @@ class FusedAttention : public testing::Test {
 
   // The one AttentionCall of the plan, or null.
   const plan::AttentionCall* plan_for(int output) {
-    plan::Settings settings{{.library_types = {DType::F32}}};
-    settings.device.fuses_attention = [&](const plan::AttentionForm&) { return wanted_; };
-    plan_ = make_plan(onnx::lower(model_.finish(output), shapes_, {}), settings);
+    plan::Passes passes = cpu::cpu_passes({});
+    passes.on_graph.back().run = [&](const ir::Graph& graph) {
+      return plan::fuse_attention(graph, [&](const plan::AttentionForm&) { return wanted_; });
+    };
+    plan_ = make_plan(onnx::lower(model_.finish(output), shapes_, {}), passes, {});
     return std::get_if<plan::AttentionCall>(&plan_.steps.back().work);
   }
   int64_t elements_of(const std::optional<plan::Matrix>& matrix) const {

@@ -1,4 +1,4 @@
-// Each stage of planning, as text. Run with STROBE_UPDATE_GOLDEN=1 to accept a change.
+// Each form of a plan, as text. Run with STROBE_UPDATE_GOLDEN=1 to accept a change.
 
 #include <gtest/gtest.h>
 
@@ -6,6 +6,9 @@
 #include <fstream>
 #include <sstream>
 
+#include "cuda/gpu_plan.h"
+#include "cuda/passes/passes.h"
+#include "plan/printer.h"
 #include "run_stage.h"
 
 namespace strobe::test {
@@ -13,16 +16,37 @@ namespace {
 
 using Ints = std::vector<int64_t>;
 
-void expect_golden(const std::string& name, onnx::Model model, const std::vector<Ints>& shapes) {
-  runtime::Stage stage(cpu_session({.keep_plan_text = true}), std::move(model));
-  for (const Ints& shape : shapes) run(stage, shape);
-  const std::string& text = stage.plans()[0]->text;
+void expect_file(const std::string& name, const std::string& text) {
   const std::string path = STROBE_GOLDEN_FOLDER "/" + name + ".txt";
   // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread.
   if (std::getenv("STROBE_UPDATE_GOLDEN") != nullptr) std::ofstream(path) << text;
   std::stringstream golden;
   golden << std::ifstream(path).rdbuf();
   EXPECT_EQ(text, golden.str());
+}
+
+// The plan for an H100, and the candidates that it binds if the libraries take every call.
+std::string describe_for_gpu(const plan::Plan& plan, ir::TapeValues values, const runtime::Queue&) {
+  const auto accept = [](const auto&) { return cuda::LibraryCall{}; };
+  const cuda::GpuPlan gpu_plan(plan);
+  runtime::Choices choices;
+  for (size_t step = 0; step < plan.steps.size(); ++step)
+    gpu_plan.actions(step, values, {90, 132}, {accept, accept, accept}, choices);
+  std::string text = print(plan);
+  for (const auto& [name, count] : choices.counts()) text += fmt::format("{} x {}\n", count, name);
+  return text;
+}
+
+void expect_golden(const std::string& name, onnx::Model model, const std::vector<Ints>& shapes) {
+  const runtime::Options options{.keep_plan_text = true};
+  const runtime::Preview gpu{
+      [](const plan::Settings& settings) { return cuda::gpu_passes(settings, 90, true); },
+      describe_for_gpu};
+  runtime::Stage stage(std::make_shared<runtime::Session>(options, cpu::make_backend(options), gpu),
+                       std::move(model));
+  for (const Ints& shape : shapes) run(stage, shape);
+  expect_file(name, stage.plans()[0]->text);
+  expect_file(name + "_on_gpu", stage.plans()[0]->preview);
 }
 
 TEST(Golden, ResidualBlock) {
@@ -49,6 +73,16 @@ TEST(Golden, AttentionOfVariableLength) {
   const int back = model.node("back", "Transpose", {mixed}, {{"perm", Ints{1, 0, 2}}});
   const int joined = model.node("join", "Reshape", {back, model.integers("merge", {0, -1})});
   expect_golden("attention", model.finish(joined), {{5, 8}, {7, 8}});
+}
+
+TEST(Golden, GatedLayer) {
+  ModelBuilder model;
+  const int x = model.input("x");
+  const int gate = model.node("gate", "MatMul", {x, model.weight("gate_weights", {8, 16})});
+  const int up = model.node("up", "MatMul", {x, model.weight("up_weights", {8, 16})});
+  const int gated = model.node("gated", "Mul", {model.node("sigmoid", "Sigmoid", {gate}), up});
+  const int down = model.node("down", "MatMul", {gated, model.weight("down_weights", {16, 8})});
+  expect_golden("gated_layer", model.finish(model.node("residual", "Add", {down, x})), {{3, 8}});
 }
 
 }  // namespace

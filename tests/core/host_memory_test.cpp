@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "base/block.h"
+#include "base/control_groups.h"
 #include "base/error.h"
 #include "base/pages.h"
 #include "base/process.h"
@@ -41,6 +42,21 @@ TEST_F(HostMemoryTest, TheTightestOfTheMachineAndItsGroupsCounts) {
 
   write("proc/meminfo", "MemAvailable: 100 kB\nSwapFree: 1 kB\n");
   EXPECT_EQ(available_memory(root_), 1230 + 1024);
+}
+
+TEST_F(HostMemoryTest, TheTightestQuotaOfCoresCounts) {
+  write("proc/self/cgroup", "3:cpuset:/other\n0::/pod/server\n");
+  write("sys/fs/cgroup/pod/server/cpu.max", "max 100000\n");
+  EXPECT_EQ(core_quota(root_), std::nullopt);
+  write("sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
+  EXPECT_EQ(core_quota(root_), 3);
+
+  write("proc/self/cgroup", "4:cpu,cpuacct:/docker/1\n");
+  write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(core_quota(root_), std::nullopt);
+  write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
+  EXPECT_EQ(core_quota(root_), 1);
 }
 
 TEST_F(HostMemoryTest, AContainerOfTheFirstVersionSeesItsGroupAtTheTop) {

@@ -28,7 +28,9 @@ class OpaqueBackend final : public runtime::Backend {
 
   std::string description() const override { return "opaque"; }
   int64_t alignment() const override { return kAlignment; }
-  plan::DeviceTraits traits() const override { return cpu_->traits(); }
+  plan::Passes passes(const plan::Settings& settings) const override {
+    return cpu_->passes(settings);
+  }
   Block allocate(int64_t bytes, const runtime::Queue& queue) override {
     ++counts_.allocations;
     Block block = cpu_->allocate(bytes, queue);

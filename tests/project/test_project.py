@@ -28,7 +28,7 @@ USES = {
     "strobe": [],
 }
 # Another project's headers stay in the folder that wraps them.
-FOREIGN = {"onnxruntime": "ort/", "xsimd": "cpu/simd/", "nvtx": "trace/"}
+FOREIGN = {"onnxruntime": "ort/", "xsimd": "cpu/", "nvtx": "trace/"}
 FOREIGN |= dict.fromkeys(["cuda", "cublas", "cudnn", "cupti", "nvrtc"], "cuda/")
 
 

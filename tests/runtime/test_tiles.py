@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 
-from harness import assert_close, check, instruction_sets, ints, normal, on_strobe, one_node, parse
+from harness import (
+    assert_close,
+    check,
+    choices,
+    instruction_sets,
+    ints,
+    normal,
+    on_strobe,
+    one_node,
+    parse,
+)
 
 pytestmark = pytest.mark.parametrize("isa", instruction_sets())
 
@@ -17,24 +27,27 @@ def test_threads_share_the_passes_of_a_reduction_down_columns(shape, isa):
         }""",
         zero=ints(0),
     )
-    check(model, {"x": normal(*shape)}, cpu_isa=isa)
+    assert "shared_reduction" in choices(check(model, {"x": normal(*shape)}, cpu_isa=isa))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
 @pytest.mark.parametrize("op", ["ReduceSum", "ReduceMin", "ArgMax"])
 def test_threads_share_one_long_row(op, dtype, isa):
-    check(*one_node(op, [np.round(normal(300_001) * 3).astype(dtype)]), cpu_isa=isa)
+    session = check(*one_node(op, [np.round(normal(300_001) * 3).astype(dtype)]), cpu_isa=isa)
+    assert "shared_reduction" in choices(session)
 
 
 def test_a_shared_norm_may_also_give_its_statistics(isa):
     arrays = [normal(1, 200_001), normal(200_001, seed=1)]
-    check(*one_node("LayerNormalization", arrays, outputs=3), tolerance=1e-4, cpu_isa=isa)
+    session = check(*one_node("LayerNormalization", arrays, outputs=3), tolerance=1e-4, cpu_isa=isa)
+    assert "shared_reduction" in choices(session)
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LpNormalization", "ArgMin"])
 @pytest.mark.parametrize(("shape", "axis"), [((3001, 2), 1), ((5, 3001), 0), ((40, 16, 50), 1)])
 def test_short_reductions(op, shape, axis, isa):
-    check(*one_node(op, [normal(*shape)], axis=axis), cpu_isa=isa)
+    session = check(*one_node(op, [normal(*shape)], axis=axis), cpu_isa=isa)
+    assert "unrolled_reduction" in choices(session)
 
 
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
@@ -45,7 +58,8 @@ def test_pools_in_both_layouts(op, stride, isa):
         f"(float[] x) => (y, z) {{ y = {pool}(x) c = Conv(x, w) p = {pool}(c) z = Conv(p, w) }}",
         w=normal(24, 24, 1, 1),
     )
-    check(model, {"x": normal(2, 24, 37, 41)}, cpu_isa=isa)
+    session = check(model, {"x": normal(2, 24, 37, 41)}, cpu_isa=isa)
+    assert {"boxes", "unrolled_reduction"} <= choices(session).keys()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.float16])

@@ -139,6 +139,10 @@ def step_nodes(session):
     return [sorted(step["nodes"]) for step in latest_plan(session)["steps"]]
 
 
+def choices(session):
+    return strobe.inspect(session)["choices"]
+
+
 def plans_built(session):
     return sum(part["plans_built"] for part in strobe.inspect(session)["partitions"])
 

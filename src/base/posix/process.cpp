@@ -1,11 +1,13 @@
 #include "base/process.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <thread>
 
 namespace strobe {
 namespace {
@@ -36,6 +38,13 @@ std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
+}
+
+// The main thread's, since the caller may be pinned to one core of the many that its pool has.
+int64_t allowed_cores() {
+  cpu_set_t cores;
+  const bool is_known = sched_getaffinity(getpid(), sizeof cores, &cores) == 0;
+  return is_known ? CPU_COUNT(&cores) : std::thread::hardware_concurrency();
 }
 
 std::mutex& fork_safe_mutex() {

@@ -3,6 +3,8 @@
 #include <windows.h>
 
 #include <array>
+#include <bit>
+#include <thread>
 
 #include "base/path.h"
 
@@ -18,6 +20,15 @@ std::string host_name() {
   return GetComputerNameExW(ComputerNameDnsHostname, name.data(), &length) != 0
              ? text_of(name.data())
              : "";
+}
+
+// A process that may use all of its group of processors may use the other groups too.
+int64_t allowed_cores() {
+  DWORD_PTR own = 0;
+  DWORD_PTR all = 0;
+  const bool is_confined =
+      GetProcessAffinityMask(GetCurrentProcess(), &own, &all) != 0 && own != all;
+  return is_confined ? std::popcount(own) : std::thread::hardware_concurrency();
 }
 
 std::mutex& fork_safe_mutex() {

@@ -157,7 +157,7 @@ class FusedAttention {
     tile.prefetch = reinterpret_cast<const std::byte*>(left);
     for (;; columns -= microkernels_.panel_width) {
       tile.columns = std::min(columns, microkernels_.panel_width);
-      microkernels_.multiply(tile);
+      microkernels_.dense.run(tile);
       if (columns <= microkernels_.panel_width) break;
       tile.b += tile.depth * microkernels_.panel_width;
       tile.out += microkernels_.panel_width;

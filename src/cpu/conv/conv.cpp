@@ -1,11 +1,11 @@
+#include "cpu/conv/conv.h"
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
 
 #include "base/rounding.h"
-#include "cpu/conv/winograd.h"
 #include "cpu/gemm/gemm.h"
-#include "cpu/steps.h"
 
 namespace strobe::cpu {
 namespace {
@@ -28,22 +28,18 @@ int64_t run_pixels_of(const plan::ConvCall& call, const Binding& binding) {
   return joins ? binding(call.filter_shape.back()) : 1;
 }
 
-RightSides right_sides(const plan::ConvCall& call, const Binding& binding) {
-  const ir::Affine& address = call.filters.address;
-  const int64_t matrices = group_columns(call, binding) != 0 ? 1 : call.groups;
-  RightSides sides{
-      .buffer = call.filters.buffer,
-      .taps = offsets_of(std::span(call.filter_shape).subspan(2), address, 2, binding.values),
-      .depth = binding(call.filter_shape[1]),
-      .columns = binding(call.filter_shape[0]) / matrices,
-      .strides = {binding(address.stride(1)), binding(address.stride(0))}};
-  for (int64_t group = 0; group < matrices; ++group) {
-    sides.starts.push_back(binding(address.offset) + group * sides.columns * sides.strides.column);
-  }
+std::optional<double> estimate_narrow(const plan::ConvCall& call, const Binding& binding) {
+  if (group_columns(call, binding) != 0) return std::nullopt;
+  const RightSides sides = filters_as_right_sides(call, binding);
   const int64_t run = run_pixels_of(call, binding);
-  sides.is_narrow = group_columns(call, binding) == 0 &&
-                    suits_narrow(std::ssize(sides.taps) / run, sides.depth * run, sides.columns,
-                                 binding.microkernels);
+  return narrow_cost(std::ssize(sides.taps) / run, sides.depth * run, sides.columns,
+                     binding.microkernels);
+}
+
+template <GemmMicrokernel Microkernels::* kMicrokernel>
+RightSides packed_filters(const plan::ConvCall& call, const Binding& binding) {
+  RightSides sides = filters_as_right_sides(call, binding);
+  sides.packing = (binding.microkernels.*kMicrokernel).packing;
   return sides;
 }
 
@@ -196,30 +192,17 @@ class PixelSource {
   std::vector<float> zeros_;
 };
 
-}  // namespace
-
-std::vector<RightSides> constant_right_sides(const plan::ConvCall& call, const Binding& binding) {
-  const bool constant = binding.plan.buffers[call.filters.buffer].weight &&
-                        call.filters.address.is_static() &&
-                        std::ranges::all_of(call.filter_shape, &ir::Size::is_static);
-  if (!constant) return {};
-  RightSides sides = right_sides(call, binding);
-  if (!sides.is_narrow) sides.winograd = winograd_side(call, binding);
-  return {sides};
-}
-
-BoundStep bind_step(const plan::ConvCall& call, const Binding& binding) {
-  for (const RightSides& sides : constant_right_sides(call, binding)) {
-    if (sides.winograd != 0) return bind_winograd(call, sides, binding);
-  }
+template <GemmMicrokernel Microkernels::* kMicrokernel>
+std::optional<BoundStep> bind_direct(const plan::ConvCall& call, const Binding& binding) {
   const std::vector<int64_t> output = resolve(call.output_shape, binding.values);
   PixelSource pixels(call, binding);
-  Gemm gemm{.rows = std::accumulate(output.begin() + 2, output.end(), output[0], std::multiplies()),
+  Gemm gemm{.microkernel = binding.microkernels.*kMicrokernel,
+            .rows = std::accumulate(output.begin() + 2, output.end(), output[0], std::multiplies()),
             .taps = pixels.taps(),
             .depth = binding(call.filter_shape[1]) * pixels.run_pixels(),
             .group_columns = group_columns(call, binding),
             .left = std::move(pixels),
-            .right = right_sides(call, binding),
+            .right = packed_filters<kMicrokernel>(call, binding),
             .out = {call.out, binding},
             .out_stride = output[1]};
   gemm.channel_step = gemm.right.columns;
@@ -228,5 +211,45 @@ BoundStep bind_step(const plan::ConvCall& call, const Binding& binding) {
   }
   return bind_gemm(std::move(gemm), call.epilogue, binding);
 }
+
+template <GemmMicrokernel Microkernels::* kMicrokernel>
+constexpr Candidate<plan::ConvCall> direct(std::string_view name, auto estimate) {
+  return {{name, estimate, bind_direct<kMicrokernel>}, packed_filters<kMicrokernel>};
+}
+
+}  // namespace
+
+bool has_constant_right_side(const plan::ConvCall& call, const plan::Plan& plan) {
+  return plan.buffers[call.filters.buffer].weight && call.filters.address.is_static() &&
+         std::ranges::all_of(call.filter_shape, &ir::Size::is_static);
+}
+
+RightSides filters_as_right_sides(const plan::ConvCall& call, const Binding& binding) {
+  const ir::Affine& address = call.filters.address;
+  const int64_t matrices = group_columns(call, binding) != 0 ? 1 : call.groups;
+  RightSides sides{
+      .buffer = call.filters.buffer,
+      .taps = offsets_of(std::span(call.filter_shape).subspan(2), address, 2, binding.values),
+      .depth = binding(call.filter_shape[1]),
+      .columns = binding(call.filter_shape[0]) / matrices,
+      .strides = {binding(address.stride(1)), binding(address.stride(0))}};
+  for (int64_t group = 0; group < matrices; ++group) {
+    sides.starts.push_back(binding(address.offset) + group * sides.columns * sides.strides.column);
+  }
+  return sides;
+}
+
+extern constexpr auto kDenseConv = direct<&Microkernels::dense>(
+    "dense_conv", [](const plan::ConvCall& call, const Binding& binding) {
+      return group_columns(call, binding) == 0 ? std::optional(kDenseCost) : std::nullopt;
+    });
+
+extern constexpr auto kGroupedConv = direct<&Microkernels::grouped>(
+    "grouped_conv", [](const plan::ConvCall& call, const Binding& binding) {
+      return group_columns(call, binding) != 0 ? std::optional(kDenseCost) : std::nullopt;
+    });
+
+extern constexpr Candidate<plan::ConvCall> kNarrowConv =
+    direct<&Microkernels::narrow>("narrow_conv", estimate_narrow);
 
 }  // namespace strobe::cpu

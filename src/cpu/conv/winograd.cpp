@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "base/rounding.h"
+#include "cpu/conv/conv.h"
 #include "cpu/gemm/gemm.h"
 
 namespace strobe::cpu {
@@ -16,6 +17,8 @@ constexpr int64_t kMinSquares = 30;
 constexpr int64_t kMaxSquares = 60;
 // Transformed filters are several times the size of the plain ones. This bounds what a layer adds.
 constexpr int64_t kMaxFilterBytes = 6 << 20;
+// Larger squares round more, so they must bring the time down to this share.
+constexpr double kClearGain = 0.85;
 
 int64_t points_of(int64_t side) { return (side + 2) * (side + 2); }
 
@@ -46,7 +49,7 @@ class BoundWinograd {
     const int64_t most = ceil_div(squares_, blocks_);
     // The extra line keeps the points of a square from sharing cache sets.
     input_stride_ = most * pitch_ | kBlock;
-    product_stride_ = round_up(most * width, kBlock) | kBlock;
+    sums_stride_ = round_up(most * width, kBlock) | kBlock;
     tasks_ = task_count(squares_ * points_ * sides.depth * sides.columns / microkernels_.lanes);
   }
 
@@ -81,8 +84,8 @@ class BoundWinograd {
     const auto [block, panel] = divide(unit, panels_);
     const int64_t first = part_start(squares_, block, blocks_);
     const int64_t count = part_start(squares_, block + 1, blocks_) - first;
-    auto* inputs = reinterpret_cast<float*>(latest.scratch.reserve(
-        points_ * (input_stride_ + product_stride_) * int64_t{sizeof(float)}));
+    auto* inputs = reinterpret_cast<float*>(
+        latest.scratch.reserve(points_ * (input_stride_ + sums_stride_) * int64_t{sizeof(float)}));
     float* products = inputs + points_ * input_stride_;
     if (latest.launch != number || latest.block != block) {
       for (int64_t i = 0; i < count; ++i) transform(launch, locate(first + i), inputs + i * pitch_);
@@ -98,7 +101,7 @@ class BoundWinograd {
       const Square at = locate(first + i);
       const int64_t offset =
           (at.image * out_shape_[2] + at.row) * strides.row + at.column * strides.column + channel;
-      transforms_.output(products + i * width, product_stride_, channels, out_.in(launch, offset),
+      transforms_.output(products + i * width, sums_stride_, channels, out_.in(launch, offset),
                          strides, out_shape_[2] - at.row, out_shape_[3] - at.column,
                          epilogue_.at(launch, channel, offset));
     }
@@ -134,10 +137,10 @@ class BoundWinograd {
     for (int64_t point = 0; point < points_; ++point) {
       const float* next = tile.b + tile.depth * width;
       tile.prefetch = reinterpret_cast<const std::byte*>(next);
-      microkernels_.multiply(tile);
+      microkernels_.dense.run(tile);
       tile.a_offset += input_stride_;
       tile.b = next;
-      tile.out += product_stride_;
+      tile.out += sums_stride_;
     }
   }
 
@@ -153,19 +156,25 @@ class BoundWinograd {
   int64_t pitch_;  // From one square's transformed input to the next's.
   std::vector<float> zeros_;
   int64_t blocks_ = 0, tasks_ = 0;
-  int64_t input_stride_ = 0, product_stride_ = 0;  // From one point to the next.
+  int64_t input_stride_ = 0, sums_stride_ = 0;  // From one point to the next.
 };
 
-}  // namespace
+struct Squares {
+  int64_t side;
+  double cost;
+};
 
-int64_t winograd_side(const plan::ConvCall& call, const Binding& binding) {
+// Those that should be fastest for the sizes seen while planning, if they beat a direct
+// convolution.
+std::optional<Squares> choose_squares(const plan::ConvCall& call, const Binding& binding) {
   const auto is_plain = [](const ir::Window& each) {
     return each.stride == 1 && each.dilation == 1;
   };
   if (!binding.allows_winograd || call.exact || call.groups != 1 || call.windows.size() != 2 ||
       !call.filter_shape[2].is(3) || !call.filter_shape[3].is(3) ||
-      !std::ranges::all_of(call.windows, is_plain)) {
-    return 0;
+      !std::ranges::all_of(call.windows, is_plain) ||
+      !has_constant_right_side(call, binding.plan) || kNarrowConv.estimate(call, binding)) {
+    return std::nullopt;
   }
   const int64_t lanes = binding.microkernels.lanes;
   const int64_t depth = call.filter_shape[1].sample();
@@ -176,20 +185,29 @@ int64_t winograd_side(const plan::ConvCall& call, const Binding& binding) {
   };
   // Time is counted in multiply-adds of vectors. A vector of filters takes as long as 24 to fetch,
   // and a vector of one point as long as 20 to transform.
-  const auto product_time = [&](int64_t rows) {
+  const auto gemm_time = [&](int64_t rows) {
     return static_cast<double>(depth * vectors) * static_cast<double>(std::max<int64_t>(rows, 24));
   };
-  int64_t best = 0;
-  double least = 9 * product_time(squares(1));
+  std::optional<Squares> best;
+  const double direct = 9 * gemm_time(squares(1));
   for (const int64_t side : {2, 4}) {
     const int64_t bytes = points_of(side) * depth * vectors * lanes * int64_t{sizeof(float)};
     const auto transforms = static_cast<double>(squares(side) * (ceil_div(depth, lanes) + vectors));
     const double time =
-        static_cast<double>(points_of(side)) * (product_time(squares(side)) + 20 * transforms);
-    if (bytes <= kMaxFilterBytes && time < 0.85 * least) best = side, least = time;
+        static_cast<double>(points_of(side)) * (gemm_time(squares(side)) + 20 * transforms);
+    if (bytes <= kMaxFilterBytes && time / direct < kClearGain * (best ? best->cost : kDenseCost))
+      best = {side, time / direct};
   }
   return best;
 }
+
+RightSides transformed_filters(const plan::ConvCall& call, const Binding& binding) {
+  RightSides sides = filters_as_right_sides(call, binding);
+  sides.winograd = choose_squares(call, binding).value_or(Squares{}).side;
+  return sides;
+}
+
+}  // namespace
 
 int64_t transformed_bytes(const RightSides& sides, const Microkernels& microkernels) {
   return points_of(sides.winograd) * sides.depth * round_up(sides.columns, microkernels.lanes) *
@@ -217,9 +235,15 @@ Block transform_filters(const RightSides& sides, const Microkernels& microkernel
   return result;
 }
 
-BoundStep bind_winograd(const plan::ConvCall& call, const RightSides& sides,
-                        const Binding& binding) {
-  return BoundWinograd(call, sides, binding);
-}
+extern constexpr Candidate<plan::ConvCall> kWinogradConv{
+    {"winograd_conv",
+     [](const plan::ConvCall& call, const Binding& binding) {
+       const std::optional<Squares> squares = choose_squares(call, binding);
+       return squares ? std::optional(squares->cost) : std::nullopt;
+     },
+     [](const plan::ConvCall& call, const Binding& binding) -> std::optional<BoundStep> {
+       return BoundWinograd(call, transformed_filters(call, binding), binding);
+     }},
+    transformed_filters};
 
 }  // namespace strobe::cpu

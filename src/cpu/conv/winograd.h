@@ -6,16 +6,9 @@
 // multiplies a quarter as often, but its filters are four times as large; with 2 x 2, 4/9 and 16/9.
 namespace strobe::cpu {
 
-// The side of the squares that should be fastest for the sizes seen while planning, or 0 for a
-// direct convolution. The filters must be static.
-int64_t winograd_side(const plan::ConvCall& call, const Binding& binding);
-
 // A run of panels, each [points, depth, width].
 Block transform_filters(const RightSides& sides, const Microkernels& microkernels,
                         const std::byte* source, const runtime::Queue& queue);
 int64_t transformed_bytes(const RightSides& sides, const Microkernels& microkernels);
-
-BoundStep bind_winograd(const plan::ConvCall& call, const RightSides& sides,
-                        const Binding& binding);
 
 }  // namespace strobe::cpu

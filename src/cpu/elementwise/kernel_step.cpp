@@ -49,11 +49,17 @@ BoundStep bind_step(const plan::Kernel& kernel, const Binding& binding) {
   if (cycles_of(boxes) >= kWorthUnrolling) {
     if (const std::optional<plan::Kernel> flat = unrolled(kernel, binding.values)) {
       std::vector<TiledKernel> others = tile_boxes(*flat, binding);
-      if (cycles_of(others) < cycles_of(boxes)) boxes = std::move(others);
+      if (cycles_of(others) < cycles_of(boxes)) {
+        binding.choices.count("unrolled_reduction");
+        boxes = std::move(others);
+      }
     }
   }
-  if (boxes.size() == 1 && boxes[0].shares > 1)
+  if (boxes.size() > 1) binding.choices.count("boxes");
+  if (boxes.size() == 1 && boxes[0].shares > 1) {
+    binding.choices.count("shared_reduction");
     return bind_shares(std::move(boxes[0]), binding.microkernels);
+  }
   int64_t most_tiles = 0;
   for (const TiledKernel& box : boxes) most_tiles = std::max(most_tiles, box.parallel_tiles);
   const int64_t tasks = std::min(task_count(cycles_of(boxes)), most_tiles);

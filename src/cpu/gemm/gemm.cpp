@@ -83,11 +83,11 @@ class BoundGemm {
       if (p.rows >= 2 * kRowsPerFetch) blocks = round_up(blocks, 2);
       blocks = std::max(blocks, ceil_div(std::min(tasks_, core_count()), matrices * panels_));
     } else {
-      blocks = ceil_div(p.rows, std::clamp(kShortBlockBytes / (row_floats * kFloat), 2 * kTileRows,
-                                           kMaxBlockRows));
+      blocks = ceil_div(p.rows, std::clamp(kShortBlockBytes / (row_floats * kFloat),
+                                           2 * gemm_.microkernel.rows, kMaxBlockRows));
       blocks = std::max(blocks, ceil_div(std::min(tasks_, core_count()), matrices));
     }
-    row_tiles_ = ceil_div(p.rows, kTileRows);
+    row_tiles_ = ceil_div(p.rows, gemm_.microkernel.rows);
     blocks_ = std::min(blocks, row_tiles_);
   }
 
@@ -99,9 +99,11 @@ class BoundGemm {
     auto [line, panel] = divide(first, panels_);
     for (int64_t unit = first; unit < end; ++line, panel = 0) {
       const auto [matrix, block] = divide(line, blocks_);
-      const int64_t row = part_start(row_tiles_, block, blocks_) * kTileRows;
+      const int64_t row = part_start(row_tiles_, block, blocks_) * gemm_.microkernel.rows;
       const int64_t rows =
-          std::min(part_start(row_tiles_, block + 1, blocks_) * kTileRows, gemm_.rows) - row;
+          std::min(part_start(row_tiles_, block + 1, blocks_) * gemm_.microkernel.rows,
+                   gemm_.rows) -
+          row;
       if (std::ssize(table) < rows * gemm_.taps) table.resize(rows * gemm_.taps);
       gemm_.left(launch, matrix, row, rows, table.data());
       const float* right = reinterpret_cast<const float*>(packed) + matrix * matrix_stride;
@@ -126,12 +128,10 @@ class BoundGemm {
 
   // Given all but the depth, of which it does the whole.
   void run_block(Tile tile) const {
-    if (gemm_.right.is_narrow) {
+    if (gemm_.microkernel.packing == Packing::Columns) {
       tile.taps = gemm_.taps, tile.depth = gemm_.depth;
-      return microkernels_.multiply_narrow(tile);
+      return gemm_.microkernel.run(tile);
     }
-    const auto multiply =
-        tile.group_columns != 0 ? microkernels_.multiply_grouped : microkernels_.multiply;
     const int64_t width = (tile.columns + microkernels_.lanes - 1) & -microkernels_.lanes;
     const float* const* const table = tile.a;
     const int64_t offset = tile.a_offset;
@@ -147,7 +147,7 @@ class BoundGemm {
         const float* next = tile.b + tile.taps * tile.depth * width;
         // Weights come from main memory. While the rows pass over one slice they fetch the next.
         tile.prefetch = reinterpret_cast<const std::byte*>(streams_right_ ? next : tile.b);
-        multiply(tile);
+        gemm_.microkernel.run(tile);
         tile.b = next;
       }
     }

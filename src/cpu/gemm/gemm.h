@@ -16,6 +16,7 @@ using RowSource = std::function<void(const Launch&, int64_t matrix, int64_t firs
 // GEMMs whose left-hand rows are found through pointers, one for each tap. That makes a
 // convolution a GEMM without copying its input.
 struct Gemm {
+  GemmMicrokernel microkernel;
   int64_t rows;
   // A row has `taps` runs of `depth` floats. Together they match the right side's taps and depth.
   int64_t taps, depth;

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "cpu/candidates.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/gemm/gemv.h"
-#include "cpu/steps.h"
 
 namespace strobe::cpu {
 namespace {
@@ -11,6 +11,7 @@ bool shares_right_side(const plan::MatMulCall& call) {
   return std::ranges::all_of(call.b.start.address.strides, [](ir::Size s) { return s.is(0); });
 }
 
+template <GemmMicrokernel Microkernels::* kMicrokernel>
 RightSides right_sides(const plan::MatMulCall& call, const Binding& binding) {
   const ir::Affine& address = call.b.start.address;
   std::vector<int64_t> starts =
@@ -22,12 +23,12 @@ RightSides right_sides(const plan::MatMulCall& call, const Binding& binding) {
           .depth = binding(call.depth),
           .columns = binding(call.columns),
           .strides = {binding(call.b.row_stride), binding(call.b.column_stride)},
-          .is_narrow =
-              suits_narrow(1, binding(call.depth), binding(call.columns), binding.microkernels)};
+          .packing = (binding.microkernels.*kMicrokernel).packing};
 }
 
 // Each matrix has one row, and a right side that is not packed. A unit is some of its columns.
-BoundStep bind_gemv(const plan::MatMulCall& call, const RightSides& right, const Binding& binding) {
+std::optional<BoundStep> bind_gemv(const plan::MatMulCall& call, const Binding& binding) {
+  const RightSides right = right_sides<&Microkernels::dense>(call, binding);
   constexpr int64_t kMinColumns = 64;
   const auto starts = [&](const plan::Matrix& each) {
     return offsets_of(call.batch, each.start.address, 0, binding.values);
@@ -53,34 +54,20 @@ BoundStep bind_gemv(const plan::MatMulCall& call, const RightSides& right, const
         // A tile with no taps applies the epilogue to what is there.
         for (int64_t column = start; column < stop; column += microkernels.panel_width) {
           const int64_t at = out_starts[matrix] + column;
-          microkernels.multiply({.rows = 1,
-                                 .columns = std::min(microkernels.panel_width, stop - column),
-                                 .out = out.in(launch, at),
-                                 .resumes = true,
-                                 .finishes = true,
-                                 .epilogue = epilogue.at(launch, column, at)});
+          microkernels.dense.run({.rows = 1,
+                                  .columns = std::min(microkernels.panel_width, stop - column),
+                                  .out = out.in(launch, at),
+                                  .resumes = true,
+                                  .finishes = true,
+                                  .epilogue = epilogue.at(launch, column, at)});
         }
       }
     });
   };
 }
 
-}  // namespace
-
-std::vector<RightSides> constant_right_sides(const plan::MatMulCall& call, const Binding& binding) {
-  const ir::Shape sizes{call.depth, call.columns, call.b.row_stride, call.b.column_stride};
-  const bool constant =
-      binding.plan.buffers[call.b.start.buffer].weight && call.b.start.address.is_static() &&
-      std::ranges::all_of(sizes, &ir::Size::is_static) &&
-      (shares_right_side(call) || std::ranges::all_of(call.batch, &ir::Size::is_static));
-  if (!constant) return {};
-  return {right_sides(call, binding)};
-}
-
-BoundStep bind_step(const plan::MatMulCall& call, const Binding& binding) {
-  RightSides right = right_sides(call, binding);
-  if (binding(call.rows) == 1 && binding.packed(right) == nullptr)
-    return bind_gemv(call, right, binding);
+template <GemmMicrokernel Microkernels::* kMicrokernel>
+std::optional<BoundStep> bind_tiles(const plan::MatMulCall& call, const Binding& binding) {
   const auto left = [a = Place(call.a.start, binding), stride = binding(call.a.row_stride),
                      starts = offsets_of(call.batch, call.a.start.address, 0, binding.values)](
                         const Launch& launch, int64_t matrix, int64_t first, int64_t count,
@@ -88,15 +75,47 @@ BoundStep bind_step(const plan::MatMulCall& call, const Binding& binding) {
     const float* rows = a.in(launch) + starts[matrix];
     for (int64_t i = 0; i < count; ++i) table[i] = rows + (first + i) * stride;
   };
-  return bind_gemm({.rows = binding(call.rows),
+  return bind_gemm({.microkernel = binding.microkernels.*kMicrokernel,
+                    .rows = binding(call.rows),
                     .taps = 1,
                     .depth = binding(call.depth),
                     .left = left,
-                    .right = std::move(right),
+                    .right = right_sides<kMicrokernel>(call, binding),
                     .out = {call.out.start, binding},
                     .out_starts = offsets_of(call.batch, call.out.start.address, 0, binding.values),
                     .out_stride = binding(call.out.row_stride)},
                    call.epilogue, binding);
 }
+
+// Packing the right side would take longer than all that this does.
+std::optional<double> estimate_gemv(const plan::MatMulCall& call, const Binding& binding) {
+  if (has_constant_right_side(call, binding.plan) || binding(call.rows) != 1) return std::nullopt;
+  return 0;
+}
+
+}  // namespace
+
+bool has_constant_right_side(const plan::MatMulCall& call, const plan::Plan& plan) {
+  const ir::Shape sizes{call.depth, call.columns, call.b.row_stride, call.b.column_stride};
+  return plan.buffers[call.b.start.buffer].weight && call.b.start.address.is_static() &&
+         std::ranges::all_of(sizes, &ir::Size::is_static) &&
+         (shares_right_side(call) || std::ranges::all_of(call.batch, &ir::Size::is_static));
+}
+
+extern constexpr Candidate<plan::MatMulCall> kGemv{{"gemv", estimate_gemv, bind_gemv}};
+
+extern constexpr Candidate<plan::MatMulCall> kDenseMatMul{
+    {"dense_matmul",
+     [](const plan::MatMulCall&, const Binding&) { return std::optional(kDenseCost); },
+     bind_tiles<&Microkernels::dense>},
+    right_sides<&Microkernels::dense>};
+
+extern constexpr Candidate<plan::MatMulCall> kNarrowMatMul{
+    {"narrow_matmul",
+     [](const plan::MatMulCall& call, const Binding& binding) {
+       return narrow_cost(1, binding(call.depth), binding(call.columns), binding.microkernels);
+     },
+     bind_tiles<&Microkernels::narrow>},
+    right_sides<&Microkernels::narrow>};
 
 }  // namespace strobe::cpu

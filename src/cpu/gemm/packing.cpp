@@ -24,9 +24,10 @@ void for_each_piece(const RightSides& sides, const Microkernels& microkernels, i
   constexpr int64_t kFloat = sizeof(float);
   const int64_t rows = std::ssize(sides.taps) * sides.depth;
   const int64_t columns = std::min(microkernels.panel_width, sides.columns - column);
-  const int64_t width =
-      sides.is_narrow ? columns : (columns + microkernels.lanes - 1) & -microkernels.lanes;
-  const Strides strides = sides.is_narrow ? Strides{1, rows} : Strides{width, 1};
+  const int64_t width = sides.packing == Packing::Columns
+                            ? columns
+                            : (columns + microkernels.lanes - 1) & -microkernels.lanes;
+  const Strides strides = sides.packing == Packing::Columns ? Strides{1, rows} : Strides{width, 1};
   int64_t packed = column * rows;
   for (const int64_t tap : sides.taps) {
     const int64_t source = sides.starts[matrix] + tap + column * sides.strides.column;
@@ -88,7 +89,7 @@ const std::byte* Binding::packed(const RightSides& sides) const {
 
 int64_t packed_matrix_floats(const RightSides& sides, const Microkernels& microkernels) {
   return std::ssize(sides.taps) * sides.depth *
-         round_up(sides.columns, sides.is_narrow ? 1 : microkernels.lanes);
+         round_up(sides.columns, sides.packing == Packing::Columns ? 1 : microkernels.lanes);
 }
 
 int64_t packed_bytes(const RightSides& sides, const Microkernels& microkernels) {
@@ -110,11 +111,15 @@ void pack_matrix(const RightSides& sides, const Microkernels& microkernels, cons
   }
 }
 
-bool suits_narrow(int64_t taps, int64_t depth, int64_t columns, const Microkernels& microkernels) {
+std::optional<double> narrow_cost(int64_t taps, int64_t depth, int64_t columns,
+                                  const Microkernels& microkernels) {
   // Adding up a vector's lanes takes as long as this many multiply-adds.
   constexpr int64_t kAcross = 6;
-  return columns <= kNarrowColumns &&
-         3 * columns * (taps * ceil_div(depth, microkernels.lanes) + kAcross) < 2 * taps * depth;
+  // With a load for each multiply-add, it has two thirds of the dense microkernel's pace.
+  const int64_t own = 3 * columns * (taps * ceil_div(depth, microkernels.lanes) + kAcross);
+  const int64_t dense = 2 * taps * depth;
+  if (columns > microkernels.narrow.columns || own >= dense) return std::nullopt;
+  return static_cast<double>(own) / static_cast<double>(dense);
 }
 
 Block pack_weight(const RightSides& sides, const Microkernels& microkernels,
@@ -123,7 +128,7 @@ Block pack_weight(const RightSides& sides, const Microkernels& microkernels,
   const std::string recipe = fmt::format(
       "{} panels of {} x {} by ({}, {}) at [{}] + [{}] for side {}, narrow {}", microkernels.name,
       sides.depth, sides.columns, sides.strides.row, sides.strides.column, join(sides.starts),
-      join(sides.taps), sides.winograd, sides.is_narrow);
+      join(sides.taps), sides.winograd, sides.packing == Packing::Columns);
   const int64_t bytes =
       (sides.winograd != 0 ? transformed_bytes : packed_bytes)(sides, microkernels);
   return store.packed(weight, recipe, bytes, [&] {

@@ -14,9 +14,9 @@ struct RightSides {
   std::vector<int64_t> starts;
   std::vector<int64_t> taps;
   int64_t depth, columns;
-  Strides strides;         // Along depth and columns.
-  int64_t winograd = 0;    // If not 0, the side of the transform that the filters are packed for.
-  bool is_narrow = false;  // If so, a packed matrix is [columns, taps, depth], with no padding.
+  Strides strides;       // Along depth and columns.
+  int64_t winograd = 0;  // If not 0, the side of the transform that the filters are packed for.
+  Packing packing = Packing::Panels;
 
   auto operator<=>(const RightSides&) const = default;
 };
@@ -35,8 +35,9 @@ void pack(const RightSides& sides, const Microkernels& microkernels, const std::
 void pack_matrix(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
                  int64_t matrix, std::byte* packed);
 
-// Whether a matmul is faster with vectors along its depth, which comes in `taps` runs.
-bool suits_narrow(int64_t taps, int64_t depth, int64_t columns, const Microkernels& microkernels);
+// As a candidate's, if vectors along the depth, which comes in `taps` runs, are the faster.
+std::optional<double> narrow_cost(int64_t taps, int64_t depth, int64_t columns,
+                                  const Microkernels& microkernels);
 
 // Packs a weight once for the whole session. If nothing of it is left out, its plain form goes.
 Block pack_weight(const RightSides& sides, const Microkernels& microkernels,

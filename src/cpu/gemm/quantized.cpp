@@ -151,19 +151,19 @@ class BoundQuantized {
       for (int64_t row = first_row; row < end_row; row += kTileRows) {
         const int64_t count = std::min(kTileRows, end_row - row);
         for (int64_t i = 0; i < count; ++i) rows[i] = x_.in<float>(launch) + (row + i) * depth_;
-        microkernels_.multiply({.rows = count,
-                                .columns = panel.columns,
-                                .taps = 1,
-                                .depth = depth,
-                                .a = rows.data(),
-                                .a_offset = k,
-                                .b = piece,
-                                .prefetch = reinterpret_cast<const std::byte*>(piece),
-                                .out = out_.in<float>(launch) + row * columns_ + column,
-                                .out_stride = columns_,
-                                .resumes = k > 0,
-                                .finishes = k + depth == depth_,
-                                .epilogue = {.bias = bias_at(launch, column)}});
+        microkernels_.dense.run({.rows = count,
+                                 .columns = panel.columns,
+                                 .taps = 1,
+                                 .depth = depth,
+                                 .a = rows.data(),
+                                 .a_offset = k,
+                                 .b = piece,
+                                 .prefetch = reinterpret_cast<const std::byte*>(piece),
+                                 .out = out_.in<float>(launch) + row * columns_ + column,
+                                 .out_stride = columns_,
+                                 .resumes = k > 0,
+                                 .finishes = k + depth == depth_,
+                                 .epilogue = {.bias = bias_at(launch, column)}});
       }
     }
   }

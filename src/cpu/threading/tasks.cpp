@@ -1,7 +1,9 @@
 #include "cpu/threading/tasks.h"
 
 #include <bit>
-#include <thread>
+
+#include "base/control_groups.h"
+#include "base/process.h"
 
 namespace strobe::cpu {
 namespace {
@@ -15,7 +17,8 @@ constexpr int64_t kTasksPerCore = 16;
 }  // namespace
 
 int64_t core_count() {
-  static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
+  static const int64_t cores =
+      std::clamp(allowed_cores(), int64_t{1}, core_quota().value_or(INT64_MAX));
   return cores;
 }
 

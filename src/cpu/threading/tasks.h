@@ -8,6 +8,7 @@
 
 namespace strobe::cpu {
 
+// Those that the process may use, by its affinity and its container's quota.
 int64_t core_count();
 
 // How many tasks to make of work that takes about this many cycles on one core.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cuda/tuning/candidates.h"
 #include "plan/fusion/kernels.h"
 
 namespace strobe::cuda {
@@ -120,14 +121,8 @@ KernelLaunch matmul_kernel(const plan::MatMulCall& call, const Target& target, b
                     code.lift(extents), depth);
 }
 
-}  // namespace
-
 KernelLaunch generic_kernel(const plan::MatMulCall& call, const Target& target) {
   return matmul_kernel(call, target, true);
-}
-
-KernelLaunch epilogue_kernel(const plan::MatMulCall& call, const Target& target) {
-  return matmul_kernel(call, target, false);
 }
 
 // The axes are [batch, group, filter, positions..., taps..., channel].
@@ -170,6 +165,29 @@ KernelLaunch generic_kernel(const plan::ConvCall& call, const Target& target) {
   const int sum = code.sum_of_products(pixel, code.load(through(weights, in_filters)),
                                        element_count(std::span(filters).subspan(1)));
   return code.store(code.epilogue(sum, call.epilogue, out, filter), out, extents, first_tap);
+}
+
+KernelLaunch generic_kernel(const plan::RoutineCall& call, const Target& target) {
+  return generate(call, target);
+}
+
+// The whole call, right for every shape and card, but with no tiles or tensor cores.
+template <typename Call>
+constexpr Candidate<Call> generic(std::string_view name) {
+  return {name, [](const Call&, const Context&) { return std::optional(kGenericCost); },
+          [](const Call& call, const Context& context) {
+            return std::optional(Actions{generic_kernel(call, context.target)});
+          }};
+}
+
+}  // namespace
+
+extern constexpr auto kGenericMatMul = generic<plan::MatMulCall>("generic_matmul");
+extern constexpr auto kGenericConv = generic<plan::ConvCall>("generic_conv");
+extern constexpr auto kGenericRoutine = generic<plan::RoutineCall>("generic_routine");
+
+KernelLaunch epilogue_kernel(const plan::MatMulCall& call, const Target& target) {
+  return matmul_kernel(call, target, false);
 }
 
 KernelLaunch epilogue_kernel(const plan::ConvCall& call, const Target& target) {

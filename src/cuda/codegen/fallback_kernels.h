@@ -6,10 +6,6 @@
 // channels-last, except for filter_kernel, which makes them so.
 namespace strobe::cuda {
 
-// The whole call, epilogue included: right for every shape, but with no tiles or tensor cores.
-KernelLaunch generic_kernel(const plan::MatMulCall& call, const Target& target);
-KernelLaunch generic_kernel(const plan::ConvCall& call, const Target& target);
-
 // The epilogue alone, in place on the result.
 KernelLaunch epilogue_kernel(const plan::MatMulCall& call, const Target& target);
 KernelLaunch epilogue_kernel(const plan::ConvCall& call, const Target& target);

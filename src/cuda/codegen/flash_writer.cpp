@@ -5,12 +5,16 @@
 #include "base/rounding.h"
 #include "cuda/codegen/schedule.h"
 #include "cuda/codegen/source_writer.h"
+#include "cuda/codegen/tensor_cores.h"
 #include "cuda/device_sources.h"
+#include "cuda/tuning/candidates.h"
 
 namespace strobe::cuda {
 namespace {
 
 constexpr int kWarpRows = 16;
+// Wider heads would spill registers.
+constexpr int64_t kMaxHeadSize = 128;
 // A tile of keys and one of values wait in this many bytes of each block's registers.
 constexpr int64_t kMaxTileBytes = 16 << 10;
 constexpr int64_t kMaxTileKeys = 64;
@@ -32,9 +36,8 @@ bool is_aligned(const plan::AttentionCall& call, int64_t element_bytes) {
          starts_whole(call.v, call.v.row_stride) && starts_whole(call.out, call.out.row_stride);
 }
 
-}  // namespace
-
-KernelLaunch generate(const plan::AttentionCall& call, const Target& target) {
+std::optional<Actions> bind_flash(const plan::AttentionCall& call, const Context& context) {
+  const Target& target = context.target;
   const int64_t bytes = byte_size(target.buffers[call.out.start.buffer].type);
   const int64_t key_bytes = (target(call.depth) + target(call.value_depth)) * bytes;
   const int64_t tile_keys = std::clamp<int64_t>(
@@ -84,7 +87,22 @@ KernelLaunch generate(const plan::AttentionCall& call, const Target& target) {
   out.line("    q, k, v, {}, out, {}, {}, blockIdx.x % u32(row_blocks) * {}LL, {{{}, {}, {:d}}});",
            call.bias ? "bias" : "{}", rows, keys, block_rows, literal({call.scale}, DType::F32),
            literal({call.hidden.value_or(0)}, DType::F32), call.zeroes_empty_rows);
-  return out.finish(std::move(launch));
+  return Actions{out.finish(std::move(launch))};
 }
+
+}  // namespace
+
+// One row would leave tensor cores idle, and give the keys of each head to just one block.
+bool suits_flash_attention(const plan::AttentionForm& form, int architecture, bool use_tf32) {
+  const auto fits = [](ir::Size size) { return size.is_static() && size.sample() <= kMaxHeadSize; };
+  return architecture >= kFirstWithMma && (form.type != DType::F32 || use_tf32) &&
+         !form.rows.is(1) && fits(form.depth) && fits(form.value_depth);
+}
+
+// A plan has no attention that does not suit it.
+extern constexpr Candidate<plan::AttentionCall> kFlashAttention{
+    "flash_attention",
+    [](const plan::AttentionCall&, const Context&) { return std::optional(kTensorCoreCost); },
+    bind_flash};
 
 }  // namespace strobe::cuda

@@ -68,9 +68,6 @@ struct KernelLaunch {
 
 KernelLaunch generate(const plan::Kernel& kernel, const Target& target);
 KernelLaunch generate(const plan::RoutineCall& call, const Target& target);
-KernelLaunch generate(const plan::AttentionCall& call, const Target& target);
-
-bool has_tensor_core_kernel(const ir::QuantizedMatMul& matmul, DType type, int architecture);
 
 // All trips of the loop, whose body is these parts. If `is_static`, no size is left an argument.
 KernelLaunch generate(const plan::LoopCall& loop, const std::vector<KernelLaunch>& parts,

@@ -212,40 +212,11 @@ class RoutineWriter {
     return kAttentionSource;
   }
 
-  bool is_aligned(int position) const {
-    const plan::Operand& operand = call_.operands[position];
-    return target_(operand.offset) * byte_size(target_.buffers[operand.buffer].type) %
-               kBufferAlignment ==
-           0;
-  }
-
-  const char* on_tensor_cores(const ir::QuantizedMatMul& matmul, int64_t rows, int64_t columns) {
-    using enum ir::QuantizedMatMul::Operand;
-    const int64_t depth = target_(call_.operands[X].shape.back());
-    const int64_t row_tiles = std::min<int64_t>(power_of_two_from(ceil_div(rows, 8)), 4);
-    const int64_t column_tiles = columns >= 32 * target_.card.multiprocessors ? 2 : 1;
-    const int64_t warps = std::min<int64_t>(ceil_div(depth, 128),
-                                            std::min<int64_t>(8, 64 / row_tiles / column_tiles));
-    launch_.name += "_mma";
-    launch_.threads = static_cast<int>(warps * kWarp);
-    launch_.blocks = ceil_div(rows, 8 * row_tiles) * ceil_div(columns, 16 * column_tiles);
-    call(fmt::format("multiply_nibbles<{}, {}, {}, {}, {}, {}>", depth, matmul.block, row_tiles,
-                     column_tiles, warps, call_.operands[Zeros].buffer != ir::kAbsent),
-         {operand(X), operand(Codes), operand(Scales), operand(Zeros), operand(Bias), result(0),
-          number("rows", rows), number("columns", columns)});
-    launch_.source += kMmaSource;
-    return kNibblesSource;
-  }
-
   const char* body(const ir::QuantizedMatMul& matmul) {
     using enum ir::QuantizedMatMul::Operand;
     const int64_t columns = shape_.back();
     const ir::Size elements = target_.buffers[call_.results[0].buffer].elements;
     const int64_t rows = target_(elements) / columns;
-    if (has_tensor_core_kernel(matmul, type_, target_.card.architecture) && is_aligned(X) &&
-        is_aligned(Codes)) {
-      return on_tensor_cores(matmul, rows, columns);
-    }
     const int64_t warp_rows = rows == 1 ? 1 : 4;
     // Several columns share each load of x, if there are enough to keep the GPU full.
     const bool is_wide = columns >= int64_t{kWarp} * target_.card.multiprocessors;
@@ -269,10 +240,6 @@ class RoutineWriter {
 };
 
 }  // namespace
-
-bool has_tensor_core_kernel(const ir::QuantizedMatMul& matmul, DType type, int architecture) {
-  return architecture >= 80 && byte_size(type) == 2 && matmul.bits == 4 && matmul.block >= 32;
-}
 
 KernelLaunch generate(const plan::RoutineCall& call, const Target& target) {
   return RoutineWriter(call, target).write();

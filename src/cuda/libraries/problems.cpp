@@ -1,8 +1,12 @@
-#include "cuda/libraries/problems.h"
+// The candidates that call NVIDIA's libraries. Each puts a plan's call in the library's terms, or
+// gives nothing if its interface cannot express the call.
 
 #include <algorithm>
 #include <limits>
 #include <utility>
+
+#include "cuda/codegen/fallback_kernels.h"
+#include "cuda/tuning/candidates.h"
 
 namespace strobe::cuda {
 namespace {
@@ -28,8 +32,6 @@ bool repays_cudnn(const plan::AttentionCall& call, const Target& target) {
   return !call.bias && call.rows.is_static() && call.keys.is_static() &&
          (target(call.depth) | target(call.value_depth)) % 8 == 0;
 }
-
-}  // namespace
 
 // cuBLASLt refuses epilogues on row-major results. The transpose of a * b is b' * a', and a
 // row-major matrix is its own transpose in column-major, so the operands are swapped instead.
@@ -76,6 +78,7 @@ std::optional<Gemm> gemm_of(const plan::MatMulCall& call, const plan::Epilogue& 
   return expressible ? std::optional(std::move(gemm)) : std::nullopt;
 }
 
+// `zeros` is a buffer that can serve as a bias.
 std::optional<Convolution> convolution_of(const plan::ConvCall& call, const plan::Epilogue& fused,
                                           int zeros, const Target& target) {
   if (call.windows.size() > 3) return std::nullopt;
@@ -117,7 +120,7 @@ std::optional<Convolution> convolution_of(const plan::ConvCall& call, const plan
 std::optional<Attention> attention_of(const plan::AttentionCall& call, const Target& target) {
   const int rank = static_cast<int>(call.batch.size());
   const DType type = target.buffers[call.out.start.buffer].type;
-  if (type == DType::F32 || rank > 2 || !call.k.row_stride.is(1) || !repays_cudnn(call, target)) {
+  if (type == DType::F32 || rank > 2 || !call.k.row_stride.is(1)) {
     return std::nullopt;
   }
   const int head = rank - 1;
@@ -154,5 +157,69 @@ std::optional<Attention> attention_of(const plan::AttentionCall& call, const Tar
                       call.scale};
   return expressible ? std::optional(std::move(attention)) : std::nullopt;
 }
+
+std::optional<LibraryCall> library_call(const plan::MatMulCall& call, const plan::Epilogue& fused,
+                                        const Context& context) {
+  const std::optional<Gemm> gemm = gemm_of(call, fused, context.target);
+  return gemm ? context.libraries.gemm(*gemm) : std::nullopt;
+}
+
+std::optional<LibraryCall> library_call(const plan::ConvCall& call, const plan::Epilogue& fused,
+                                        const Context& context) {
+  const auto convolution = convolution_of(call, fused, context.zeros, context.target);
+  return convolution ? context.libraries.convolution(*convolution) : std::nullopt;
+}
+
+// The libraries have no scale, and no clamp but ReLU.
+template <typename Call>
+constexpr Candidate<Call> with_epilogue_fused(std::string_view name) {
+  return {name,
+          [](const Call& call, const Context&) {
+            const plan::Epilogue& epilogue = call.epilogue;
+            const bool fits = !epilogue.scale && epilogue.high == ir::Epilogue{}.high &&
+                              (epilogue.low == 0 || epilogue.low == ir::Epilogue{}.low);
+            return fits ? std::optional(kLibraryCost) : std::nullopt;
+          },
+          [](const Call& call, const Context& context) {
+            std::optional<LibraryCall> found = library_call(call, call.epilogue, context);
+            return found ? std::optional(Actions{std::move(*found)}) : std::nullopt;
+          }};
+}
+
+template <typename Call>
+constexpr Candidate<Call> with_epilogue_after(std::string_view name) {
+  return {name,
+          [](const Call& call, const Context&) {
+            const plan::Epilogue& epilogue = call.epilogue;
+            const bool has_one = epilogue.scale || epilogue.bias || epilogue.addend ||
+                                 ir::Epilogue{.low = epilogue.low, .high = epilogue.high}.clamps();
+            return has_one ? std::optional(2 * kLibraryCost) : std::nullopt;
+          },
+          [](const Call& call, const Context& context) -> std::optional<Actions> {
+            std::optional<LibraryCall> found = library_call(call, {}, context);
+            if (!found) return std::nullopt;
+            return Actions{std::move(*found), epilogue_kernel(call, context.target)};
+          }};
+}
+
+}  // namespace
+
+extern constexpr auto kCublasLt = with_epilogue_fused<plan::MatMulCall>("cublaslt");
+extern constexpr auto kCublasLtThenEpilogue =
+    with_epilogue_after<plan::MatMulCall>("cublaslt_then_epilogue");
+extern constexpr auto kCudnnConv = with_epilogue_fused<plan::ConvCall>("cudnn_conv");
+extern constexpr auto kCudnnConvThenEpilogue =
+    with_epilogue_after<plan::ConvCall>("cudnn_conv_then_epilogue");
+
+extern constexpr Candidate<plan::AttentionCall> kCudnnAttention{
+    "cudnn_attention",
+    [](const plan::AttentionCall& call, const Context& context) {
+      return repays_cudnn(call, context.target) ? std::optional(kLibraryCost) : std::nullopt;
+    },
+    [](const plan::AttentionCall& call, const Context& context) {
+      const std::optional<Attention> attention = attention_of(call, context.target);
+      auto found = attention ? context.libraries.attention(*attention) : std::nullopt;
+      return found ? std::optional(Actions{std::move(*found)}) : std::nullopt;
+    }};
 
 }  // namespace strobe::cuda

@@ -6,7 +6,7 @@
 #include "plan/cost.h"
 #include "plan/sizes.h"
 
-namespace strobe::plan {
+namespace strobe::cuda {
 namespace {
 
 // Not tuned on hardware. One block waits for memory in each trip of its threads, so a step must be
@@ -20,29 +20,29 @@ constexpr size_t kMaxChainedAccesses = 192;
 constexpr size_t kMinStepsToChain = 24;
 
 // An update in place must stay after every other use of what it updates.
-bool updates_an_input(const Step& step, const Plan& plan) {
+bool updates_an_input(const plan::Step& step, const plan::Plan& plan) {
   return std::ranges::any_of(buffers_of(step), [&](int id) {
-    const Buffer& buffer = plan.buffers[id];
-    return buffer.kind == Buffer::Kind::Output && buffer.may_replace != kAbsent &&
-           plan.buffers[buffer.may_replace].kind == Buffer::Kind::Input;
+    const plan::Buffer& buffer = plan.buffers[id];
+    return buffer.kind == plan::Buffer::Kind::Output && buffer.may_replace != ir::kAbsent &&
+           plan.buffers[buffer.may_replace].kind == plan::Buffer::Kind::Input;
   });
 }
 
 class Chainer {
  public:
-  explicit Chainer(Plan& plan) : plan_(plan), facts_(plan.steps.size()) {
-    const StepSizes sizes(plan);
-    std::vector<int> last_user(plan.buffers.size(), kAbsent);
+  explicit Chainer(plan::Plan& plan) : plan_(plan), facts_(plan.steps.size()) {
+    const plan::StepSizes sizes(plan);
+    std::vector<int> last_user(plan.buffers.size(), ir::kAbsent);
     for (int index = 0; index < std::ssize(plan.steps); ++index) {
-      const Step& step = plan.steps[index];
-      const auto* loop = std::get_if<LoopCall>(&step.work);
+      const plan::Step& step = plan.steps[index];
+      const auto* loop = std::get_if<plan::LoopCall>(&step.work);
       Facts& facts = facts_[index];
       facts.is_small = sizes.is_static(index) && fits_one_block(step, {}) &&
                        (loop == nullptr || loop->trips.is(1)) && !updates_an_input(step, plan);
       for (const int id : buffers_of(step)) {
-        const Buffer::Kind kind = plan.buffers[id].kind;
-        if (kind == Buffer::Kind::Input || kind == Buffer::Kind::Weight) continue;
-        if (last_user[id] != kAbsent && last_user[id] != index) {
+        const plan::Buffer::Kind kind = plan.buffers[id].kind;
+        if (kind == plan::Buffer::Kind::Input || kind == plan::Buffer::Kind::Weight) continue;
+        if (last_user[id] != ir::kAbsent && last_user[id] != index) {
           facts_[last_user[id]].followers.push_back(index);
           ++facts.awaited;
         }
@@ -52,11 +52,11 @@ class Chainer {
     }
   }
 
-  std::vector<Step> run() {
-    std::vector<Step> steps;
+  std::vector<plan::Step> run() {
+    std::vector<plan::Step> steps;
     for (int index = 0; index < std::ssize(facts_); ++index) {
       if (facts_[index].is_taken) continue;
-      std::vector<Step> members;
+      std::vector<plan::Step> members;
       members.push_back(take(index));
       if (facts_[index].is_small) extend(members);
       steps.push_back(members.size() == 1 ? std::move(members[0]) : chain_of(members));
@@ -72,7 +72,7 @@ class Chainer {
     std::vector<int> followers;
   };
 
-  Step take(int index) {
+  plan::Step take(int index) {
     facts_[index].is_taken = true;
     ready_.erase(index);
     for (const int next : facts_[index].followers) {
@@ -81,7 +81,7 @@ class Chainer {
     return std::move(plan_.steps[index]);
   }
 
-  void extend(std::vector<Step>& members) {
+  void extend(std::vector<plan::Step>& members) {
     size_t accesses = buffers_of(members[0]).size();
     while (!ready_.empty() && members.size() < kMaxChained) {
       accesses += buffers_of(plan_.steps[*ready_.begin()]).size();
@@ -90,13 +90,13 @@ class Chainer {
     }
   }
 
-  static Step chain_of(const std::vector<Step>& members) {
-    LoopCall call{.trips = 1, .reverse = false};
+  static plan::Step chain_of(const std::vector<plan::Step>& members) {
+    plan::LoopCall call{.trips = 1, .reverse = false};
     const std::string& first = members[0].name;
-    Step chain{.name = "chain" + first.substr(std::min(first.find(' '), first.size()))};
-    for (const Step& member : members) {
-      for (const Step& leaf : leaves_of(member)) call.body.push_back(leaf);
-      if (const auto* loop = std::get_if<LoopCall>(&member.work)) {
+    plan::Step chain{.name = "chain" + first.substr(std::min(first.find(' '), first.size()))};
+    for (const plan::Step& member : members) {
+      for (const plan::Step& leaf : leaves_of(member)) call.body.push_back(leaf);
+      if (const auto* loop = std::get_if<plan::LoopCall>(&member.work)) {
         call.cursors.insert(call.cursors.end(), loop->cursors.begin(), loop->cursors.end());
       }
       ir::unite(chain.origins, member.origins);
@@ -105,30 +105,30 @@ class Chainer {
     return chain;
   }
 
-  Plan& plan_;
+  plan::Plan& plan_;
   std::vector<Facts> facts_;
   std::set<int> ready_;  // Small steps that wait for nothing.
 };
 
 }  // namespace
 
-bool fits_one_block(const Step& step, ir::TapeValues values) {
+bool fits_one_block(const plan::Step& step, ir::TapeValues values) {
   return buffers_of(step).size() <= kMaxChainedAccesses &&
-         std::ranges::all_of(leaves_of(step), [&](const Step& leaf) {
-           const auto* routine = std::get_if<RoutineCall>(&leaf.work);
-           return !std::holds_alternative<AttentionCall>(leaf.work) &&
+         std::ranges::all_of(leaves_of(step), [&](const plan::Step& leaf) {
+           const auto* routine = std::get_if<plan::RoutineCall>(&leaf.work);
+           return !std::holds_alternative<plan::AttentionCall>(leaf.work) &&
                   (routine == nullptr || std::holds_alternative<ir::Scatter>(routine->routine)) &&
                   leaf.bytes.in(values) <= kMaxBlockBytes &&
                   leaf.flops.in(values) <= kMaxBlockFlops;
          });
 }
 
-void chain_small_steps(Plan& plan) {
+void chain_small_steps(plan::Plan& plan) {
   if (plan.steps.size() < kMinStepsToChain) return;
   plan.steps = Chainer(plan).run();
-  for (Step& step : plan.steps) {
-    if (std::holds_alternative<LoopCall>(step.work)) count_cost(step, plan.buffers);
+  for (plan::Step& step : plan.steps) {
+    if (std::holds_alternative<plan::LoopCall>(step.work)) count_cost(step, plan.buffers);
   }
 }
 
-}  // namespace strobe::plan
+}  // namespace strobe::cuda

@@ -1,15 +1,19 @@
+#include "cuda/codegen/tensor_cores.h"
+#include "cuda/passes/passes.h"
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
 #include "ir/routines.h"
-#include "plan/passes/passes.h"
 
-namespace strobe::plan {
+namespace strobe::cuda {
 namespace {
 
 using ir::Size;
 using ir::Tensor;
 using Product = ir::QuantizedMatMul;
 
+// With more rows, a matmul is bound by arithmetic, which cuBLASLt does faster than our kernels.
+constexpr int64_t kMaxScalarRows = 16;
+constexpr int64_t kMaxNibbleRows = 32;
 // Bounds the temporary. As halves this is 32 MiB, which a large GPU keeps in its cache.
 constexpr int64_t kMaxDequantized = 1 << 24;
 // A piece's columns are the length of its result's rows and set where its bias starts. Unless those
@@ -17,10 +21,10 @@ constexpr int64_t kMaxDequantized = 1 << 24;
 constexpr int64_t kPieceMultiple = 64;
 
 // The matmul for `count` columns from `first` on.
-Tensor some_columns(const Product& product, const std::vector<Tensor>& operands, Size first,
-                    Size count) {
+Tensor some_columns(const Product& product, const std::vector<Tensor>& operands, ir::Size first,
+                    ir::Size count) {
   const Tensor x = operands[Product::X];
-  const Size blocks = operands[Product::Scales].extent(1);
+  const ir::Size blocks = operands[Product::Scales].extent(1);
   const auto rows_of = [&](int operand) { return slice(operands[operand], 0, first, count); };
   // Each byte's fields get an axis of their own until the end, so that one kernel does it all.
   const int fields = 8 / product.bits;
@@ -39,29 +43,32 @@ Tensor some_columns(const Product& product, const std::vector<Tensor>& operands,
 
 }  // namespace
 
-ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, const MostRows& most_rows) {
-  return rewrite(graph,
-                 [&](ir::Builder&, ir::ValueId id,
-                     const std::vector<Tensor>& operands) -> std::optional<Tensor> {
-                   const auto* product = std::get_if<Product>(graph[id].as<ir::Routine>());
-                   if (product == nullptr) return std::nullopt;
-                   const ir::Shape& shape = graph[id].shape;
-                   if (element_count(std::span(shape).first(shape.size() - 1)) <=
-                       most_rows(*product, graph[id].type)) {
-                     return std::nullopt;
-                   }
-                   const int64_t columns = shape.back().pin();
-                   const int64_t most =
-                       std::max<int64_t>(
-                           kMaxDequantized / kPieceMultiple / operands[0].shape().back().pin(), 1) *
-                       kPieceMultiple;
-                   std::vector<Tensor> pieces;
-                   for (int64_t first = 0; first < columns; first += most) {
-                     pieces.push_back(
-                         some_columns(*product, operands, first, std::min(most, columns - first)));
-                   }
-                   return concat(pieces, graph[id].rank() - 1);
-                 });
+ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, int architecture, bool absorbs_bias) {
+  const ir::Graph result = rewrite(
+      graph,
+      [&](ir::Builder&, ir::ValueId id,
+          const std::vector<Tensor>& operands) -> std::optional<Tensor> {
+        const auto* product = std::get_if<Product>(graph[id].as<ir::Routine>());
+        if (product == nullptr) return std::nullopt;
+        const ir::Shape& shape = graph[id].shape;
+        if (element_count(std::span(shape).first(shape.size() - 1)) <=
+            (suits_nibble_kernel(*product, graph[id].type, architecture) ? kMaxNibbleRows
+                                                                         : kMaxScalarRows)) {
+          return std::nullopt;
+        }
+        const int64_t columns = shape.back().pin();
+        const int64_t most =
+            std::max<int64_t>(kMaxDequantized / kPieceMultiple / operands[0].shape().back().pin(),
+                              1) *
+            kPieceMultiple;
+        std::vector<Tensor> pieces;
+        for (int64_t first = 0; first < columns; first += most) {
+          pieces.push_back(
+              some_columns(*product, operands, first, std::min(most, columns - first)));
+        }
+        return concat(pieces, graph[id].rank() - 1);
+      });
+  return absorbs_bias && result.size() != graph.size() ? plan::absorb_epilogues(result) : result;
 }
 
-}  // namespace strobe::plan
+}  // namespace strobe::cuda

@@ -3,7 +3,7 @@
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
 
-namespace strobe::plan {
+namespace strobe::cuda {
 namespace {
 
 // The weight behind a matmul's right side, if every matrix of the batch is the same view of it.
@@ -28,8 +28,8 @@ bool is_linear_layer(const ir::Graph& graph, const ir::Value& value) {
   if (matmul == nullptr || shared_weight(graph, value) == nullptr) return false;
   const ir::Epilogue& epilogue = matmul->epilogue;
   return value.shape.back().is_static() && graph[value.operands[0]].shape.back().is_static() &&
-         epilogue.scale == kAbsent && epilogue.addend == kAbsent && !epilogue.clamps() &&
-         (epilogue.bias == kAbsent || graph[value.operands[epilogue.bias]].as<ir::Constant>());
+         epilogue.scale == ir::kAbsent && epilogue.addend == ir::kAbsent && !epilogue.clamps() &&
+         (epilogue.bias == ir::kAbsent || graph[value.operands[epilogue.bias]].as<ir::Constant>());
 }
 
 LayerWeights weights_of(const ir::Graph& graph, const ir::Value& layer, ir::Builder& builder) {
@@ -54,4 +54,4 @@ ir::Tensor apply_layer(ir::Tensor x, const LayerWeights& weights, bool has_bias)
                          gemm.type(), gemm.shape());
 }
 
-}  // namespace strobe::plan
+}  // namespace strobe::cuda

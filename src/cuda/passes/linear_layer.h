@@ -3,7 +3,7 @@
 #include "ir/builder.h"
 
 // A linear layer is a matmul of constant weights, with at most a constant bias.
-namespace strobe::plan {
+namespace strobe::cuda {
 
 bool is_linear_layer(const ir::Graph& graph, const ir::Value& value);
 
@@ -16,4 +16,4 @@ LayerWeights weights_of(const ir::Graph& graph, const ir::Value& layer, ir::Buil
 
 ir::Tensor apply_layer(ir::Tensor x, const LayerWeights& weights, bool has_bias);
 
-}  // namespace strobe::plan
+}  // namespace strobe::cuda

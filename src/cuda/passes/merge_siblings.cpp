@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <map>
 
+#include "cuda/passes/linear_layer.h"
+#include "cuda/passes/passes.h"
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
-#include "cuda/passes/linear_layer.h"
-#include "plan/passes/passes.h"
 
-namespace strobe::plan {
+namespace strobe::cuda {
 namespace {
 
 using ir::kAbsent;
@@ -17,17 +17,17 @@ using ir::ValueId;
 constexpr int64_t kAlignedColumns = 8;
 
 // One matmul with the weights of all the layers side by side.
-Tensor merged_matmul(const ir::Graph& graph, const std::vector<ValueId>& layers, Tensor x) {
+Tensor merged_matmul(const ir::Graph& graph, const std::vector<ir::ValueId>& layers, Tensor x) {
   ir::Builder& builder = x.builder();
   std::vector<Tensor> matrices;
   std::vector<Tensor> biases;
   ir::Origins origins;
   bool has_bias = false;
-  for (const ValueId id : layers) {
+  for (const ir::ValueId id : layers) {
     const LayerWeights weights = weights_of(graph, graph[id], builder);
     matrices.push_back(weights.matrix);
     biases.push_back(weights.bias);
-    has_bias = has_bias || graph[id].epilogue()->bias != kAbsent;
+    has_bias = has_bias || graph[id].epilogue()->bias != ir::kAbsent;
     ir::unite(origins, graph[id].origins);
   }
   builder.set_origins(origins);
@@ -35,7 +35,7 @@ Tensor merged_matmul(const ir::Graph& graph, const std::vector<ValueId>& layers,
 }
 
 // Whether it is a weight, or only moves one.
-bool is_stored(const ir::Graph& graph, ValueId id) {
+bool is_stored(const ir::Graph& graph, ir::ValueId id) {
   const ir::Value& value = graph[id];
   if (!std::ranges::all_of(value.shape, &ir::Size::is_static)) return false;
   const ir::View* view = value.plain_view();
@@ -45,7 +45,7 @@ bool is_stored(const ir::Graph& graph, ValueId id) {
   return value.as<ir::Constant>() || value.as<ir::Literal>();
 }
 
-Tensor build_again(ir::Builder& builder, const ir::Graph& graph, ValueId id) {
+Tensor build_again(ir::Builder& builder, const ir::Graph& graph, ir::ValueId id) {
   const ir::Value& value = graph[id];
   std::vector<Tensor> operands;
   if (!value.operands.empty()) operands.push_back(build_again(builder, graph, value.operands[0]));
@@ -63,7 +63,7 @@ std::optional<LayerKind> kind_of_layer(const ir::Graph& graph, const ir::Value& 
   const auto* product = std::get_if<ir::QuantizedMatMul>(value.as<ir::Routine>());
   if (product == nullptr) return std::nullopt;
   LayerKind kind{value.operands[0], product->bits, product->block};
-  for (const ValueId operand : std::span(value.operands).subspan(1)) {
+  for (const ir::ValueId operand : std::span(value.operands).subspan(1)) {
     if (!is_stored(graph, operand)) return std::nullopt;
     kind.push_back(element_count(graph[operand].shape).is(0) ? 0 : 1);
   }
@@ -71,17 +71,17 @@ std::optional<LayerKind> kind_of_layer(const ir::Graph& graph, const ir::Value& 
 }
 
 // Every operand but the first has a row for each column of the result.
-Tensor merged_quantized(const ir::Graph& graph, const std::vector<ValueId>& layers, Tensor x) {
+Tensor merged_quantized(const ir::Graph& graph, const std::vector<ir::ValueId>& layers, Tensor x) {
   ir::Builder& builder = x.builder();
   ir::Origins origins;
-  for (const ValueId id : layers) ir::unite(origins, graph[id].origins);
+  for (const ir::ValueId id : layers) ir::unite(origins, graph[id].origins);
   builder.set_origins(origins);
   const ir::Value& first = graph[layers[0]];
   std::vector<Tensor> operands{x};
   while (operands.size() < first.operands.size()) {
     std::vector<Tensor> parts;
     parts.reserve(layers.size());
-    for (const ValueId id : layers) {
+    for (const ir::ValueId id : layers) {
       parts.push_back(build_again(builder, graph, graph[id].operands[operands.size()]));
     }
     operands.push_back(concat(parts, 0));
@@ -97,24 +97,24 @@ ir::Graph merge_siblings(const ir::Graph& graph) {
   // A result that is an output would need a copy out of the merged one, which undoes the gain.
   std::vector<bool> is_output(graph.size());
   for (const ir::Output& output : graph.outputs) is_output[output.value] = true;
-  std::map<LayerKind, std::vector<ValueId>> layers_of_kind;
-  for (ValueId id = 0; id < graph.size(); ++id) {
+  std::map<LayerKind, std::vector<ir::ValueId>> layers_of_kind;
+  for (ir::ValueId id = 0; id < graph.size(); ++id) {
     const std::optional<LayerKind> kind = kind_of_layer(graph, graph[id]);
     if (kind && !is_output[id]) layers_of_kind[*kind].push_back(id);
   }
-  std::map<ValueId, std::pair<Tensor, ir::Size>> slices;
+  std::map<ir::ValueId, std::pair<Tensor, ir::Size>> slices;
   return rewrite(graph,
-                 [&](ir::Builder& builder, ValueId id,
+                 [&](ir::Builder& builder, ir::ValueId id,
                      const std::vector<Tensor>& operands) -> std::optional<Tensor> {
                    const std::optional<LayerKind> kind = kind_of_layer(graph, graph[id]);
                    if (!kind) return std::nullopt;
-                   const std::vector<ValueId>& layers = layers_of_kind[*kind];
+                   const std::vector<ir::ValueId>& layers = layers_of_kind[*kind];
                    if (layers.size() > 1 && layers[0] == id) {
                      const auto merge =
                          graph[id].as<ir::MatMul>() ? merged_matmul : merged_quantized;
                      const Tensor merged = merge(graph, layers, operands[0]);
                      ir::Size start = 0;
-                     for (const ValueId layer : layers) {
+                     for (const ir::ValueId layer : layers) {
                        slices.emplace(layer, std::pair(merged, start));
                        start = start + graph[layer].shape.back();
                      }
@@ -127,4 +127,4 @@ ir::Graph merge_siblings(const ir::Graph& graph) {
                  });
 }
 
-}  // namespace strobe::plan
+}  // namespace strobe::cuda

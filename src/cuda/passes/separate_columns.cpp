@@ -1,10 +1,10 @@
 #include <numeric>
 
-#include "ir/movement.h"
 #include "cuda/passes/linear_layer.h"
-#include "plan/passes/passes.h"
+#include "cuda/passes/passes.h"
+#include "ir/movement.h"
 
-namespace strobe::plan {
+namespace strobe::cuda {
 namespace {
 
 // For each linear layer, the largest n such that each reader takes only every n-th column.
@@ -63,4 +63,4 @@ ir::Graph separate_columns(const ir::Graph& graph) {
                  });
 }
 
-}  // namespace strobe::plan
+}  // namespace strobe::cuda

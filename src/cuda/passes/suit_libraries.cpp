@@ -1,11 +1,11 @@
 #include <algorithm>
 
+#include "cuda/passes/passes.h"
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
-#include "plan/passes/passes.h"
 #include "plan/placement/layout.h"
 
-namespace strobe::plan {
+namespace strobe::cuda {
 namespace {
 
 using ir::Tensor;
@@ -23,9 +23,9 @@ bool is_weight(Tensor x) {
 }
 
 // The same tensor, made to lie in this order. If it is constant, folding does that once.
-Tensor laid_out(Tensor x, const Order& order) {
+Tensor laid_out(Tensor x, const plan::Order& order) {
   const Tensor moved = transpose(x, order);
-  Order back(order.size());
+  plan::Order back(order.size());
   for (int axis = 0; axis < std::ssize(order); ++axis) back[order[axis]] = axis;
   return transpose(reshape(reshape(moved, {element_count(x.shape())}), moved.shape()), back);
 }
@@ -39,19 +39,19 @@ class SuitedCall {
   std::optional<Tensor> convolution() {
     ir::Conv conv = *value_.as<ir::Conv>();
     const Tensor filters = operands_[1];
-    const Size taps = element_count(std::span(filters.shape()).subspan(2));
+    const ir::Size taps = element_count(std::span(filters.shape()).subspan(2));
     if (filters.extent(1).is(1) && filters.extent(0).is(conv.groups) && conv.groups > 1 &&
         taps.is_static() && taps.sample() <= kMaxDepthwiseTaps) {
       return with_epilogue(depthwise(conv), 1);
     }
-    const bool is_scaled = epilogue_.scale != kAbsent;
+    const bool is_scaled = epilogue_.scale != ir::kAbsent;
     const bool prepares =
         !is_weight(filters) || (is_scaled && !is_weight(operand(epilogue_.scale)));
     if (!prepares && library_clamps()) return std::nullopt;
     if (prepares) {
       const Tensor scaled =
           is_scaled ? filters * along_axis(operand(epilogue_.scale), 0, filters.rank()) : filters;
-      operands_[1] = laid_out(scaled, channels_last(filters.rank()));
+      operands_[1] = laid_out(scaled, plan::channels_last(filters.rank()));
       if (is_scaled) drop_scale();
     }
     conv.epilogue = library_epilogue();
@@ -60,7 +60,7 @@ class SuitedCall {
 
   std::optional<Tensor> product() {
     if (has_many_batches()) return with_epilogue(with_one_batch_axis(), value_.rank() - 1);
-    if (epilogue_.scale != kAbsent) {
+    if (epilogue_.scale != ir::kAbsent) {
       return with_epilogue(matmul(operands_[0], operands_[1]), value_.rank() - 1);
     }
     if (library_clamps()) return std::nullopt;
@@ -78,7 +78,7 @@ class SuitedCall {
     for (int* position : {&epilogue_.bias, &epilogue_.addend}) {
       if (*position > epilogue_.scale) --*position;
     }
-    epilogue_.scale = kAbsent;
+    epilogue_.scale = ir::kAbsent;
   }
 
   // A ReLU is the only clamp that the libraries have.
@@ -101,9 +101,9 @@ class SuitedCall {
     const auto vector = [&](int position) {
       return along_axis(operand(position), channels, x.rank());
     };
-    if (epilogue_.scale != kAbsent) x = x * vector(epilogue_.scale);
-    if (epilogue_.bias != kAbsent) x = x + vector(epilogue_.bias);
-    if (epilogue_.addend != kAbsent) x = x + operand(epilogue_.addend);
+    if (epilogue_.scale != ir::kAbsent) x = x * vector(epilogue_.scale);
+    if (epilogue_.bias != ir::kAbsent) x = x + vector(epilogue_.bias);
+    if (epilogue_.addend != ir::kAbsent) x = x + operand(epilogue_.addend);
     return clamped(x);
   }
 
@@ -111,14 +111,14 @@ class SuitedCall {
   Tensor depthwise(const ir::Conv& conv) const {
     const Tensor x = operands_[0];
     const int rank = x.rank();
-    const Shape positions(value_.shape.begin() + 2, value_.shape.end());
-    const Shape taps(operands_[1].shape().begin() + 2, operands_[1].shape().end());
+    const ir::Shape positions(value_.shape.begin() + 2, value_.shape.end());
+    const ir::Shape taps(operands_[1].shape().begin() + 2, operands_[1].shape().end());
     const Tensor windows = sliding_windows(x, conv.windows, positions, taps, like(x, 0));
-    Order channels_inside = row_major(rank);
+    plan::Order channels_inside = plan::row_major(rank);
     std::ranges::rotate(channels_inside, channels_inside.begin() + 1);
-    IndexMap filter{Affine::of_axis(1), {}};
+    ir::IndexMap filter{ir::Affine::of_axis(1), {}};
     const std::vector<int> tap_axes = ir::axis_range(rank, windows.rank());
-    for (const int axis : tap_axes) filter.push_back(Affine::of_axis(axis));
+    for (const int axis : tap_axes) filter.push_back(ir::Affine::of_axis(axis));
     const Tensor weights = view(laid_out(operands_[1], channels_inside), filter, windows.shape());
     return squeeze(sum(windows * weights, tap_axes), tap_axes);
   }
@@ -130,8 +130,9 @@ class SuitedCall {
     for (int axis = 0; axis < value_.rank() - 2; ++axis) {
       const auto is_shared = [&](Tensor x) {
         const ir::View* moved = x.value().plain_view();
-        return moved != nullptr &&
-               std::ranges::none_of(moved->map, [&](const Affine& at) { return at.uses(axis); });
+        return moved != nullptr && std::ranges::none_of(moved->map, [&](const ir::Affine& at) {
+                 return at.uses(axis);
+               });
       };
       if (value_.shape[axis].is(1)) continue;
       if (is_shared(operands_[0]) || is_shared(operands_[1])) return false;
@@ -165,13 +166,13 @@ class SuitedCall {
 }  // namespace
 
 ir::Graph suit_libraries(const ir::Graph& graph) {
-  return rewrite(
-      graph,
-      [&](ir::Builder&, ValueId id, const std::vector<Tensor>& operands) -> std::optional<Tensor> {
-        if (graph[id].epilogue() == nullptr) return std::nullopt;
-        SuitedCall call(graph[id], operands);
-        return graph[id].as<ir::Conv>() ? call.convolution() : call.product();
-      });
+  return rewrite(graph,
+                 [&](ir::Builder&, ir::ValueId id,
+                     const std::vector<Tensor>& operands) -> std::optional<Tensor> {
+                   if (graph[id].epilogue() == nullptr) return std::nullopt;
+                   SuitedCall call(graph[id], operands);
+                   return graph[id].as<ir::Conv>() ? call.convolution() : call.product();
+                 });
 }
 
-}  // namespace strobe::plan
+}  // namespace strobe::cuda

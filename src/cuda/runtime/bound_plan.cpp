@@ -44,7 +44,7 @@ BoundPlan::BoundPlan(Device& device, const GpuPlan& plan, ir::TapeValues values,
     if (earlier != nullptr && !plan.sizes().differ(step, earlier->values_, values)) {
       steps_.push_back(earlier->steps_[step]);
     } else {
-      std::shared_ptr<Step> bound = bind_step(plan, step, values, device.gpu(), libraries);
+      std::shared_ptr<Step> bound = bind_step(plan, step, values, device, libraries);
       made.push_back(bound.get());
       steps_.push_back(std::move(bound));
     }
@@ -60,10 +60,12 @@ BoundPlan::BoundPlan(Device& device, const GpuPlan& plan, ir::TapeValues values,
 }
 
 std::shared_ptr<BoundPlan::Step> BoundPlan::bind_step(const GpuPlan& plan, size_t step,
-                                                      ir::TapeValues values, const Gpu& gpu,
+                                                      ir::TapeValues values, Device& device,
                                                       const Libraries& libraries) {
   auto bound = std::make_shared<Step>();
-  bound->actions = plan.actions(step, values, {gpu.architecture, gpu.multiprocessors}, libraries);
+  bound->actions =
+      plan.actions(step, values, {device.gpu().architecture, device.gpu().multiprocessors},
+                   libraries, device.choices());
   for (const Action& action : bound->actions) bound->launches += launches_of(action);
   if (const auto* call = plan.host_loop(step, values)) {
     bound->launches *= bound->loop.emplace(*call, plan.buffers(), values).trips();

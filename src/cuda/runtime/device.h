@@ -24,6 +24,7 @@ class Device {
   const runtime::Options& options() const { return options_; }
   const std::shared_ptr<Pool>& pool() const { return pool_; }
   int64_t compilations() const { return compiler_.compilations(); }
+  runtime::Choices& choices() { return choices_; }
   void warn(const std::string& text) const { warn_(text); }
 
   // Copies host bytes to a new block that any stream may then use.
@@ -51,6 +52,7 @@ class Device {
   Warn warn_;
   std::shared_ptr<Pool> pool_;
   Compiler compiler_;
+  runtime::Choices choices_;
   std::mutex capturing_;
   Owned<CUstream> capture_stream_;
   GemmLibrary gemms_;

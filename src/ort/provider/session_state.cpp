@@ -73,6 +73,7 @@ void SessionState::trim() {
 std::string SessionState::describe() const {
   Json result{{"device", session_->backend().description()},
               {"compilations", session_->backend().compilations()},
+              {"choices", session_->backend().choices()},
               {"memory", nullptr},
               {"declined", ort::describe(outline_->declined())},
               {"partitions", Json::array()}};

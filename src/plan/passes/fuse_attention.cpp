@@ -222,8 +222,8 @@ class AttentionBuilder {
 
 }  // namespace
 
-ir::Graph fuse_attention(ir::Graph graph, const DeviceTraits& device) {
-  if (!device.fuses_attention) return graph;
+ir::Graph fuse_attention(const ir::Graph& graph,
+                         const std::function<bool(const AttentionForm&)>& is_wanted) {
   const std::vector<int> uses = count_uses(graph);
   std::map<ir::ValueId, AttentionMatch> matches;
   std::set<ir::ValueId> matmuls_apart;
@@ -231,9 +231,8 @@ ir::Graph fuse_attention(ir::Graph graph, const DeviceTraits& device) {
     std::optional<AttentionMatch> match = match_attention(graph, uses, id);
     if (!match) continue;
     const ir::Shape& query = graph[graph[match->gemm].operands[0]].shape;
-    if (device.fuses_attention({graph[id].type, query[query.size() - 2], match->shape.back(),
-                                query.back(), graph[id].shape.back(), !match->terms.empty(),
-                                match->hidden.has_value()})) {
+    if (is_wanted(
+            {graph[id].type, query[query.size() - 2], query.back(), graph[id].shape.back()})) {
       matches.emplace(id, std::move(*match));
     } else if (graph[id].type != DType::F16 && graph[match->gemm].operands.size() == 2) {
       matmuls_apart.insert(match->gemm);  // Unscaled scores can overflow float16.

@@ -2,7 +2,6 @@
 
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
-#include "ir/routines.h"
 #include "plan/passes/passes.h"
 
 namespace strobe::plan {
@@ -48,29 +47,16 @@ Tensor widen_quantized(const ir::Value& value, std::vector<Tensor> operands) {
   return narrow(builder.add(value.primitive, operands, DType::F32, value.shape), value.type);
 }
 
-Tensor with_order(const ir::Value& value, std::vector<Tensor> operands) {
-  const Tensor positions = operands[ir::Scatter::Positions];
-  operands.push_back(sort_order(positions, 0, false, positions.extent(0)));
-  return positions.builder().add(value.primitive, operands, value.type, value.shape);
-}
-
 }  // namespace
 
-ir::Graph legalize(const ir::Graph& graph, const DeviceTraits& device) {
-  const auto in_library = [&](DType type) {
-    return std::ranges::count(device.library_types, type) != 0;
-  };
+ir::Graph legalize(const ir::Graph& graph, const std::vector<DType>& types) {
+  const auto in_library = [&](DType type) { return std::ranges::count(types, type) != 0; };
   return rewrite(
       graph,
       [&](ir::Builder& builder, ir::ValueId id,
           const std::vector<Tensor>& operands) -> std::optional<Tensor> {
         const ir::Value& value = graph[id];
         const auto* routine = value.as<ir::Routine>();
-        const auto* scatter = std::get_if<ir::Scatter>(routine);
-        if (scatter != nullptr && device.sorts_scatters && !scatter->distinct &&
-            operands.size() == ir::Scatter::Order) {
-          return with_order(value, operands);
-        }
         if (std::get_if<ir::QuantizedMatMul>(routine) && !in_library(value.type)) {
           return widen_quantized(value, operands);
         }

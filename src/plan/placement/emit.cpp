@@ -3,7 +3,6 @@
 #include "plan/fusion/kernels.h"
 #include "plan/placement/contractions.h"
 #include "plan/placement/routines.h"
-#include "cuda/passes/row_padding.h"
 
 namespace strobe::plan {
 namespace {
@@ -87,9 +86,9 @@ Access as_stack(Placement& placement, ValueId id, const ir::Origins& consumer) {
 using InputPlaces = std::function<Access(int index, const ir::Value& input)>;
 
 void emit_values(Placement& placement, const std::vector<Group>& groups, const InputPlaces& inputs,
-                 const Settings& settings);
+                 const Passes& passes, bool fusion);
 
-void emit_loop(Placement& outer, ValueId id, const Settings& settings) {
+void emit_loop(Placement& outer, ValueId id, const Passes& passes, bool fusion) {
   const ir::Value& value = outer.graph()[id];
   const ir::Recurrent& recurrent = *value.as<ir::Recurrent>();
   const int states = static_cast<int>(recurrent.body->outputs.size());
@@ -114,8 +113,7 @@ void emit_loop(Placement& outer, ValueId id, const Settings& settings) {
     paths.push_back({.along = stacks.back(), .start = first.buffer});
   }
 
-  ir::Graph body = legalize(*recurrent.body, settings.device);
-  if (settings.fusion) body = absorb_epilogues(body);
+  const ir::Graph body = run_passes(passes.on_loop_bodies, *recurrent.body);
   Plan& plan = outer.plan();
   const auto first_step = std::ssize(plan.steps);
   Placement inner(body, plan);
@@ -125,7 +123,7 @@ void emit_loop(Placement& outer, ValueId id, const Settings& settings) {
     call.cursors.push_back({access.buffer, paths[index].along, paths[index].start});
     return access;
   };
-  emit_values(inner, fuse(body, settings.fusion), place_input, settings);
+  emit_values(inner, fuse(body, fusion), place_input, passes, fusion);
   for (int state = 0; state < states; ++state) {
     call.cursors.push_back({own_buffer(inner, body.outputs[state]), stacks[state]});
     plan.buffers[call.cursors.back().buffer].kind = Buffer::Kind::Cursor;
@@ -137,7 +135,7 @@ void emit_loop(Placement& outer, ValueId id, const Settings& settings) {
 }
 
 void emit_values(Placement& placement, const std::vector<Group>& groups, const InputPlaces& inputs,
-                 const Settings& settings) {
+                 const Passes& passes, bool fusion) {
   const ir::Graph& graph = placement.graph();
   auto group = groups.begin();
   for (ValueId id = 0; id < graph.size(); ++id) {
@@ -160,22 +158,22 @@ void emit_values(Placement& placement, const std::vector<Group>& groups, const I
     } else if (value.as<ir::Routine>()) {
       emit_routine(placement, id);
     } else if (value.as<ir::Recurrent>()) {
-      emit_loop(placement, id, settings);
+      emit_loop(placement, id, passes, fusion);
     }
   }
 }
 
 }  // namespace
 
-Plan emit_steps(const ir::Graph& graph, const std::vector<Group>& groups,
-                const Settings& settings) {
+Plan emit_steps(const ir::Graph& graph, const std::vector<Group>& groups, const Passes& passes,
+                bool fusion) {
   Plan plan{.nodes = graph.nodes};
   Placement placement(graph, plan);
-  if (settings.device.has_vendor_libraries) placement.pad_rows(rows_to_pad(graph, groups));
+  if (passes.align_rows) placement.align_rows(passes.align_rows(graph, groups));
   const auto place_input = [&](int index, const ir::Value& input) {
     return add_given(placement, input, {.kind = Buffer::Kind::Input, .index = index});
   };
-  emit_values(placement, groups, place_input, settings);
+  emit_values(placement, groups, place_input, passes, fusion);
   for (int index = 0; index < std::ssize(graph.outputs); ++index) {
     plan.output_shapes.push_back(graph[graph.outputs[index].value].shape);
     if (element_count(plan.output_shapes.back()).is(0)) continue;

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "plan/cost.h"
-#include "cuda/passes/row_padding.h"
 
 namespace strobe::plan {
 
@@ -57,10 +56,10 @@ Access Placement::allocate(ValueId id, const Order& order) {
 
 Access Placement::allocate_result(ValueId id, const Order& order) {
   const ir::Value& value = graph_[id];
-  if (padded_.empty() || !padded_[id] || order.back() != value.rank() - 1) {
+  if (row_alignments_.empty() || row_alignments_[id] == 0 || order.back() != value.rank() - 1) {
     return allocate(id, order);
   }
-  const int64_t multiple = kRowAlignment / byte_size(value.type);
+  const int64_t multiple = row_alignments_[id] / byte_size(value.type);
   Shape shape = value.shape;
   shape.back() = ceil_div(shape.back(), multiple) * multiple;
   return add_temporary(value.type, shape, dense_address(shape, order));

@@ -28,9 +28,9 @@ class Placement {
   Access add_temporary(DType type, const Shape& shape, Affine address);
   // A new temporary with the value's type and shape.
   Access allocate(ValueId id, const Order& order);
-  // The same for the step that computes it, but with aligned rows if it is among these values.
+  // The same for the step that computes it, but with rows aligned as Passes::align_rows says.
   Access allocate_result(ValueId id, const Order& order);
-  void pad_rows(std::vector<bool> values) { padded_ = std::move(values); }
+  void align_rows(std::vector<int64_t> bytes) { row_alignments_ = std::move(bytes); }
 
   // The nodes that a step takes on by computing the value. A view that merely ends another node's
   // lowering, such as the squeeze after a pool, is no reason to charge that node again.
@@ -45,7 +45,7 @@ class Placement {
  private:
   const ir::Graph& graph_;
   std::vector<Order> wanted_;
-  std::vector<bool> padded_;
+  std::vector<int64_t> row_alignments_;
   std::vector<Access> places_;
   std::set<int> computing_nodes_;
   Plan& plan_;

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "cpu/gemm/packing.h"
+
+namespace strobe::cpu {
+
+// A cost is a multiple of the time that the dense microkernel would take. With a constant right
+// side it must be the same in all of a plan's Runs, since the choice decides how that is packed.
+inline constexpr double kDenseCost = 1;
+
+template <typename Call>
+struct Candidate : runtime::Candidate<Call, Binding, BoundStep> {
+  // How it wants the right side packed, if that is constant.
+  RightSides (*right_sides)(const Call&, const Binding&) = nullptr;
+};
+
+// Whether the right side is a weight that lies the same in every Run.
+bool has_constant_right_side(const plan::MatMulCall& call, const plan::Plan& plan);
+bool has_constant_right_side(const plan::ConvCall& call, const plan::Plan& plan);
+
+}  // namespace strobe::cpu

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "plan/passes/passes.h"
+
+// What Strobe's own kernels for tensor cores can take, for the passes that shape a plan to them.
+namespace strobe::cuda {
+
+// It has mma.sync for TF32 and bfloat16, in the shapes that these kernels use.
+inline constexpr int kFirstWithMma = 80;
+
+bool suits_flash_attention(const plan::AttentionForm& form, int architecture, bool use_tf32);
+bool suits_nibble_kernel(const ir::QuantizedMatMul& matmul, DType type, int architecture);
+
+}  // namespace strobe::cuda

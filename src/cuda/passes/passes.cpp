@@ -1,0 +1,45 @@
+#include "cuda/passes/passes.h"
+
+#include "cuda/codegen/tensor_cores.h"
+#include "cuda/passes/chains.h"
+#include "cuda/passes/row_padding.h"
+
+namespace strobe::cuda {
+
+plan::Passes gpu_passes(const plan::Settings& settings, int architecture, bool use_tf32) {
+  using ir::Graph;
+  const bool fuses = settings.fusion;
+  const bool folds = static_cast<bool>(settings.fold);
+  const auto legalize = [](const Graph& graph) {
+    return plan::legalize(graph, {DType::F16, DType::BF16, DType::F32, DType::F64});
+  };
+  const auto fold = [&](const Graph& graph) { return plan::fold_constants(graph, settings.fold); };
+  const auto fuse_attention = [=](const Graph& graph) {
+    return plan::fuse_attention(graph, [=](const plan::AttentionForm& form) {
+      return suits_flash_attention(form, architecture, use_tf32);
+    });
+  };
+  const auto dequantize_tall = [=](const Graph& graph) {
+    return dequantize_tall_matmuls(graph, architecture, fuses);
+  };
+  return {
+      .on_graph =
+          {
+              {true, legalize},
+              {true, sort_scatters},
+              {fuses, plan::absorb_epilogues},
+              {folds, fold},
+              {fuses, fuse_attention},
+              {fuses && folds, suit_libraries},
+              {fuses && folds, separate_columns},
+              {fuses && folds, merge_siblings},
+              {fuses && folds, fold},
+              {true, dequantize_tall},
+          },
+      .on_loop_bodies = {{true, legalize}, {true, sort_scatters}, {fuses, plan::absorb_epilogues}},
+      .align_rows = row_alignments,
+      .on_steps = {{fuses, chain_small_steps}},
+  };
+}
+
+}  // namespace strobe::cuda

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "plan/planner.h"
+
+namespace strobe::cuda {
+
+plan::Passes gpu_passes(const plan::Settings& settings, int architecture, bool use_tf32);
+
+// The passes that only a GPU has. Each is in the file of its name.
+
+// Gives each Scatter that may repeat a position the order of its positions.
+ir::Graph sort_scatters(const ir::Graph& graph);
+
+// Gives to kernels what cuBLASLt and cuDNN cannot do in one call, so that it fuses with its
+// neighbours: depthwise convolutions, clamps other than ReLU, scales, the preparing of filters that
+// are not constant, and the joining of batch axes. The order of constant filters is left to fold.
+ir::Graph suit_libraries(const ir::Graph& graph);
+
+// Reorders the columns of a linear layer whose readers each take every n-th, as from interleaved
+// queries, keys and values, so that each gets adjacent ones. The weights' order is left to fold.
+ir::Graph separate_columns(const ir::Graph& graph);
+
+// Makes one matmul of those that multiply the same input by different weights, as the query, key
+// and value of attention do. The weights must be constants already; their join is left to fold.
+ir::Graph merge_siblings(const ir::Graph& graph);
+
+// Turns a QuantizedMatMul of many rows into MatMuls, each by some columns that are dequantised into
+// a temporary just before. Nothing may be folded afterwards.
+ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, int architecture, bool absorbs_bias);
+
+}  // namespace strobe::cuda
