@@ -98,10 +98,10 @@ const plan::LoopCall* GpuPlan::host_loop(size_t step, ir::TapeValues values) con
 }
 
 Actions GpuPlan::actions(size_t step, ir::TapeValues values, Card card, const Libraries& libraries,
-                         runtime::Choices& choices) const {
+                         runtime::Choices& choices, const KernelCheck& check) const {
   const auto* loop = std::get_if<plan::LoopCall>(&plan_.steps[step].work);
   if (loop == nullptr || host_loop(step, values) != nullptr) {
-    return actions_of_leaves(step, {{buffers_, values, card}, libraries, zeros_, choices});
+    return actions_of_leaves(step, {{buffers_, values, card}, libraries, zeros_, choices, check});
   }
   const Card one_block{card.architecture, 1};
   const auto none = [](const auto&) { return std::nullopt; };

@@ -41,7 +41,7 @@ class GpuPlan {
   const plan::LoopCall* host_loop(size_t step, ir::TapeValues values) const;
 
   Actions actions(size_t step, ir::TapeValues values, Card card, const Libraries& libraries,
-                  runtime::Choices& choices) const;
+                  runtime::Choices& choices, const KernelCheck& check = {}) const;
 
  private:
   plan::ConvCall with_prepared_filters(const plan::ConvCall& call) const;

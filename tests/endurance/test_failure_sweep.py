@@ -35,6 +35,8 @@ MODEL = parse(
 FEEDS = [{"x": normal(n, 2, 3, 4), "i": ints(3, 0), "shape": ints(n, -1)} for n in (2, 2, 2, 3)]
 ERRORS = (strobe.StrobeError, ort_errors.Fail, ort_errors.RuntimeException)
 MAX_SECONDS = 600
+# If one of these fails, a Run goes on without some of its records.
+FOR_TRACING = "cupti|cuEvent|cuStreamGetCaptureInfo|cuGraphNodeGetDependencies"
 
 API = ROOT / "src/cuda/api"
 PREFIXES = {"driver": "cu", "cublaslt": "cublasLt", "cudnn": "cudnn", "cupti": "cupti"}
@@ -120,6 +122,8 @@ class Sweep:
         undestroyed = injected if re.match("(cublasLt|cudnn).*Destroy", function) else 0
         assert counter("library_objects") == undestroyed, where
         assert steps_of(traced) <= self.steps, where
+        if not errors and not re.match(FOR_TRACING, function):
+            assert steps_of(traced) == self.steps, where
         assert len(errors) <= injected, (where, errors)
         assert not (errors and function.startswith("cupti")), (where, errors)
         return errors if injected else None

@@ -33,6 +33,7 @@ class Attention:
             "v": normal(2, key_heads, keys, 16),
         }
         feeds = {name: np.ascontiguousarray(x, np.float16) for name, x in feeds.items()}
+        self.ours.run(None, feeds)  # This one may check a kernel.
         outputs = []
         found = counts(
             lambda: outputs.extend(self.ours.run(None, feeds)), "launches", "cudnnBackendExecute"
@@ -60,7 +61,7 @@ def test_cudnns_kernel_is_kept_on_disk_and_compiled_again_if_damaged(tmp_path):
 def test_lengths_that_vary_share_one_kernel_of_strobes(tmp_path):
     session = Attention(kernel_cache_dir=tmp_path)
     assert [session.run(keys) for keys in (7, 8, 9, 70)] == [(1, 0), (0, 1), (0, 1), (0, 1)]
-    assert session.report("compilations") == 2
+    assert session.report("compilations") == 3  # With the generic one, which checks ours.
 
 
 @pytest.mark.parametrize(

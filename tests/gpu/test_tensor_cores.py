@@ -1,13 +1,14 @@
 """Strobe's own kernels for tensor cores, against NumPy in doubles, on a real or simulated GPU."""
 
-import json
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 import onnxruntime_ep_strobe as strobe
 from block_quantized import layer
-from harness import ON_GPU, assert_close, normal, on_strobe, parse
+from harness import ON_GPU, assert_close, choices, normal, on_strobe, parse
+from simulator import counts, driver, needs_simulator
 
 pytestmark = [pytest.mark.both_devices, pytest.mark.skipif(not ON_GPU, reason="for a GPU")]
 
@@ -21,15 +22,15 @@ MASKS = {
 SCALE, PENALTY = 0.25, -3
 
 
-def traced(session, feeds, folder):
-    """A Run's first output, and the names of the kernels that it launched."""
-    with strobe.profile(session, folder / "trace.json"):
-        output = session.run(None, feeds)[0]
-    events = json.loads((folder / "trace.json").read_text())["traceEvents"]
-    return output, [event["name"] for event in events if event.get("cat") == "Kernel"]
+def run(session, feeds, candidate):
+    """A Run's output, after which the session must have bound this candidate."""
+    (output,) = session.run(None, feeds)
+    assert candidate in choices(session)
+    assert strobe.inspect(session)["warnings"] == []
+    return output
 
 
-def attention(type_name, mask, keys_are_transposed=False):
+def attention(type_name, mask, keys_are_transposed=False, **options):
     """Its inputs and output are floats, since NumPy has no bfloat16."""
     to = TYPES[type_name][0]
     order = [0, 1, 2, 3] if keys_are_transposed else [0, 1, 3, 2]
@@ -43,7 +44,7 @@ def attention(type_name, mask, keys_are_transposed=False):
         scale=np.float32(SCALE),
         penalty=np.float32(PENALTY),
     )
-    return on_strobe(model, use_tf32=True, enable_cudnn=False)
+    return on_strobe(model, use_tf32=True, enable_cudnn=False, **options)
 
 
 def attended(feeds, mask):
@@ -79,18 +80,16 @@ def operands(rows, keys, depth, value_depth, key_heads=2, mask_shape=(2, 1, 1)):
     ],
     ids=str,
 )
-def test_attention(type_name, mask, sizes, tmp_path):
+def test_attention(type_name, mask, sizes):
     feeds = operands(*sizes)
-    output, kernels = traced(attention(type_name, mask), feeds, tmp_path)
-    assert kernels.count("strobe_flash_attention") == 1
+    output = run(attention(type_name, mask), feeds, "flash_attention")
     assert_close([output], [attended(feeds, mask)], TYPES[type_name][1] * (1 + sizes[2] / 32))
 
 
-def test_keys_that_lie_transposed(tmp_path):
+def test_keys_that_lie_transposed():
     feeds = operands(20, 67, 16, 16)
     given = feeds | {"y": np.ascontiguousarray(feeds["y"].swapaxes(2, 3))}
-    output, kernels = traced(attention("float", "added", keys_are_transposed=True), given, tmp_path)
-    assert "strobe_flash_attention" in kernels
+    output = run(attention("float", "added", keys_are_transposed=True), given, "flash_attention")
     assert_close([output], [attended(feeds, "added")], 3e-3)
 
 
@@ -101,7 +100,7 @@ def test_masks_that_hide_whole_tiles_and_whole_rows():
     mask[:, 1] = -np.inf
     mask[:, 2] = np.finfo(np.float32).min  # It swallows the scores, so all keys weigh the same.
     feeds["x"][0, 0, 3, 0] = np.nan
-    (output,) = attention("float", "added").run(None, feeds)
+    output = run(attention("float", "added"), feeds, "flash_attention")
     with np.errstate(invalid="ignore"):
         assert_close([output], [attended(feeds, "added")], 3e-3)
     assert np.isnan(output).all(-1).sum() == 5
@@ -113,6 +112,7 @@ def test_memory_is_linear_in_the_length():
         session.run(None, operands(length, length, 8, 8))
         return strobe.inspect(session)["memory"]["peak"]
 
+    peak(64)  # The kernel's check takes memory too.
     assert peak(512) <= 2 * peak(256)
 
 
@@ -126,11 +126,51 @@ def test_memory_is_linear_in_the_length():
     ],
     ids=str,
 )
-def test_four_bit_weights(form, tmp_path):
+def test_four_bit_weights(form):
     text, weights, expected = layer(**form, dtype=np.float16)
     session = on_strobe(parse(f"(float16[m, k] x) => (y) {{ y = {text} }}", **weights))
     for rows in (1, 8, 11, 32):
         x = normal(rows, form["depth"], dtype=np.float16)
-        output, kernels = traced(session, {"x": x}, tmp_path)
-        assert kernels.count("strobe_quantized_mma") == 1
-        assert_close([output], [expected(x)])
+        assert_close([run(session, {"x": x}, "nibble_matmul")], [expected(x)])
+    assert choices(session)["nibble_matmul"] == 4
+
+
+@contextmanager
+def broken_tensor_cores():
+    driver().sim_break_tensor_cores(1)
+    try:
+        yield
+    finally:
+        driver().sim_break_tensor_cores(0)
+
+
+@needs_simulator
+@pytest.mark.parametrize("mask", MASKS)
+def test_the_generic_attention_stands_in_on_a_card_where_ours_is_wrong(mask, tmp_path):
+    session, feeds = attention("float", mask, kernel_cache_dir=tmp_path), operands(9, 70, 12, 40)
+    with broken_tensor_cores():
+        assert_close(session.run(None, feeds), [attended(feeds, mask)])
+    assert choices(session) == {"generic_attention": 1}
+    (warning,) = strobe.inspect(session)["warnings"]
+    assert "strobe_flash_attention, which gives wrong results" in warning
+
+
+@needs_simulator
+def test_a_kernel_is_checked_once_and_again_if_the_verdict_is_damaged(tmp_path):
+    text, weights, expected = layer(64, 16, dtype=np.float16)
+    model, x = (
+        parse(f"(float16[m, k] x) => (y) {{ y = {text} }}", **weights),
+        normal(3, 64, dtype="f2"),
+    )
+
+    def first_run():
+        session = on_strobe(model, kernel_cache_dir=tmp_path)
+        found = counts(lambda: assert_close(session.run(None, {"x": x}), [expected(x)]), "launches")
+        return found["launches"], *choices(session)
+
+    with broken_tensor_cores():
+        assert first_run() == (3, "generic_routine")
+    assert [first_run(), first_run()] == [(3, "nibble_matmul"), (1, "nibble_matmul")]
+    verdict = min(tmp_path.iterdir(), key=lambda entry: entry.stat().st_size)
+    verdict.write_bytes(verdict.read_bytes()[:-1])
+    assert first_run() == (3, "nibble_matmul")

@@ -52,7 +52,10 @@ def test_without_a_past_and_with_a_smooth_softmax():
 
 @pytest.mark.parametrize("isa", instruction_sets())
 def test_a_long_cache_is_shared_among_blocks(isa):
-    check(*attention([900, 2], 1, 900, size=24), cpu_isa=isa)
+    model, feeds = attention([900, 2], 1, 900, size=24)
+    session = check(model, feeds, cpu_isa=isa)
+    if IS_SIMULATED:  # A second launch joins the blocks' parts.
+        assert counts(lambda: session.run(None, feeds), "launches") == {"launches": 2}
 
 
 def test_a_large_batch_reads_each_key_once_for_its_group():

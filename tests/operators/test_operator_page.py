@@ -1,5 +1,6 @@
 """docs/operators.md lists what the library claims. STROBE_UPDATE_GOLDEN=1 writes the lists anew."""
 
+import ast
 import os
 import re
 from pathlib import Path
@@ -75,10 +76,25 @@ def test_every_attribute_of_every_opset_is_known():
     assert not unknown
 
 
+def operators_in(source):
+    """What its strings call in ONNX's text syntax, or give as a name alone. Prose is left out."""
+    tree = ast.parse(source)
+    prose = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in prose:
+            yield from re.findall(r"\w+(?=\s*[<(])|^\w+$|(?<=com\.microsoft\.)\w+", node.value)
+
+
+def test_a_mention_is_no_test():
+    source = '''"""Gelu(x)"""\nrun("Relu", "y = Neg(x)", "like Abs")  # Erf(x)'''
+    assert list(operators_in(source)) == ["Relu", "Neg"]
+
+
 @pytest.mark.parametrize("domain", claimed())
 def test_every_operator_exists_and_is_tested(domain):
     exists = {(schema.domain or "ai.onnx", schema.name) for schema in get_all_operator_schema()}
-    words = set(re.findall(r"\w+", " ".join(file.read_text() for file in TESTS.glob("*.py"))))
+    files = [*TESTS.glob("operators/*.py"), *TESTS.glob("support/*.py")]
+    words = {op for file in files for op in operators_in(file.read_text())}
     for case in all_cases() if domain == "ai.onnx" else ():
         words |= {node.op_type for node in case.model.graph.node}
     assert [op for op in claimed()[domain] if (domain, op) not in exists or op not in words] == []

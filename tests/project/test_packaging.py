@@ -70,7 +70,13 @@ def test_versions_are_in_the_normal_form_of_pep_440(given):
     "given", ["1.2", "v1.2.0-rc1", "1.02.0", "latest", "1.2.0+mine", "1.2.0\n"]
 )
 def test_a_bad_version_is_refused_before_anything_is_built(given, tmp_path):
-    command = [sys.executable, "-m", "release.wheels", f"--version={given}", f"--out={tmp_path}"]
+    command = [
+        sys.executable,
+        "-m",
+        "tools.release.wheels",
+        f"--version={given}",
+        f"--out={tmp_path}",
+    ]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert result.returncode == 2
     assert "use a form like v1.2.0 or v1.2.0rc1" in result.stderr

@@ -86,7 +86,7 @@ def test_the_same_commit_gives_the_same_bytes_from_another_folder(tmp_path):
     """The folder also has another length, and files with other times."""
     assert run("git", "status", "--porcelain", cwd=ROOT).stdout == "", "commit, then ./dev wheels"
     run("git", "clone", "--quiet", ROOT, clone := tmp_path / "another clone")
-    run(sys.executable, "-m", "release.wheels", f"--version={version()}", cwd=clone)
+    run(sys.executable, "-m", "tools.release.wheels", f"--version={version()}", cwd=clone)
     files = [file for file in (clone / "dist").rglob("*") if file.is_file()]
     assert len(files) == 1 + 2 * len(TARGETS)
     different = [

@@ -37,10 +37,13 @@ def test_threads_share_one_long_row(op, dtype, isa):
     assert "shared_reduction" in choices(session)
 
 
-def test_a_shared_norm_may_also_give_its_statistics(isa):
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_norm_is_shared_unless_it_stores_its_statistics(outputs, isa):
     arrays = [normal(1, 200_001), normal(200_001, seed=1)]
-    session = check(*one_node("LayerNormalization", arrays, outputs=3), tolerance=1e-4, cpu_isa=isa)
-    assert "shared_reduction" in choices(session)
+    session = check(
+        *one_node("LayerNormalization", arrays, outputs=outputs), tolerance=1e-4, cpu_isa=isa
+    )
+    assert ("shared_reduction" in choices(session)) == (outputs == 1)
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LpNormalization", "ArgMin"])

@@ -44,6 +44,7 @@ std::optional<Actions> bind_nibbles(const plan::RoutineCall& call, const Context
   SourceWriter out(target);
   // The plan has each operand at the start of its buffer.
   std::vector<std::string> arguments;
+  arguments.reserve(call.operands.size() + 3);
   for (const plan::Operand& operand : call.operands) {
     arguments.push_back(operand.buffer == ir::kAbsent
                             ? fmt::format("(const {}*)nullptr", type_name(result.type))
@@ -69,7 +70,7 @@ bool suits_nibble_kernel(const ir::QuantizedMatMul& matmul, DType type, int arch
          matmul.block >= 32;
 }
 
-extern constexpr Candidate<plan::RoutineCall> kNibbleMatMul{"nibble_matmul", estimate_nibbles,
-                                                            bind_nibbles};
+extern constexpr Candidate<plan::RoutineCall> kNibbleMatMul{
+    {"nibble_matmul", estimate_nibbles, bind_nibbles}, true};
 
 }  // namespace strobe::cuda

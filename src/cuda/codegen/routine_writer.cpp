@@ -173,7 +173,7 @@ class RoutineWriter {
     using enum ir::Append::Operand;
     call(fmt::format("append<{}, {}>", shape_[3], row_width()),
          {cache(Rows, 0), lengths(Starts, 0, extent(Rows, 2))});
-    return kAttentionSource;
+    return kDecodeSource;
   }
 
   const char* body(const ir::DecodeAttention& attention) {
@@ -209,7 +209,7 @@ class RoutineWriter {
     launch_.blocks = heads / sharing * splits + 2 * for_each_cache;
     launch_.phases = splits > 1 ? 2 : 1;
     launch_.workspace_bytes = splits > 1 ? heads * splits * (size + 2) * 4 : 0;
-    return kAttentionSource;
+    return kDecodeSource;
   }
 
   const char* body(const ir::QuantizedMatMul& matmul) {

@@ -1,219 +1,72 @@
-// ir::Append and ir::DecodeAttention. `Size` is the head size. Every row of every tensor is aligned
-// for `Width` elements.
+// What the kernels for a plan::AttentionCall share, and the generic one.
 
 template <typename T>
-struct Cache {
-  const T* past;
-  const T* rows;
-  i64 rows_stride;  // From one sequence's new rows to the next's.
-  T* present;
-};
+struct Matrix {
+  T* start;
+  i64 row_stride, column_stride;
 
-struct Lengths {
-  const i32* starts;
-  i64* fault;
-  i64 batch, heads, past, added, capacity;
-
-  DEVICE i64 start(i64 sequence) const {
-    return in_range(starts[sequence], 0, Min(past, capacity - added), fault);
+  DEVICE T* at(i64 row, i64 column) const {
+    return start + row * row_stride + column * column_stride;
   }
 };
 
-// The work is shared among `blocks` blocks, of which this is number `block`.
-template <int Size, int Width, typename T>
-DEVICE void append(Cache<T> cache, Lengths n, i64 block = blockIdx.x, i64 blocks = gridDim.x) {
-  struct alignas(sizeof(T) * Width) Piece {
-    T elements[Width];
-  };
-  constexpr int kPieces = Size / Width;
-  const bool in_place = cache.past == cache.present;
-  const i64 written = in_place ? n.added : n.capacity;
-  const i64 pieces = n.batch * n.heads * written * kPieces;
-  for (i64 i = block * blockDim.x + threadIdx.x; i < pieces; i += blocks * blockDim.x) {
-    const i64 line = i / kPieces / written;
-    const i64 start = n.start(line / n.heads);
-    const i64 row = i / kPieces % written + (in_place ? start : 0);
-    const int column = i % kPieces * Width;
-    Piece piece{};
-    if (row < start) {
-      piece = *reinterpret_cast<const Piece*>(cache.past + (line * n.past + row) * Size + column);
-    } else if (row < start + n.added) {
-      piece =
-          *reinterpret_cast<const Piece*>(cache.rows + line / n.heads * cache.rows_stride +
-                                          (line % n.heads * n.added + row - start) * Size + column);
-    }
-    *reinterpret_cast<Piece*>(cache.present + (line * n.capacity + row) * Size + column) = piece;
-  }
-}
+DEVICE f32 no_score() { return __uint_as_float(0xFF800000); }
+// Finite, so that keys of minus infinity weigh nothing and are not NaN.
+constexpr f32 kLowestPeak = -3.40282347e38f;
 
-// Softmax-weighted sums of parts of the keys: each part has `Size` sums, then the total of its
-// weights, then the peak score that they are relative to.
-template <int Size>
-struct Parts {
-  static constexpr int kFloats = Size + 2;
-  const f32* floats;
-  int count;
+enum class Bias { None, Adds, Hides };
 
-  DEVICE f32 peak() const {
-    f32 peak = floats[Size + 1];
-    _Pragma("unroll 8") for (int part = 1; part < count; ++part) {
-      peak = fmaxf(peak, floats[part * kFloats + Size + 1]);
-    }
-    return peak;
-  }
-  DEVICE f32 sum(int column, f32 peak) const {
-    f32 sum = 0;
-    _Pragma("unroll 8") for (int part = 0; part < count; ++part) {
-      const f32* own = floats + part * kFloats;
-      sum = fmaf(own[column], decay(own[Size + 1] - peak), sum);
-    }
-    return sum;
-  }
-  DEVICE f32 mean(int column) const {
-    const f32 top = peak();
-    return sum(column, top) / sum(Size, top);
+struct Scoring {
+  f32 scale;
+  f32 hidden;       // With Bias::Hides, the score where the bias is minus infinity.
+  f32 least_total;  // 1 makes a row of minus infinity zeros, and 0 makes it NaN.
+
+  template <Bias Biased>
+  DEVICE f32 score(f32 product, f32 bias) const {
+    if (Biased == Bias::None) return product * scale;
+    return Biased == Bias::Hides && bias == no_score() ? hidden : fmaf(product, scale, bias);
   }
 };
 
-struct Attention {
-  i64 query_stride, heads;
-  // The blocks that share one head's keys. If more than one, phase 1 joins their parts.
-  i64 splits;
-  f32 scale, softcap;
-  i64 window;
-};
-
-// Over the threads of a warp that lie `Lanes` apart.
-template <int Lanes, typename Combine>
-DEVICE f32 over_groups(f32 value, Combine combine) {
-#pragma unroll
-  for (int distance = Lanes; distance < 32; distance *= 2) {
-    value = combine(value, __shfl_xor_sync(0xFFFFFFFF, value, distance));
-  }
-  return value;
-}
-
-// `Lanes` neighbouring threads read one key together, `Ahead` keys at a time, and try each on the
-// block's `Heads` query heads. The newest key and value come from the operands and the others from
-// the past cache, so no block waits for another's append.
-template <int Size, int Width, int Lanes, int Ahead, int Heads, int Threads, typename T>
-DEVICE void attend(const T* query, Cache<T> keys, Cache<T> values, Lengths n, Attention a,
-                   f32* workspace, T* out) {
-  constexpr int kTrips = (Size / Width + Lanes - 1) / Lanes;
-  constexpr int kGroups = Threads / Lanes;
-  constexpr int kWarps = Threads / 32;
-  constexpr int kFloats = Parts<Size>::kFloats;
-  const int lane = threadIdx.x % Lanes;
-  const u32 split = blockIdx.x % u32(a.splits);
-  const u32 head = blockIdx.x / u32(a.splits) * Heads;
-  const u32 sequence = head / u32(a.heads);
-  const u32 line = head / (u32(a.heads) / u32(n.heads));
-  const i64 newest = n.start(sequence);
-  const i64 oldest = a.window > 0 ? Max(newest + 1 - a.window, 0LL) : 0;
-
-  const auto load = [&](f32(&to)[kTrips][Width], const T* row) {
-    UNROLLED(t, kTrips) {
-      const int column = (t * Lanes + lane) * Width;
-      UNROLLED(j, Width) to[t][j] = 0;
-      if (column < Size) load_floats(to[t], row + column);
-    }
-  };
-  // A position beyond the newest reads that one again, and weighs nothing.
-  const auto row_of = [&](const Cache<T>& cache, i64 position) {
-    return position < newest
-               ? cache.past + (line * n.past + position) * Size
-               : cache.rows + sequence * cache.rows_stride + line % u32(n.heads) * Size;
-  };
-  f32 q[Heads][kTrips][Width];
-  f32 sums[Heads][kTrips][Width] = {};
-  f32 totals[Heads] = {};
-  f32 peaks[Heads];
-  UNROLLED(h, Heads) {
-    load(q[h], query + sequence * a.query_stride + (head % u32(a.heads) + h) * Size);
-    peaks[h] = -3.4e38f;  // Finite, so that a part without keys weighs nothing and is not NaN.
-  }
-  const auto raise_peak = [&](int h, f32 higher) {
-    const f32 fade = decay(peaks[h] - higher);
-    UNROLLED(t, kTrips) UNROLLED(j, Width) sums[h][t][j] *= fade;
-    totals[h] *= fade;
-    peaks[h] = higher;
-  };
-  for (i64 first = oldest + split * kGroups * Ahead; first <= newest;
-       first += a.splits * kGroups * Ahead) {
-    const auto position = [&](int i) { return first + i * kGroups + threadIdx.x / Lanes; };
-    f32 k[Ahead][kTrips][Width];
-    f32 v[Ahead][kTrips][Width];
-    UNROLLED(i, Ahead) {
-      load(k[i], row_of(keys, position(i)));
-      load(v[i], row_of(values, position(i)));
-    }
-    UNROLLED(h, Heads) {
-      f32 scores[Ahead] = {};
-      f32 higher = peaks[h];
-      UNROLLED(i, Ahead) {
-        f32& score = scores[i];
-        UNROLLED(t, kTrips) UNROLLED(j, Width) score = fmaf(q[h][t][j], k[i][t][j], score);
-        score = sum_of_lanes<Lanes>(score) * a.scale;
-        if (a.softcap > 0) score = tanhf(score / a.softcap) * a.softcap;
-        higher = fmaxf(higher, score);
+// A warp takes one row through the keys, of which each lane scores one at a time. `k` has a row for
+// each key.
+template <int Depth, int ValueDepth, Bias Biased, typename T>
+DEVICE void generic_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v,
+                              Matrix<const f32> bias, Matrix<T> out, i64 rows, i64 keys,
+                              i64 first_row, Scoring scoring) {
+  constexpr int kTrips = (ValueDepth + 31) / 32;
+  const i64 row = first_row + threadIdx.x / 32;
+  const int lane = threadIdx.x % 32;
+  if (row >= rows) return;
+  f32 sums[kTrips] = {};
+  f32 total = 0;
+  f32 peak = kLowestPeak;
+  for (i64 first = 0; first < keys; first += 32) {
+    f32 score = no_score();
+    if (const i64 key = first + lane; key < keys) {
+      f32 product = 0;
+      for (int i = 0; i < Depth; ++i) {
+        product = fmaf(convert<f32>(*q.at(row, i)), convert<f32>(*k.at(key, i)), product);
       }
-      raise_peak(h, higher);
-      UNROLLED(i, Ahead) {
-        if (position(i) > newest) continue;
-        const f32 weight = decay(scores[i] - higher);
-        UNROLLED(t, kTrips) UNROLLED(j, Width) {
-          sums[h][t][j] = fmaf(weight, v[i][t][j], sums[h][t][j]);
-        }
-        totals[h] += weight;
+      score = scoring.score<Biased>(product, Biased == Bias::None ? 0 : *bias.at(row, key));
+    }
+    const f32 higher =
+        combine_neighbours<32, 32>(fmaxf(peak, score), [](f32 a, f32 b) { return fmaxf(a, b); });
+    const f32 fade = decay(peak - higher);
+    const f32 own_weight = decay(score - higher);
+    peak = higher;
+    total = fmaf(total, fade, own_weight);
+    UNROLLED(t, kTrips) sums[t] *= fade;
+    ROLLED(j, Min(keys - first, 32LL)) {
+      const f32 weight = __shfl_sync(0xFFFFFFFF, own_weight, j);
+      UNROLLED(t, kTrips) {
+        const int column = Min(t * 32 + lane, ValueDepth - 1);
+        sums[t] = fmaf(weight, convert<f32>(*v.at(first + j, column)), sums[t]);
       }
     }
   }
-
-  __shared__ f32 of_warps[Heads][kWarps * kFloats];
-  const auto sum = [](f32 x, f32 y) { return x + y; };
-  UNROLLED(h, Heads) {
-    raise_peak(h, over_groups<Lanes>(peaks[h], [](f32 x, f32 y) { return fmaxf(x, y); }));
-    f32* own = of_warps[h] + threadIdx.x / 32 * kFloats;
-    UNROLLED(t, kTrips) UNROLLED(j, Width) {
-      const int column = (t * Lanes + lane) * Width + j;
-      const f32 total = over_groups<Lanes>(sums[h][t][j], sum);
-      if (threadIdx.x % 32 < Lanes && column < Size) own[column] = total;
-    }
-    const f32 total = over_groups<Lanes>(totals[h], sum);
-    if (threadIdx.x % 32 == 0) own[Size] = total, own[Size + 1] = peaks[h];
-  }
-  __syncthreads();
-  for (int place = threadIdx.x; place < Heads * kFloats; place += Threads) {
-    const i64 own_head = head + place / kFloats;
-    const int i = place % kFloats;
-    const Parts<Size> parts{of_warps[place / kFloats], kWarps};
-    if (a.splits > 1) {
-      const f32 top = parts.peak();
-      workspace[(own_head * a.splits + split) * kFloats + i] = i <= Size ? parts.sum(i, top) : top;
-    } else if (i < Size) {
-      out[own_head * Size + i] = convert<T>(parts.mean(i));
-    }
-  }
-}
-
-template <int Size, int Width, int Lanes, int Ahead, int Heads, int Threads, typename T>
-DEVICE void decode(const T* query, Cache<T> keys, Cache<T> values, Lengths n, Attention a,
-                   f32* workspace, T* out, i64 phase) {
-  const i64 heads = n.batch * a.heads;
-  if (phase == 1) {
-    ACROSS_GRID(i, heads * Size) {
-      const Parts<Size> parts{workspace + i / Size * a.splits * Parts<Size>::kFloats,
-                              int(a.splits)};
-      out[i] = convert<T>(parts.mean(i % Size));
-    }
-    return;
-  }
-  // Of the blocks beyond those that attend, half append the keys and half the values.
-  const i64 attending = heads / Heads * a.splits;
-  const i64 block = blockIdx.x - attending;
-  if (block < 0) {
-    attend<Size, Width, Lanes, Ahead, Heads, Threads>(query, keys, values, n, a, workspace, out);
-  } else {
-    append<Size, Width>(block % 2 == 0 ? keys : values, n, block / 2, (gridDim.x - attending) / 2);
+  const f32 factor = 1 / fmaxf(sum_of_lanes<32>(total), scoring.least_total);
+  UNROLLED(t, kTrips) {
+    if (t * 32 + lane < ValueDepth) *out.at(row, t * 32 + lane) = convert<T>(sums[t] * factor);
   }
 }

@@ -2,16 +2,6 @@
 // some rows of one head through all the keys, a tile at a time. The scores stay in registers, and
 // the sums so far fade whenever a later tile has a higher score.
 
-template <typename T>
-struct Matrix {
-  T* start;
-  i64 row_stride, column_stride;
-
-  DEVICE T* at(i64 row, i64 column) const {
-    return start + row * row_stride + column * column_stride;
-  }
-};
-
 // `Count` elements of a row, with zeros beyond its `Columns`.
 template <int Columns, bool Aligned, typename T, int Count>
 DEVICE void read_row(Vector<T, Count>& to, Matrix<const T> from, i64 row, int column, bool wanted) {
@@ -60,17 +50,8 @@ struct Tile {
   }
 };
 
-enum class Bias { None, Adds, Hides };
-
-struct Scoring {
-  f32 scale;
-  f32 hidden;       // With Bias::Hides, the score where the bias is minus infinity.
-  f32 least_total;  // 1 makes a row of minus infinity zeros, and 0 makes it NaN.
-};
-
-// `k` has a row for each key. Each warp takes `Stack` times 16 rows.
-template <int Depth, int ValueDepth, int Keys, int Stack, int Threads, bool Aligned, Bias Biased,
-          typename T>
+// `k` has a row for each key. Each warp takes 16 rows.
+template <int Depth, int ValueDepth, int Keys, int Threads, bool Aligned, Bias Biased, typename T>
 DEVICE void flash_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v,
                             Matrix<const f32> bias, Matrix<T> out, i64 rows, i64 keys,
                             i64 first_row, Scoring scoring) {
@@ -79,41 +60,38 @@ DEVICE void flash_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T
   constexpr int kWidth = KeyTile::kWidth;
   constexpr int kSteps = KeyTile::kColumns / (2 * kWidth);
   constexpr int kOutTiles = ValueTile::kColumns / 8;
-  const f32 no_score = __uint_as_float(0xFF800000);
   __shared__ alignas(16) T shared_keys[Keys][KeyTile::kStride];
   __shared__ alignas(16) T shared_values[Keys][ValueTile::kStride];
   const int lane = threadIdx.x % 32;
   const int column = 2 * lane_word();
-  // A lane's part of the scores and sums lies in the rows row_of(s, 0) and row_of(s, 1).
-  const auto row_of = [&](int s, int half) {
-    return first_row + (threadIdx.x / 32 * Stack + s) * 16 + half * 8 + lane_row();
+  // A lane's part of the scores and sums lies in the rows row_of(0) and row_of(1).
+  const auto row_of = [&](int half) {
+    return first_row + threadIdx.x / 32 * 16 + half * 8 + lane_row();
   };
 
   KeyTile next_keys;
   ValueTile next_values;
   next_keys.fetch(k, 0, keys);
   next_values.fetch(v, 0, keys);
-  u32 query[Stack][kSteps][4];
-  UNROLLED(s, Stack) UNROLLED(step, kSteps) UNROLLED(i, 4) {
+  u32 query[kSteps][4];
+  UNROLLED(step, kSteps) UNROLLED(i, 4) {
     const int start = (2 * step + i / 2) * kWidth + lane_word() * kWidth / 4;
     Vector<T, kWidth / 4> word;
-    read_row<Depth, Aligned>(word, q, row_of(s, i % 2), start, row_of(s, i % 2) < rows);
-    query[s][step][i] = sizeof(T) == 4 ? to_tf32(__uint_as_float(word.words[0])) : word.words[0];
+    read_row<Depth, Aligned>(word, q, row_of(i % 2), start, row_of(i % 2) < rows);
+    query[step][i] = sizeof(T) == 4 ? to_tf32(__uint_as_float(word.words[0])) : word.words[0];
   }
 
-  f32 sums[Stack][kOutTiles][4] = {};
-  f32 totals[Stack][2] = {};
-  f32 peaks[Stack][2];
-  // Finite, so that a tile of minus infinity weighs nothing and is not NaN.
-  UNROLLED(s, Stack) peaks[s][0] = peaks[s][1] = -3.40282347e38f;
+  f32 sums[kOutTiles][4] = {};
+  f32 totals[2] = {};
+  f32 peaks[2] = {kLowestPeak, kLowestPeak};
 
   for (i64 first = 0; first < keys; first += Keys) {
     const int left = Min(keys - first, i64(Keys)) - column;
-    f32 terms[Stack][Keys / 8][4];
+    f32 terms[Keys / 8][4] = {};
     if constexpr (Biased != Bias::None) {
-      UNROLLED(s, Stack) UNROLLED(n, Keys / 8) UNROLLED(i, 4) {
-        const f32* row = bias.at(Min(row_of(s, i / 2), rows - 1), first + column);
-        terms[s][n][i] = n * 8 + i % 2 < left ? row[n * 8 + i % 2] : 0;
+      UNROLLED(n, Keys / 8) UNROLLED(i, 4) {
+        const f32* row = bias.at(Min(row_of(i / 2), rows - 1), first + column);
+        terms[n][i] = n * 8 + i % 2 < left ? row[n * 8 + i % 2] : 0;
       }
     }
     if (first > 0) __syncthreads();
@@ -125,85 +103,75 @@ DEVICE void flash_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T
       next_values.fetch(v, first + Keys, keys);
     }
 
-    f32 scores[Stack][Keys / 8][4] = {};
+    f32 scores[Keys / 8][4] = {};
     UNROLLED(step, kSteps) UNROLLED(n, Keys / 16) {
       u32 b[4];
       load_matrices(
           b, &shared_keys[n * 16 + lane / 16 * 8 + lane % 8][(2 * step + lane / 8 % 2) * kWidth]);
-      UNROLLED(s, Stack) {
-        mma<T>(scores[s][2 * n], query[s][step], b[0], b[1]);
-        mma<T>(scores[s][2 * n + 1], query[s][step], b[2], b[3]);
-      }
+      mma<T>(scores[2 * n], query[step], b[0], b[1]);
+      mma<T>(scores[2 * n + 1], query[step], b[2], b[3]);
     }
-    UNROLLED(s, Stack) UNROLLED(n, Keys / 8) UNROLLED(i, 4) {
-      f32& score = scores[s][n][i];
-      if constexpr (Biased == Bias::None) {
-        score *= scoring.scale;
-      } else {
-        score = fmaf(score, scoring.scale, terms[s][n][i]);
-        if (Biased == Bias::Hides && terms[s][n][i] == no_score) score = scoring.hidden;
-      }
+    UNROLLED(n, Keys / 8) UNROLLED(i, 4) {
+      f32& score = scores[n][i];
+      score = scoring.score<Biased>(score, terms[n][i]);
     }
     if (first + Keys > keys) {
-      UNROLLED(s, Stack) UNROLLED(n, Keys / 8) UNROLLED(i, 4) {
-        if (n * 8 + i % 2 >= left) scores[s][n][i] = no_score;
+      UNROLLED(n, Keys / 8) UNROLLED(i, 4) {
+        if (n * 8 + i % 2 >= left) scores[n][i] = no_score();
       }
     }
 
     // fmaxf passes over a NaN, whose weight then makes the row's sums NaN.
-    UNROLLED(s, Stack) UNROLLED(half, 2) {
-      f32 peak = peaks[s][half];
-      UNROLLED(n, Keys / 8) UNROLLED(j, 2) peak = fmaxf(peak, scores[s][n][2 * half + j]);
+    UNROLLED(half, 2) {
+      f32 peak = peaks[half];
+      UNROLLED(n, Keys / 8) UNROLLED(j, 2) peak = fmaxf(peak, scores[n][2 * half + j]);
       peak = combine_neighbours<4, Threads>(peak, [](f32 a, f32 b) { return fmaxf(a, b); });
-      const f32 fade = decay(peaks[s][half] - peak);
-      peaks[s][half] = peak;
-      totals[s][half] *= fade;
-      UNROLLED(n, kOutTiles) UNROLLED(j, 2) sums[s][n][2 * half + j] *= fade;
+      const f32 fade = decay(peaks[half] - peak);
+      peaks[half] = peak;
+      totals[half] *= fade;
+      UNROLLED(n, kOutTiles) UNROLLED(j, 2) sums[n][2 * half + j] *= fade;
       UNROLLED(n, Keys / 8) UNROLLED(j, 2) {
-        f32& weight = scores[s][n][2 * half + j];
+        f32& weight = scores[n][2 * half + j];
         weight = decay(weight - peak);
-        totals[s][half] += weight;
+        totals[half] += weight;
       }
     }
 
-    u32 weights[Stack][4];
+    u32 weights[4];
     if constexpr (sizeof(T) == 4) {
       // A lane has the weights of keys 2t and 2t + 1, and passes them off as t and t + 4.
       UNROLLED(step, Keys / 8) {
-        UNROLLED(s, Stack)
-        UNROLLED(i, 4) weights[s][i] = to_tf32(scores[s][step][i % 2 * 2 + i / 2]);
+        UNROLLED(i, 4) weights[i] = to_tf32(scores[step][i % 2 * 2 + i / 2]);
         UNROLLED(n, kOutTiles) {
           const u32* b = (const u32*)&shared_values[step * 8 + column][n * 8 + lane_row()];
-          UNROLLED(s, Stack) mma<T>(sums[s][n], weights[s], b[0], b[ValueTile::kStride]);
+          mma<T>(sums[n], weights, b[0], b[ValueTile::kStride]);
         }
       }
     } else {
       UNROLLED(step, Keys / 16) {
-        UNROLLED(s, Stack) UNROLLED(i, 4) {
-          const f32* pair = &scores[s][2 * step + i / 2][i % 2 * 2];
-          weights[s][i] = pack<T>(pair[0], pair[1]);
+        UNROLLED(i, 4) {
+          const f32* pair = &scores[2 * step + i / 2][i % 2 * 2];
+          weights[i] = pack<T>(pair[0], pair[1]);
         }
         UNROLLED(n, kOutTiles / 2) {
           u32 b[4];
           load_transposed_matrices(b,
                                    &shared_values[step * 16 + lane % 16][n * 16 + lane / 16 * 8]);
-          UNROLLED(s, Stack) {
-            mma<T>(sums[s][2 * n], weights[s], b[0], b[1]);
-            mma<T>(sums[s][2 * n + 1], weights[s], b[2], b[3]);
-          }
+          mma<T>(sums[2 * n], weights, b[0], b[1]);
+          mma<T>(sums[2 * n + 1], weights, b[2], b[3]);
         }
       }
     }
   }
 
-  UNROLLED(s, Stack) UNROLLED(half, 2) {
-    const f32 factor = 1 / fmaxf(sum_of_lanes<4>(totals[s][half]), scoring.least_total);
+  UNROLLED(half, 2) {
+    const f32 factor = 1 / fmaxf(sum_of_lanes<4>(totals[half]), scoring.least_total);
     UNROLLED(n, kOutTiles) {
       const int start = n * 8 + column;
-      if (row_of(s, half) >= rows || start >= ValueDepth) continue;
+      if (row_of(half) >= rows || start >= ValueDepth) continue;
       T pair[2];
-      UNROLLED(j, 2) pair[j] = convert<T>(sums[s][n][2 * half + j] * factor);
-      T* to = out.at(row_of(s, half), start);
+      UNROLLED(j, 2) pair[j] = convert<T>(sums[n][2 * half + j] * factor);
+      T* to = out.at(row_of(half), start);
       if constexpr (Aligned) {
         store_vector(to, pair);
       } else {

@@ -173,33 +173,33 @@ std::optional<LibraryCall> library_call(const plan::ConvCall& call, const plan::
 // The libraries have no scale, and no clamp but ReLU.
 template <typename Call>
 constexpr Candidate<Call> with_epilogue_fused(std::string_view name) {
-  return {name,
-          [](const Call& call, const Context&) {
-            const plan::Epilogue& epilogue = call.epilogue;
-            const bool fits = !epilogue.scale && epilogue.high == ir::Epilogue{}.high &&
-                              (epilogue.low == 0 || epilogue.low == ir::Epilogue{}.low);
-            return fits ? std::optional(kLibraryCost) : std::nullopt;
-          },
-          [](const Call& call, const Context& context) {
-            std::optional<LibraryCall> found = library_call(call, call.epilogue, context);
-            return found ? std::optional(Actions{std::move(*found)}) : std::nullopt;
-          }};
+  return {{name,
+           [](const Call& call, const Context&) {
+             const plan::Epilogue& epilogue = call.epilogue;
+             const bool fits = !epilogue.scale && epilogue.high == ir::Epilogue{}.high &&
+                               (epilogue.low == 0 || epilogue.low == ir::Epilogue{}.low);
+             return fits ? std::optional(kLibraryCost) : std::nullopt;
+           },
+           [](const Call& call, const Context& context) {
+             std::optional<LibraryCall> found = library_call(call, call.epilogue, context);
+             return found ? std::optional(Actions{std::move(*found)}) : std::nullopt;
+           }}};
 }
 
 template <typename Call>
 constexpr Candidate<Call> with_epilogue_after(std::string_view name) {
-  return {name,
-          [](const Call& call, const Context&) {
-            const plan::Epilogue& epilogue = call.epilogue;
-            const bool has_one = epilogue.scale || epilogue.bias || epilogue.addend ||
-                                 ir::Epilogue{.low = epilogue.low, .high = epilogue.high}.clamps();
-            return has_one ? std::optional(2 * kLibraryCost) : std::nullopt;
-          },
-          [](const Call& call, const Context& context) -> std::optional<Actions> {
-            std::optional<LibraryCall> found = library_call(call, {}, context);
-            if (!found) return std::nullopt;
-            return Actions{std::move(*found), epilogue_kernel(call, context.target)};
-          }};
+  return {{name,
+           [](const Call& call, const Context&) {
+             const plan::Epilogue& epilogue = call.epilogue;
+             const bool has_one = epilogue.scale || epilogue.bias || epilogue.addend ||
+                                  ir::Epilogue{.low = epilogue.low, .high = epilogue.high}.clamps();
+             return has_one ? std::optional(2 * kLibraryCost) : std::nullopt;
+           },
+           [](const Call& call, const Context& context) -> std::optional<Actions> {
+             std::optional<LibraryCall> found = library_call(call, {}, context);
+             if (!found) return std::nullopt;
+             return Actions{std::move(*found), epilogue_kernel(call, context.target)};
+           }}};
 }
 
 }  // namespace
@@ -212,14 +212,14 @@ extern constexpr auto kCudnnConvThenEpilogue =
     with_epilogue_after<plan::ConvCall>("cudnn_conv_then_epilogue");
 
 extern constexpr Candidate<plan::AttentionCall> kCudnnAttention{
-    "cudnn_attention",
-    [](const plan::AttentionCall& call, const Context& context) {
-      return repays_cudnn(call, context.target) ? std::optional(kLibraryCost) : std::nullopt;
-    },
-    [](const plan::AttentionCall& call, const Context& context) {
-      const std::optional<Attention> attention = attention_of(call, context.target);
-      auto found = attention ? context.libraries.attention(*attention) : std::nullopt;
-      return found ? std::optional(Actions{std::move(*found)}) : std::nullopt;
-    }};
+    {"cudnn_attention",
+     [](const plan::AttentionCall& call, const Context& context) {
+       return repays_cudnn(call, context.target) ? std::optional(kLibraryCost) : std::nullopt;
+     },
+     [](const plan::AttentionCall& call, const Context& context) {
+       const std::optional<Attention> attention = attention_of(call, context.target);
+       auto found = attention ? context.libraries.attention(*attention) : std::nullopt;
+       return found ? std::optional(Actions{std::move(*found)}) : std::nullopt;
+     }}};
 
 }  // namespace strobe::cuda

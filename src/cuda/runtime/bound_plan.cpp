@@ -4,47 +4,23 @@
 #include <limits>
 
 namespace strobe::cuda {
-namespace {
-
-void launch_kernel(const KernelLaunch& kernel, CUfunction function, int phase, CUdeviceptr flags,
-                   const Launch& launch) {
-  const auto value_of = [&](const Argument& argument) -> uint64_t {
-    switch (argument.kind) {
-      case Argument::Kind::Buffer: return to_device(launch.buffers[argument.value]);
-      case Argument::Kind::Workspace: return to_device(launch.workspace);
-      case Argument::Kind::Faults: return flags;
-      case Argument::Kind::Phase: return phase;
-      case Argument::Kind::Number: break;
-    }
-    return argument.value;
-  };
-  thread_local std::vector<uint64_t> values;
-  thread_local std::vector<void*> pointers;
-  values.resize(kernel.arguments.size());
-  pointers.resize(kernel.arguments.size());
-  for (size_t i = 0; i < kernel.arguments.size(); ++i) {
-    values[i] = value_of(kernel.arguments[i]);
-    pointers[i] = &values[i];
-  }
-  check(driver().LaunchKernel(function, kernel.blocks, 1, 1, kernel.threads, 1, 1, 0, launch.stream,
-                              pointers.data(), nullptr),
-        "launch a kernel");
-}
-
-}  // namespace
 
 BoundPlan::BoundPlan(Device& device, const GpuPlan& plan, ir::TapeValues values,
                      const BoundPlan* earlier, const runtime::Queue& queue)
     : values_(values.begin(), values.end()),
       faults_(earlier != nullptr ? earlier->faults_ : FaultFlags()) {
   const Libraries libraries = device.libraries(static_cast<CUstream>(queue.stream));
+  const KernelCheck check = [&](const KernelLaunch& kernel, const auto& reference, int result,
+                                const Target& target) {
+    return device.checks().passes(kernel, reference, result, target, queue);
+  };
   std::vector<Step*> made;
   std::vector<IndexCheck> checks;
   for (size_t step = 0; step < plan.plan().steps.size(); ++step) {
     if (earlier != nullptr && !plan.sizes().differ(step, earlier->values_, values)) {
       steps_.push_back(earlier->steps_[step]);
     } else {
-      std::shared_ptr<Step> bound = bind_step(plan, step, values, device, libraries);
+      std::shared_ptr<Step> bound = bind_step(plan, step, values, device, libraries, check);
       made.push_back(bound.get());
       steps_.push_back(std::move(bound));
     }
@@ -61,11 +37,12 @@ BoundPlan::BoundPlan(Device& device, const GpuPlan& plan, ir::TapeValues values,
 
 std::shared_ptr<BoundPlan::Step> BoundPlan::bind_step(const GpuPlan& plan, size_t step,
                                                       ir::TapeValues values, Device& device,
-                                                      const Libraries& libraries) {
+                                                      const Libraries& libraries,
+                                                      const KernelCheck& check) {
   auto bound = std::make_shared<Step>();
   bound->actions =
       plan.actions(step, values, {device.gpu().architecture, device.gpu().multiprocessors},
-                   libraries, device.choices());
+                   libraries, device.choices(), check);
   for (const Action& action : bound->actions) bound->launches += launches_of(action);
   if (const auto* call = plan.host_loop(step, values)) {
     bound->launches *= bound->loop.emplace(*call, plan.buffers(), values).trips();
@@ -131,9 +108,7 @@ void BoundPlan::enqueue_actions(size_t step, const Launch& launch) const {
       continue;
     }
     const auto& kernel = std::get<KernelLaunch>(action);
-    for (int phase = 0; phase < kernel.phases; ++phase)
-      launch_kernel(kernel, *function, phase, faults_.address(first_check), launch);
-    ++function;
+    launch_kernel(kernel, *function++, faults_.address(first_check), launch);
     first_check += kernel.checks.size();
   }
 }

@@ -50,7 +50,8 @@ class BoundPlan {
   };
 
   static std::shared_ptr<Step> bind_step(const GpuPlan& plan, size_t step, ir::TapeValues values,
-                                         Device& device, const Libraries& libraries);
+                                         Device& device, const Libraries& libraries,
+                                         const KernelCheck& check);
   static void load_kernels(Device& device, const std::vector<Step*>& steps,
                            const runtime::Queue& queue);
   void enqueue_actions(size_t step, const Launch& launch) const;

@@ -64,7 +64,10 @@ void Compiler::keep_other(const std::string& key, const std::string& contents, i
   ++compilations_;
   trace::Watch::note(
       {.name = trace::kCompileNote, .time = {start_ns, trace::now_ns()}, .compiled = 1});
-  if (contents.empty()) return;
+  if (!contents.empty()) store_other(key, contents);
+}
+
+void Compiler::store_other(const std::string& key, const std::string& contents) {
   const bool stored = cache_.store(toolchain() + key, contents);
   after_storing(stored, !stored);
 }

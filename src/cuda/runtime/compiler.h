@@ -28,6 +28,8 @@ class Compiler {
   // counted but not kept.
   std::optional<std::string> find_other(const std::string& key) const;
   void keep_other(const std::string& key, const std::string& contents, int64_t start_ns);
+  // The same for what was not compiled.
+  void store_other(const std::string& key, const std::string& contents);
 
   // How many kernels were not in the cache.
   int64_t compilations() const { return compilations_; }

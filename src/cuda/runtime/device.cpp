@@ -7,6 +7,33 @@
 
 namespace strobe::cuda {
 
+void launch_kernel(const KernelLaunch& kernel, CUfunction function, CUdeviceptr flags,
+                   const Launch& launch) {
+  const auto value_of = [&](const Argument& argument, int phase) -> uint64_t {
+    switch (argument.kind) {
+      case Argument::Kind::Buffer: return to_device(launch.buffers[argument.value]);
+      case Argument::Kind::Workspace: return to_device(launch.workspace);
+      case Argument::Kind::Faults: return flags;
+      case Argument::Kind::Phase: return phase;
+      case Argument::Kind::Number: break;
+    }
+    return argument.value;
+  };
+  thread_local std::vector<uint64_t> values;
+  thread_local std::vector<void*> pointers;
+  values.resize(kernel.arguments.size());
+  pointers.resize(kernel.arguments.size());
+  for (int phase = 0; phase < kernel.phases; ++phase) {
+    for (size_t i = 0; i < kernel.arguments.size(); ++i) {
+      values[i] = value_of(kernel.arguments[i], phase);
+      pointers[i] = &values[i];
+    }
+    check(driver().LaunchKernel(function, kernel.blocks, 1, 1, kernel.threads, 1, 1, 0,
+                                launch.stream, pointers.data(), nullptr),
+          "launch a kernel");
+  }
+}
+
 Device::Device(const Gpu& gpu, const runtime::Options& options, Warn warn)
     : gpu_(gpu),
       options_(options),
@@ -14,7 +41,8 @@ Device::Device(const Gpu& gpu, const runtime::Options& options, Warn warn)
       pool_(std::make_shared<Pool>(gpu, Pool::Kind::Device, options.gpu_mem_limit)),
       compiler_(gpu.architecture, options, warn_),
       gemms_(gpu, options.use_tf32),
-      cudnn_plans_(gpu) {}
+      cudnn_plans_(gpu),
+      checks_(*this) {}
 
 // Queued work may still need the kernels and handles.
 Device::~Device() {

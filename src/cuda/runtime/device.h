@@ -10,8 +10,13 @@
 #include "cuda/libraries/gemm.h"
 #include "cuda/runtime/compiler.h"
 #include "cuda/runtime/pool.h"
+#include "cuda/tuning/checks.h"
 
 namespace strobe::cuda {
+
+// All its phases. `flags` are those of its checks. The context must be current.
+void launch_kernel(const KernelLaunch& kernel, CUfunction function, CUdeviceptr flags,
+                   const Launch& launch);
 
 // What one session has on its GPU: memory, loaded kernels and library handles. Making it calls
 // nothing of NVIDIA's. Safe to use from any thread.
@@ -25,6 +30,8 @@ class Device {
   const std::shared_ptr<Pool>& pool() const { return pool_; }
   int64_t compilations() const { return compiler_.compilations(); }
   runtime::Choices& choices() { return choices_; }
+  Compiler& compiler() { return compiler_; }
+  KernelChecks& checks() { return checks_; }
   void warn(const std::string& text) const { warn_(text); }
 
   // Copies host bytes to a new block that any stream may then use.
@@ -57,6 +64,7 @@ class Device {
   Owned<CUstream> capture_stream_;
   GemmLibrary gemms_;
   CudnnPlans cudnn_plans_;
+  KernelChecks checks_;
   std::mutex loading_;
   std::map<std::string, Loaded> kernels_;  // By source.
 };

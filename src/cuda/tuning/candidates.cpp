@@ -6,23 +6,41 @@ STROBE_CANDIDATES(kMatMuls, Candidate<plan::MatMulCall>, kCublasLt, kCublasLtThe
                   kGenericMatMul);
 STROBE_CANDIDATES(kConvs, Candidate<plan::ConvCall>, kCudnnConv, kCudnnConvThenEpilogue,
                   kGenericConv);
-STROBE_CANDIDATES(kAttentions, Candidate<plan::AttentionCall>, kCudnnAttention, kFlashAttention);
+STROBE_CANDIDATES(kAttentions, Candidate<plan::AttentionCall>, kCudnnAttention, kFlashAttention,
+                  kGenericAttention);
 STROBE_CANDIDATES(kRoutines, Candidate<plan::RoutineCall>, kNibbleMatMul, kGenericRoutine);
 
+namespace {
+
+Actions select_checked(const auto& candidates, const auto& call, int result,
+                       const Context& context) {
+  const auto is_sound = [&](const auto& candidate, const Actions& actions) {
+    if (!candidate.needs_check || !context.check) return true;
+    const auto reference = [&] {
+      return std::get<KernelLaunch>(
+          candidates.back()->bind(call, context).value_or(Actions{}).at(0));
+    };
+    return context.check(std::get<KernelLaunch>(actions.at(0)), reference, result, context.target);
+  };
+  return runtime::select(candidates, call, context, context.choices, is_sound);
+}
+
+}  // namespace
+
 Actions select_actions(const plan::MatMulCall& call, const Context& context) {
-  return runtime::select(kMatMuls, call, context, context.choices);
+  return select_checked(kMatMuls, call, call.out.start.buffer, context);
 }
 
 Actions select_actions(const plan::ConvCall& call, const Context& context) {
-  return runtime::select(kConvs, call, context, context.choices);
+  return select_checked(kConvs, call, call.out.buffer, context);
 }
 
 Actions select_actions(const plan::AttentionCall& call, const Context& context) {
-  return runtime::select(kAttentions, call, context, context.choices);
+  return select_checked(kAttentions, call, call.out.start.buffer, context);
 }
 
 Actions select_actions(const plan::RoutineCall& call, const Context& context) {
-  return runtime::select(kRoutines, call, context, context.choices);
+  return select_checked(kRoutines, call, call.results[0].buffer, context);
 }
 
 }  // namespace strobe::cuda

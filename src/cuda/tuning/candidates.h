@@ -8,15 +8,25 @@ namespace strobe::cuda {
 
 using Actions = std::vector<Action>;
 
+// As KernelChecks::passes. It is empty where there is no card.
+using KernelCheck =
+    std::function<bool(const KernelLaunch& kernel, const std::function<KernelLaunch()>& reference,
+                       int result, const Target&)>;
+
 struct Context {
   const Target& target;
   const Libraries& libraries;
   int zeros;  // A buffer that can serve as a bias.
   runtime::Choices& choices;
+  KernelCheck check;
 };
 
 template <typename Call>
-using Candidate = runtime::Candidate<Call, Context, Actions>;
+struct Candidate : runtime::Candidate<Call, Context, Actions> {
+  // Whether it is used only once it has agreed with the last of its list, on the user's card. Both
+  // must be one kernel that takes any values.
+  bool needs_check = false;
+};
 
 // A cost is a multiple of the time that NVIDIA's best kernel should take.
 inline constexpr double kLibraryCost = 1;

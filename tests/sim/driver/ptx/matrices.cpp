@@ -1,5 +1,6 @@
 // Matrices that are spread over the lanes of a warp, as the PTX manual lays them out. Lane 4g + t
 // has word t of row g in each matrix of 8 rows by 16 bytes.
+#include <atomic>
 #include <numeric>
 
 #include "ptx/functions.h"
@@ -11,6 +12,8 @@ namespace {
 
 constexpr int kRows = 8;
 constexpr int kWords = 4;
+
+std::atomic<bool> is_broken = false;
 
 // Two words travel in each source.
 uint32_t word_of(const Warp& warp, const Instruction& instruction, int index, int lane) {
@@ -57,7 +60,7 @@ void multiply_matrices(Warp& warp, const Instruction& instruction) {
   }
   for (int index = 0; index < 4; ++index) {
     for (int lane = 0; lane < kWarpSize; ++lane) {
-      const auto& a = rows[index / 2 * kRows + lane / kWords];
+      const auto& a = rows[index / 2 * kRows + (lane / kWords ^ (is_broken ? 1 : 0))];
       const auto& b = rows[2 * kRows + lane % kWords * 2 + index % 2];
       uint64_t& sum = warp.registers[instruction.targets[index]][lane];
       sum = bits_of(static_cast<float>(
@@ -65,5 +68,8 @@ void multiply_matrices(Warp& warp, const Instruction& instruction) {
     }
   }
 }
+
+// Makes mma swap neighbouring rows, as on a card for which a kernel is wrong.
+extern "C" void sim_break_tensor_cores(int breaks) { is_broken = breaks != 0; }
 
 }  // namespace sim::ptx

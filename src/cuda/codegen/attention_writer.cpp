@@ -1,4 +1,4 @@
-// The kernel that calls kernels/flash.cuh for a plan::AttentionCall.
+// The kernels that call kernels/attention.cuh and flash.cuh for a plan::AttentionCall.
 
 #include <algorithm>
 
@@ -12,12 +12,15 @@
 namespace strobe::cuda {
 namespace {
 
+// The shape of FlashAttention-2's smaller blocks.
+constexpr int kAttentionWarps = 4;
 constexpr int kWarpRows = 16;
 // Wider heads would spill registers.
 constexpr int64_t kMaxHeadSize = 128;
 // A tile of keys and one of values wait in this many bytes of each block's registers.
 constexpr int64_t kMaxTileBytes = 16 << 10;
 constexpr int64_t kMaxTileKeys = 64;
+constexpr int64_t kMinTileKeys = 16;
 
 // It rests on what holds in every Run, so that other lengths need no other kernel.
 bool is_aligned(const plan::AttentionCall& call, int64_t element_bytes) {
@@ -36,21 +39,13 @@ bool is_aligned(const plan::AttentionCall& call, int64_t element_bytes) {
          starts_whole(call.v, call.v.row_stride) && starts_whole(call.out, call.out.row_stride);
 }
 
-std::optional<Actions> bind_flash(const plan::AttentionCall& call, const Context& context) {
-  const Target& target = context.target;
-  const int64_t bytes = byte_size(target.buffers[call.out.start.buffer].type);
-  const int64_t key_bytes = (target(call.depth) + target(call.value_depth)) * bytes;
-  const int64_t tile_keys = std::clamp<int64_t>(
-      std::bit_floor(static_cast<uint64_t>(kMaxTileBytes / key_bytes)), 16, kMaxTileKeys);
-  const int warps = 4;
-  const int stack = 1;
-  const int64_t block_rows = int64_t{kWarpRows} * warps * stack;
+// A kernel whose blocks each give `block_rows` rows of one matrix to `function`, which is named up
+// to its last template argument.
+KernelLaunch write_attention(const plan::AttentionCall& call, const Target& target,
+                             const std::string& function, int64_t block_rows, KernelLaunch launch) {
   const int64_t row_blocks = ceil_div(target(call.rows), block_rows);
-  KernelLaunch launch{.name = "strobe_flash_attention",
-                      .source = std::string(kCommonSource) + kMmaSource + kFlashSource,
-                      .blocks = row_blocks,
-                      .threads = warps * kWarp};
-
+  launch.blocks = row_blocks;
+  launch.threads = kAttentionWarps * kWarp;
   SourceWriter out(target);
   std::string place = fmt::format("blockIdx.x / u32({})", out.number("row_blocks", row_blocks));
   for (int axis = static_cast<int>(call.batch.size()); axis-- > 0;) {
@@ -79,15 +74,36 @@ std::optional<Actions> bind_flash(const plan::AttentionCall& call, const Context
   declare("out", call.out, true);
   const std::string rows = out.number("rows", target(call.rows));
   const std::string keys = out.number("keys", target(call.keys));
-  out.line("flash_attention<{}, {}, {}, {}, {}, {}, Bias::{}>(", target(call.depth),
-           target(call.value_depth), tile_keys, stack, launch.threads, is_aligned(call, bytes),
-           !call.bias    ? "None"
-           : call.hidden ? "Hides"
-                         : "Adds");
+  out.line("{}, Bias::{}>(", function, !call.bias ? "None" : call.hidden ? "Hides" : "Adds");
   out.line("    q, k, v, {}, out, {}, {}, blockIdx.x % u32(row_blocks) * {}LL, {{{}, {}, {:d}}});",
            call.bias ? "bias" : "{}", rows, keys, block_rows, literal({call.scale}, DType::F32),
            literal({call.hidden.value_or(0)}, DType::F32), call.zeroes_empty_rows);
-  return Actions{out.finish(std::move(launch))};
+  return out.finish(std::move(launch));
+}
+
+std::optional<Actions> bind_generic(const plan::AttentionCall& call, const Context& context) {
+  const Target& target = context.target;
+  return Actions{write_attention(
+      call, target,
+      fmt::format("generic_attention<{}, {}", target(call.depth), target(call.value_depth)),
+      kAttentionWarps,
+      {.name = "strobe_generic_attention",
+       .source = std::string(kCommonSource) + kAttentionSource})};
+}
+
+std::optional<Actions> bind_flash(const plan::AttentionCall& call, const Context& context) {
+  const Target& target = context.target;
+  const int64_t bytes = byte_size(target.buffers[call.out.start.buffer].type);
+  const int64_t key_bytes = (target(call.depth) + target(call.value_depth)) * bytes;
+  const int64_t tile_keys = std::clamp<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(kMaxTileBytes / key_bytes)), kMinTileKeys, kMaxTileKeys);
+  const std::string function = fmt::format("flash_attention<{}, {}, {}, {}, {}", target(call.depth),
+                                           target(call.value_depth), tile_keys,
+                                           kAttentionWarps * kWarp, is_aligned(call, bytes));
+  return Actions{write_attention(
+      call, target, function, int64_t{kAttentionWarps} * kWarpRows,
+      {.name = "strobe_flash_attention",
+       .source = std::string(kCommonSource) + kAttentionSource + kMmaSource + kFlashSource})};
 }
 
 }  // namespace
@@ -101,8 +117,14 @@ bool suits_flash_attention(const plan::AttentionForm& form, int architecture, bo
 
 // A plan has no attention that does not suit it.
 extern constexpr Candidate<plan::AttentionCall> kFlashAttention{
-    "flash_attention",
-    [](const plan::AttentionCall&, const Context&) { return std::optional(kTensorCoreCost); },
-    bind_flash};
+    {"flash_attention",
+     [](const plan::AttentionCall&, const Context&) { return std::optional(kTensorCoreCost); },
+     bind_flash},
+    true};
+
+extern constexpr Candidate<plan::AttentionCall> kGenericAttention{
+    {"generic_attention",
+     [](const plan::AttentionCall&, const Context&) { return std::optional(kGenericCost); },
+     bind_generic}};
 
 }  // namespace strobe::cuda
