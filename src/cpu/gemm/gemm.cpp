@@ -63,10 +63,10 @@ class BoundGemm {
   }
 
   void choose_blocking() {
-    constexpr int64_t kFloat = sizeof(float);
+    const int64_t element_bytes = byte_size(gemm_.microkernel.type);
     const Gemm& p = gemm_;
     const int64_t matrices = std::ssize(p.out_starts);
-    const int64_t slice = kSliceBytes / (microkernels_.panel_width * kFloat);
+    const int64_t slice = kSliceBytes / (gemm_.microkernel.columns * element_bytes);
     slice_depth_ = even_piece(p.depth, slice);
     slice_taps_ = even_piece(p.taps, std::max<int64_t>(slice / p.depth, 1));
 
@@ -74,16 +74,16 @@ class BoundGemm {
     const int64_t row_floats = p.right.columns + (p.group_columns != 0 ? p.right.columns : p.depth);
     tasks_ = task_count(matrices * ((p.rows + 4) * matrix_floats_ + 8 * p.rows * row_floats) /
                         microkernels_.lanes);
-    streams_right_ = matrix_floats_ * kFloat > kSmallRightBytes;
+    streams_right_ = matrix_floats_ * element_bytes > kSmallRightBytes;
     int64_t blocks = 1;
     if (streams_right_) {
-      blocks = ceil_div(p.rows, std::clamp(kBlockBytes / (p.depth * kFloat), 2 * kRowsPerFetch + 24,
+      blocks = ceil_div(p.rows, std::clamp(kBlockBytes / (p.depth * element_bytes), 2 * kRowsPerFetch + 24,
                                            kMaxBlockRows));
       // Threads that share out the rows find them in their own caches, and leave the results there.
       if (p.rows >= 2 * kRowsPerFetch) blocks = round_up(blocks, 2);
       blocks = std::max(blocks, ceil_div(std::min(tasks_, core_count()), matrices * panels_));
     } else {
-      blocks = ceil_div(p.rows, std::clamp(kShortBlockBytes / (row_floats * kFloat),
+      blocks = ceil_div(p.rows, std::clamp(kShortBlockBytes / (row_floats * element_bytes),
                                            2 * gemm_.microkernel.rows, kMaxBlockRows));
       blocks = std::max(blocks, ceil_div(std::min(tasks_, core_count()), matrices));
     }
