@@ -79,7 +79,7 @@ STROBE_API StrobeRecording* strobe_start_recording_of(const char* const* session
                                                       const char* path, int64_t last_runs,
                                                       int64_t max_bytes);
 
-/* Whether a live session has this name and either uses Strobe or is observed (docs/recording.md).
+/* Whether a live session has this name and either uses Strobe or is observed (docs/profiling.md).
  */
 STROBE_API int strobe_can_record(const char* session);
 
@@ -99,7 +99,7 @@ STROBE_API int strobe_stop_recording(StrobeRecording* recording);
 /* Writes all that has been recorded as a trace (docs/trace-format.md), stopped or not. */
 STROBE_API int strobe_save_recording(StrobeRecording* recording, const char* path);
 
-/* The JSON object of Recording.statistics in docs/recording.md. Release it with strobe_free. */
+/* The JSON object of Recording.statistics in docs/profiling.md. Release it with strobe_free. */
 STROBE_API char* strobe_describe_recording(const StrobeRecording* recording);
 
 /* Stops it first, if need be. Takes NULL too. */

@@ -1,5 +1,5 @@
 /* Reads a trace of Strobe's or of ONNX Runtime's into fixed-size rows. The text passes through a
- * small window and is never held whole. docs/reading-traces.md gives the forms and the limits. */
+ * small window and is never held whole. docs/report.md gives the forms and the limits. */
 #ifndef STROBE_TRACE_READER_H_
 #define STROBE_TRACE_READER_H_
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 // What Strobe refuses to plan or run, so that it answers at once instead of exhausting the
-// machine. docs/endurance.md lists them for users.
+// machine. docs/models.md lists them for users.
 namespace strobe::ir {
 
 // Of a model's tensor, as in NumPy. Planning a tensor takes time quadratic in its rank.

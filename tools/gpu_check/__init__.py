@@ -1,1 +1,1 @@
-"""Everything that needs a real GPU, in one offline run. See docs/gpu-check.md."""
+"""Everything that needs a real GPU, in one offline run. See docs/dev/gpu-check.md."""

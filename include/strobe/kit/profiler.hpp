@@ -1,5 +1,6 @@
 // A base class for the profiler of an ONNX Runtime plugin execution provider. It is header-only,
-// needs C++17 and ORT's headers of 1.25 or newer, and nothing else of Strobe. See docs/kit.md.
+// needs C++17 and ORT's headers of 1.25 or newer, and nothing else of Strobe. See
+// docs/trace-format.md.
 #pragma once
 
 #include <atomic>

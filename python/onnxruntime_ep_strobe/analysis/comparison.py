@@ -82,7 +82,7 @@ class Unmatched:
 
 @dataclass(repr=False)
 class Diff:
-    """How B differs from A. docs/diff.md describes each field."""
+    """How B differs from A. docs/comparing.md describes each field."""
 
     verdict: Verdict
     change_percent: float

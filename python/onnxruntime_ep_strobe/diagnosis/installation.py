@@ -46,7 +46,7 @@ class Item:
 
 @dataclass(repr=False)
 class Health:
-    """docs/doctor.md describes each field."""
+    """docs/guide.md describes each field."""
 
     healthy: bool
     items: list[Item]

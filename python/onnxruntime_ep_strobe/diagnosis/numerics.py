@@ -37,7 +37,7 @@ _LEVEL_OF_INT8 = 4
 
 @dataclass(repr=False)
 class Check:
-    """docs/check.md describes each field."""
+    """docs/comparing.md describes each field."""
 
     passed: bool
     model: str
