@@ -37,7 +37,8 @@ constexpr auto kOptions = std::to_array<Option>({
      "CPU: 1 lets 3 × 3 convolutions use Winograd's method, which is faster but rounds more."},
     {"device_id", &Options::device_id, "GPU: which one, as CUDA numbers them."},
     {"use_tf32", &Options::use_tf32,
-     "GPU: 1 lets tensor cores round float inputs to 10 bits in products and convolutions."},
+     "GPU: 1 lets tensor cores round float inputs to 10 bits in matmuls, convolutions and "
+     "attention."},
     {"gpu_mem_limit", &Options::gpu_mem_limit,
      "GPU: the most bytes that the session may hold; 0 is no limit."},
     {"enable_cuda_graph", &Options::enable_cuda_graph,
@@ -47,7 +48,8 @@ constexpr auto kOptions = std::to_array<Option>({
     {"use_ep_level_unified_stream", &Options::use_ep_level_unified_stream,
      "GPU: 1 puts the work of all threads on one stream."},
     {"enable_cudnn", &Options::enable_cudnn,
-     "GPU: 0 runs convolutions as generated kernels, which is slow, and does not fuse attention."},
+     "GPU: 0 runs convolutions as generated kernels, which is slow, and attention as Strobe's "
+     "own."},
     {"decline_islands", &Options::decline_islands,
      "GPU: 1 leaves to ORT's CPU provider the nodes between declined ones whose work is less than "
      "their copies."},

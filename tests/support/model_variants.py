@@ -1,5 +1,6 @@
 """Models that a tool must make first: exported from PyTorch, optimised or quantised by ORT."""
 
+import os
 import subprocess
 import sys
 import venv
@@ -34,7 +35,9 @@ def _exporting_python() -> Path:
 
 
 def _run(*command: str | Path) -> None:
-    if status := subprocess.run(command, check=False).returncode:
+    # PyTorch cannot load beside the simulated GPU's libraries.
+    variables = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "LD_LIBRARY_PATH")}
+    if status := subprocess.run(command, env=variables, check=False).returncode:
         raise MissingModelError(f"`{' '.join(map(str, command))}` failed with status {status}")
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import onnxruntime_ep_strobe as strobe
 from models import error_of
 
-from . import machine, workloads
+from . import machine, nvidia, workloads
 from .journal import Cases, Result, UnavailableError
 from .settings import Settings
 from .workloads import DTYPES, Encoder, Workload, on_strobe
@@ -97,6 +97,13 @@ def _attend(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     return mixed
 
 
+def _require_cudnn_attention() -> None:
+    library = nvidia.find(nvidia.CUDNN)
+    version = nvidia.version_of(library.cudnnGetVersion) if library else "0"
+    if machine.gpu()["architecture"] < 80 or tuple(map(int, version.split("."))) < (9, 13, 1):
+        raise UnavailableError("it needs sm_80 and cuDNN 9.13.1, or newer")
+
+
 def _check_attention(is_small: bool, findings: Result) -> None:
     """cuDNN compiles the first session's plan, and the second restores it from the disk cache."""
     batch, rows, keys, heads, size = (2, 5, 7, 2, 8) if is_small else (2, 197, 301, 12, 64)
@@ -113,9 +120,9 @@ def _check_attention(is_small: bool, findings: Result) -> None:
                 errors[f"{state} cache, run {run + 1}"] = error
             report = strobe.inspect(session)
             findings["warnings"] = report["warnings"]
-            steps = report["partitions"][0]["plans"][0]["steps"]
-            if not any(step["name"].startswith("attention") for step in steps):
-                raise UnavailableError("it needs sm_80 and cuDNN 9.13.1, or newer")
+            if "cudnn_attention" not in report["choices"]:
+                _require_cudnn_attention()
+                raise AssertionError(f"cuDNN did not take it: {report['choices']}")
             if report["warnings"]:
                 raise AssertionError(report["warnings"][0])
             if report["compilations"] != compilations:

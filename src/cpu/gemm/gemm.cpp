@@ -77,8 +77,8 @@ class BoundGemm {
     streams_right_ = matrix_floats_ * element_bytes > kSmallRightBytes;
     int64_t blocks = 1;
     if (streams_right_) {
-      blocks = ceil_div(p.rows, std::clamp(kBlockBytes / (p.depth * element_bytes), 2 * kRowsPerFetch + 24,
-                                           kMaxBlockRows));
+      blocks = ceil_div(p.rows, std::clamp(kBlockBytes / (p.depth * element_bytes),
+                                           2 * kRowsPerFetch + 24, kMaxBlockRows));
       // Threads that share out the rows find them in their own caches, and leave the results there.
       if (p.rows >= 2 * kRowsPerFetch) blocks = round_up(blocks, 2);
       blocks = std::max(blocks, ceil_div(std::min(tasks_, core_count()), matrices * panels_));
