@@ -115,6 +115,35 @@ TEST(Runtime, NeverTouchesDeviceMemoryAndASteadyRunAllocatesNothing) {
   EXPECT_EQ(counts.downloads, 1);
 }
 
+// How many launchers it takes to run a vector of ones at each rank, and on each stream, in turn.
+int binds_for(const std::vector<std::pair<size_t, int>>& ranks_and_streams) {
+  ModelBuilder model;
+  const int y = model.node("y", "Neg", {model.input("x")});
+  Counts counts;
+  runtime::Stage stage(opaque_session(counts), model.finish(y));
+  alignas(kAlignment) float x = 1;
+  alignas(kAlignment) float result = 0;
+  std::array<char, 200> streams{};
+  for (const auto& [rank, stream] : ranks_and_streams) {
+    const std::vector<int64_t> dims(rank, 1);
+    stage.run({{dims}, {flip(&x)}, [&](size_t, const auto&) { return flip(&result); }},
+              {&streams.at(stream)});
+  }
+  return counts.binds;
+}
+
+TEST(Runtime, AFrameKeepsTheLaunchersOfFourPlans) {
+  EXPECT_EQ(binds_for({{1, 0}, {2, 0}, {3, 0}, {4, 0}, {1, 0}}), 4);
+  EXPECT_EQ(binds_for({{1, 0}, {2, 0}, {3, 0}, {4, 0}, {5, 0}, {1, 0}}), 6);
+}
+
+TEST(Runtime, TheFramesOfAbandonedStreamsAreDropped) {
+  std::vector<std::pair<size_t, int>> runs(200);
+  for (int stream = 0; stream < 200; ++stream) runs[stream] = {1, stream};
+  runs.insert(runs.end(), {{1, 199}, {1, 0}});
+  EXPECT_EQ(binds_for(runs), 201);
+}
+
 TEST(Runtime, MisalignedTensorsAreCopied) {
   ModelBuilder model;
   const int y = model.node("y", "Neg", {model.input("x")});

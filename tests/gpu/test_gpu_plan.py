@@ -50,7 +50,7 @@ def test_real_models_compile_without_spills(tmp_path, name, arch, compiler):
 def test_the_table(tmp_path):
     table = strobe_command(tmp_path, "plan").stdout
     assert re.search(r"1 +\d+ +library +MatMul\+Add +/layer.0/attention/key/MatMul", table)
-    assert re.search(r"Per run +16 launches, [\d.]+ MB moved at least, 1 synchronisation", table)
+    assert re.search(r"Per run +18 launches, [\d.]+ MB moved at least, 1 synchronisation", table)
 
 
 def test_declined_nodes_and_shapes_from_data_cost_waits(tmp_path):

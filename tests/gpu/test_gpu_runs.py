@@ -90,6 +90,22 @@ def test_shapes_that_come_back_are_one_launch_each():
         assert_close([each.numpy() for each in outputs], on_ort(ENCODER).run(None, feeds))
 
 
+def test_a_graph_is_not_replayed_once_only_its_workspace_has_moved():
+    model = parse(
+        "(float[n, 256] x) => (a, b, c) { a = MatMul(x, w) b = MatMul(x, w) c = MatMul(x, w) }",
+        w=normal(256, 8),
+    )
+    session = check(model, {"x": normal(2, 256)}, {"x": normal(3, 256)}, fusion=False)
+    binding, _ = bound(session, {"x": normal(3, 256)})
+
+    def replays():
+        return counts(lambda: session.run_with_iobinding(binding), "cuGraphLaunch")["cuGraphLaunch"]
+
+    assert [replays() for _ in range(2)] == [0, 1]
+    session.run(None, {"x": normal(300, 256)})
+    assert [replays() for _ in range(2)] == [0, 1]
+
+
 def test_the_shapes_that_are_kept_are_bounded():
     session = on_strobe(CHAIN)
 

@@ -106,6 +106,23 @@ def test_masks_that_hide_whole_tiles_and_whole_rows():
     assert np.isnan(output).all(-1).sum() == 5
 
 
+@needs_simulator
+def test_aligned_heads_are_read_in_whole_sectors():
+    session, feeds = attention("float", "none"), operands(16, 128, 32, 32)
+    run(session, feeds, "flash_attention")
+    found = counts(lambda: session.run(None, feeds), "bytes", "sectors")
+    assert found["bytes"] >= 0.8 * 32 * found["sectors"]
+
+
+def test_a_check_leaves_no_memory_behind(tmp_path):
+    def held():
+        session = attention("float", "added", kernel_cache_dir=tmp_path)
+        run(session, operands(50, 50, 8, 8), "flash_attention")
+        return strobe.inspect(session)["memory"]["held"]
+
+    assert held() == held()
+
+
 def test_memory_is_linear_in_the_length():
     def peak(length):
         session = attention("float16", "added")

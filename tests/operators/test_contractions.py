@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and pools at the edges of their tiles, on each instruction set."""
+"""Matmuls, convolutions and pools at the edges of their tiles, on each instruction set."""
 
 import numpy as np
 import onnx
@@ -7,14 +7,17 @@ import pytest
 import onnxruntime_ep_strobe as strobe
 from convolutions import CONVOLUTIONS
 from harness import (
+    ON_GPU,
     assert_close,
     check,
+    choices,
     instruction_sets,
     normal,
     on_ort,
     on_strobe,
     one_node,
     parse,
+    step_nodes,
 )
 
 pytestmark = pytest.mark.both_devices
@@ -145,3 +148,39 @@ def test_bfloat16(op, x, w):
     feeds = {"x": normal(*x)}
     halves, floats = model(onnx.TensorProto.BFLOAT16), model(onnx.TensorProto.FLOAT)
     assert_close(on_strobe(halves).run(None, feeds), on_ort(floats).run(None, feeds), 2e-2)
+
+
+@pytest.mark.skipif(ON_GPU, reason="the CPU device's candidates")
+@pytest.mark.parametrize("isa", SETS)
+@pytest.mark.parametrize(
+    ("op", "shapes", "constants", "attributes", "expected"),
+    [
+        ("MatMul", [(1, 70), (70, 33)], (), {}, "gemv"),
+        ("MatMul", [(1, 70), (70, 33)], (1,), {}, "dense_matmul"),
+        ("MatMul", [(13, 400), (400, 2)], (1,), {}, "narrow_matmul"),
+        ("Conv", [(1, 40, 9, 9), (70, 40, 1, 1)], (1,), {}, "dense_conv"),
+        ("Conv", [(1, 70, 7, 5), (2, 70, 3, 3)], (1,), {}, "narrow_conv"),
+        ("Conv", [(1, 21, 9, 9), (21, 1, 3, 3)], (1,), {"group": 21}, "grouped_conv"),
+        ("Conv", [(1, 32, 32, 32), (64, 32, 3, 3)], (1,), {}, "winograd_conv"),
+    ],
+)
+def test_each_candidate_takes_its_case(op, shapes, constants, attributes, expected, isa):
+    arrays = [normal(*shape) for shape in shapes]
+    session = check(*one_node(op, arrays, constants=constants, **attributes), cpu_isa=isa)
+    assert choices(session) == {expected: 1}
+
+
+def test_a_clamp_of_doubles_is_not_rounded_to_float():
+    model = parse("(double[2, 2] x) => (y) { p = MatMul(x, x) y = Max(p, low) }", low=0.1)
+    assert (on_strobe(model).run(None, {"x": np.zeros((2, 2))})[0] == 0.1).all()
+
+
+def test_a_residual_is_computed_in_the_layout_of_its_convolution():
+    model = parse(
+        "(float[1, 4, 6, 6] x, float[1, 8, 6, 6] r) => (y) { a = Exp(r) c = Conv(x, w) y = Add(c, a) }",
+        w=normal(8, 4, 1, 1),
+    )
+    session = check(model, {"x": normal(1, 4, 6, 6), "r": normal(1, 8, 6, 6)})
+    # Besides these, only the input and the output change their layout.
+    assert len(step_nodes(session)) == 4
+    assert ["c", "y"] in step_nodes(session)

@@ -18,6 +18,7 @@ from harness import (
     on_ort,
     on_strobe,
     one_node,
+    parse,
     plans_built,
     session_options,
 )
@@ -282,3 +283,13 @@ def test_scales_that_do_not_fit_are_named(attributes, message):
     model, feeds = one_node("QuantizeLinear", [normal(2, 5), scales(3)], **attributes)
     with pytest.raises(Exception, match=f"'node'.*{message}"):
         on_strobe(model).run(None, feeds)
+
+
+def test_a_quantise_and_dequantise_pair_never_goes_through_integers():
+    model = parse(
+        "(float[100] x) => (y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }",
+        s=np.float32(0.1),
+        z=np.uint8(9),
+    )
+    text = latest_plan(check(model, {"x": normal(100)}, keep_plan_text=True))["text"]
+    assert "u8" not in text.partition("== steps")[2]
