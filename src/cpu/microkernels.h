@@ -65,7 +65,7 @@ struct Link {
 // Six rows by up to four vectors keeps 24 of 32 registers summing; by two, 12 of 16.
 inline constexpr int64_t kTileRows = 6;
 
-// The most columns of a narrow product.
+// The most columns of a narrow matmul.
 inline constexpr int kNarrowColumns = 4;
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();

@@ -9,6 +9,7 @@ namespace strobe::cpu {
 STROBE_CANDIDATES(kMatMuls, Candidate<plan::MatMulCall>, kGemv, kNarrowMatMul, kDenseMatMul);
 STROBE_CANDIDATES(kConvs, Candidate<plan::ConvCall>, kWinogradConv, kNarrowConv, kGroupedConv,
                   kDenseConv);
+STROBE_CANDIDATES(kAttentions, Candidate<plan::AttentionCall>, kTiledAttention);
 
 namespace {
 
@@ -43,13 +44,15 @@ BoundStep bind_step(const plan::Step& step, const Binding& binding) {
                         [&](const plan::ConvCall& call) {
                           return runtime::select(kConvs, call, binding, binding.choices);
                         },
+                        [&](const plan::AttentionCall& call) {
+                          return runtime::select(kAttentions, call, binding, binding.choices);
+                        },
                         [&](const plan::RoutineCall& call) {
                           return std::visit(
                               [&](const auto& kind) { return bind_routine(kind, call, binding); },
                               call.routine);
                         },
-
-                        [&](const auto& work) { return bind_step(work, binding); },
+                        [&](const plan::Kernel& kernel) { return bind_step(kernel, binding); },
                     },
                     step.work);
 }

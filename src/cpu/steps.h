@@ -10,7 +10,6 @@ namespace strobe::cpu {
 BoundStep bind_step(const plan::Step& step, const Binding& binding);
 
 BoundStep bind_step(const plan::Kernel& kernel, const Binding& binding);
-BoundStep bind_step(const plan::AttentionCall& call, const Binding& binding);
 
 BoundStep bind_routine(const ir::Scan& scan, const plan::RoutineCall& call, const Binding& binding);
 BoundStep bind_routine(const ir::Sort& sort, const plan::RoutineCall& call, const Binding& binding);

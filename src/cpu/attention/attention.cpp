@@ -5,8 +5,8 @@
 #include <array>
 
 #include "base/rounding.h"
+#include "cpu/candidates.h"
 #include "cpu/gemm/gemv.h"
-#include "cpu/steps.h"
 #include "cpu/threading/tasks.h"
 
 namespace strobe::cpu {
@@ -184,8 +184,11 @@ class FusedAttention {
 
 }  // namespace
 
-BoundStep bind_step(const plan::AttentionCall& call, const Binding& binding) {
-  return FusedAttention(call, binding);
-}
+extern constexpr Candidate<plan::AttentionCall> kTiledAttention{
+    {"tiled_attention",
+     [](const plan::AttentionCall&, const Binding&) { return std::optional(kDenseCost); },
+     [](const plan::AttentionCall& call, const Binding& binding) -> std::optional<BoundStep> {
+       return FusedAttention(call, binding);
+     }}};
 
 }  // namespace strobe::cpu

@@ -86,7 +86,7 @@ class BoundWinograd {
     const int64_t count = part_start(squares_, block + 1, blocks_) - first;
     auto* inputs = reinterpret_cast<float*>(
         latest.scratch.reserve(points_ * (input_stride_ + sums_stride_) * int64_t{sizeof(float)}));
-    float* products = inputs + points_ * input_stride_;
+    float* sums = inputs + points_ * input_stride_;
     if (latest.launch != number || latest.block != block) {
       for (int64_t i = 0; i < count; ++i) transform(launch, locate(first + i), inputs + i * pitch_);
       latest.launch = number, latest.block = block;
@@ -95,14 +95,14 @@ class BoundWinograd {
     const int64_t channel = panel * microkernels_.panel_width;
     const int64_t channels = std::min(microkernels_.panel_width, out_shape_[1] - channel);
     const int64_t width = round_up(channels, microkernels_.lanes);
-    multiply(inputs, count, channel, width, products);
+    multiply(inputs, count, channel, width, sums);
     const Strides strides{out_shape_[3] * out_shape_[1], out_shape_[1]};
     for (int64_t i = 0; i < count; ++i) {
       const Square at = locate(first + i);
       const int64_t offset =
           (at.image * out_shape_[2] + at.row) * strides.row + at.column * strides.column + channel;
-      transforms_.output(products + i * width, sums_stride_, channels, out_.in(launch, offset),
-                         strides, out_shape_[2] - at.row, out_shape_[3] - at.column,
+      transforms_.output(sums + i * width, sums_stride_, channels, out_.in(launch, offset), strides,
+                         out_shape_[2] - at.row, out_shape_[3] - at.column,
                          epilogue_.at(launch, channel, offset));
     }
   }
@@ -122,7 +122,7 @@ class BoundWinograd {
 
   // One matmul for each point, of its inputs and a panel of its filters.
   void multiply(const float* inputs, int64_t count, int64_t channel, int64_t width,
-                float* products) const {
+                float* sums) const {
     std::array<const float*, kMaxSquares> rows{};
     for (int64_t i = 0; i < count; ++i) rows[i] = inputs + i * pitch_;
     Tile tile{.rows = count,
@@ -132,7 +132,7 @@ class BoundWinograd {
               .a = rows.data(),
               .b = filters_ + channel * points_ * in_shape_[1],
               .prefetch_step = prefetch_step(width, count),
-              .out = products,
+              .out = sums,
               .out_stride = width};
     for (int64_t point = 0; point < points_; ++point) {
       const float* next = tile.b + tile.depth * width;

@@ -2,7 +2,7 @@
 
 #include "cpu/simd/vector.h"
 
-// Products of a vector with a matrix that is read once and so not worth packing.
+// Matmuls of a vector by a matrix that is read once and so not worth packing.
 namespace strobe::cpu {
 namespace {
 

@@ -10,7 +10,7 @@ CublasLt load_cublaslt() {
   const int major = toolkit_major();
   const auto library = open_nvidia_library(Library::CublasLt, major);
   if (!library)
-    fail("cannot find {}, which matrix products need; {}", file_name(Library::CublasLt, major),
+    fail("cannot find {}, which matmuls need; {}", file_name(Library::CublasLt, major),
          install_hint(major));
   CublasLt api;
 #define STROBE_BIND(name) library->bind(api.name, "cublasLt" #name);

@@ -8,7 +8,7 @@
 namespace strobe::cuda {
 namespace {
 
-constexpr const char* kDescribe = "describe a product";
+constexpr const char* kDescribe = "describe a matmul";
 constexpr int kCandidates = 4;
 
 cudaDataType_t cuda_type(DType type) {

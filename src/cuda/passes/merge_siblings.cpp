@@ -60,9 +60,9 @@ std::optional<LayerKind> kind_of_layer(const ir::Graph& graph, const ir::Value& 
   if (is_linear_layer(graph, value)) {
     return LayerKind{value.operands[0], value.shape.back().sample() % kAlignedColumns == 0 ? 1 : 0};
   }
-  const auto* product = std::get_if<ir::QuantizedMatMul>(value.as<ir::Routine>());
-  if (product == nullptr) return std::nullopt;
-  LayerKind kind{value.operands[0], product->bits, product->block};
+  const auto* quantized = std::get_if<ir::QuantizedMatMul>(value.as<ir::Routine>());
+  if (quantized == nullptr) return std::nullopt;
+  LayerKind kind{value.operands[0], quantized->bits, quantized->block};
   for (const ir::ValueId operand : std::span(value.operands).subspan(1)) {
     if (!is_stored(graph, operand)) return std::nullopt;
     kind.push_back(element_count(graph[operand].shape).is(0) ? 0 : 1);

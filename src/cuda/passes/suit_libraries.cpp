@@ -36,7 +36,7 @@ class SuitedCall {
   SuitedCall(const ir::Value& value, const std::vector<Tensor>& operands)
       : value_(value), epilogue_(*value.epilogue()), operands_(operands) {}
 
-  std::optional<Tensor> convolution() {
+  std::optional<Tensor> suited_conv() {
     ir::Conv conv = *value_.as<ir::Conv>();
     const Tensor filters = operands_[1];
     const ir::Size taps = element_count(std::span(filters.shape()).subspan(2));
@@ -58,7 +58,7 @@ class SuitedCall {
     return with_other_clamp(add(conv));
   }
 
-  std::optional<Tensor> product() {
+  std::optional<Tensor> suited_matmul() {
     if (has_many_batches()) return with_epilogue(with_one_batch_axis(), value_.rank() - 1);
     if (epilogue_.scale != ir::kAbsent) {
       return with_epilogue(matmul(operands_[0], operands_[1]), value_.rank() - 1);
@@ -171,7 +171,7 @@ ir::Graph suit_libraries(const ir::Graph& graph) {
                      const std::vector<Tensor>& operands) -> std::optional<Tensor> {
                    if (graph[id].epilogue() == nullptr) return std::nullopt;
                    SuitedCall call(graph[id], operands);
-                   return graph[id].as<ir::Conv>() ? call.convolution() : call.product();
+                   return graph[id].as<ir::Conv>() ? call.suited_conv() : call.suited_matmul();
                  });
 }
 

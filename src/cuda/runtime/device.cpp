@@ -100,9 +100,8 @@ Libraries Device::libraries(CUstream stream) {
   const auto find_gemm = [this](const Gemm& gemm) {
     std::optional<LibraryCall> call = gemms_.find(gemm);
     if (!call && !gemm.bias && !gemm.c && !gemm.relu) {
-      warn(
-          fmt::format("cuBLASLt has no algorithm for some {} products, so they use a slower kernel",
-                      gemm.type));
+      warn(fmt::format("cuBLASLt has no algorithm for some {} matmuls, so they use a slower kernel",
+                       gemm.type));
     }
     return call;
   };
