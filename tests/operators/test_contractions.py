@@ -177,7 +177,8 @@ def test_a_clamp_of_doubles_is_not_rounded_to_float():
 
 def test_a_residual_is_computed_in_the_layout_of_its_convolution():
     model = parse(
-        "(float[1, 4, 6, 6] x, float[1, 8, 6, 6] r) => (y) { a = Exp(r) c = Conv(x, w) y = Add(c, a) }",
+        "(float[1, 4, 6, 6] x, float[1, 8, 6, 6] r) => (y)"
+        "{ a = Exp(r) c = Conv(x, w) y = Add(c, a) }",
         w=normal(8, 4, 1, 1),
     )
     session = check(model, {"x": normal(1, 4, 6, 6), "r": normal(1, 8, 6, 6)})
