@@ -115,8 +115,9 @@ def test_the_library_links_only_the_systems_runtime():
 
 def test_instruction_sets_share_no_code():
     """The linker keeps one copy of a weak function. An AVX-512 one would crash older machines."""
-    objects = list((ROOT / "build/dev").glob("CMakeFiles/strobe_*.dir/**/*.o"))
-    objects = [file for file in objects if "simd" in str(file.relative_to(ROOT))]
+    targets = ROOT / "build/dev/CMakeFiles"
+    sets = ("sse", "avx2", "avx512", "neon")
+    objects = [file for name in sets for file in targets.glob(f"strobe_{name}.dir/**/*.o")]
     assert objects
     owners = {}
     for file in objects:
