@@ -52,25 +52,4 @@ struct Place {
   int64_t offset = 0;
 };
 
-// A plan::Epilogue with its sizes settled.
-class BoundEpilogue {
- public:
-  BoundEpilogue(const plan::Epilogue& epilogue, const Binding& binding)
-      : scale_(epilogue.scale.value_or(plan::Access{}), binding),
-        bias_(epilogue.bias.value_or(plan::Access{}), binding),
-        addend_(epilogue.addend.value_or(plan::Access{}), binding),
-        low_(epilogue.low),
-        high_(epilogue.high) {}
-
-  // For the results from this channel on, which lie `offset` floats into the output.
-  Epilogue at(const Launch& launch, int64_t channel, int64_t offset) const {
-    return {scale_.in(launch, channel), bias_.in(launch, channel), addend_.in(launch, offset), low_,
-            high_};
-  }
-
- private:
-  Place scale_, bias_, addend_;
-  float low_, high_;
-};
-
 }  // namespace strobe::cpu

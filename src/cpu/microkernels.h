@@ -70,8 +70,8 @@ inline constexpr int kNarrowColumns = 4;
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// An ir::Epilogue for some results, whose strides the addend has. Its pointers may be null.
-struct Epilogue {
+// An ir::LinearHead for some results, whose strides the addend has. Its pointers may be null.
+struct Head {
   const float* scale = nullptr;
   const float* bias = nullptr;
   const float* addend = nullptr;
@@ -95,8 +95,8 @@ struct Tile {
   float* out;
   int64_t out_stride;
   bool resumes;   // `out` holds the sum so far.
-  bool finishes;  // The sum is complete, so the epilogue applies.
-  Epilogue epilogue;
+  bool finishes;  // The sum is complete, so the head applies.
+  Head head;
   // Of a grouped tile: so many columns in turn read their own `depth` floats. It divides a vector.
   int64_t group_columns;
 };
@@ -125,7 +125,7 @@ struct WinogradTransforms {
   void (*filters)(const float* taps, int64_t count, float* points, int64_t point_stride);
   // Writes the first `rows` x `columns` outputs, whose pixels lie by `strides`.
   void (*output)(const float* points, int64_t point_stride, int64_t channels, float* out,
-                 Strides strides, int64_t rows, int64_t columns, const Epilogue& epilogue);
+                 Strides strides, int64_t rows, int64_t columns, const Head& head);
 };
 
 // Some rows of scores, for some of the keys, and what attention knows of each row so far.

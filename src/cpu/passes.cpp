@@ -1,5 +1,7 @@
 #include "cpu/passes.h"
 
+#include "cpu/gemm/epilogue.h"
+
 namespace strobe::cpu {
 
 plan::Passes cpu_passes(const plan::Settings& settings) {
@@ -10,15 +12,19 @@ plan::Passes cpu_passes(const plan::Settings& settings) {
   const auto fuse_attention = [](const Graph& graph) {
     return plan::fuse_attention(graph, [](const plan::AttentionForm&) { return true; });
   };
+  const auto absorb = [](const Graph& graph) {
+    return plan::absorb_epilogues(graph, takes_epilogue);
+  };
   return {
       .on_graph =
           {
               {true, legalize},
-              {fuses, plan::absorb_epilogues},
+              {fuses, plan::gather_linear_heads},
               {static_cast<bool>(settings.fold), fold},
               {fuses, fuse_attention},
+              {fuses, absorb},
           },
-      .on_loop_bodies = {{true, legalize}, {fuses, plan::absorb_epilogues}},
+      .on_loop_bodies = {{true, legalize}, {fuses, plan::gather_linear_heads}, {fuses, absorb}},
   };
 }
 

@@ -38,6 +38,13 @@ inline int64_t alignment_of(std::initializer_list<int64_t> byte_counts) {
   return bits & -bits;
 }
 
+// The libraries have a bias, a residual and a ReLU.
+inline bool is_library_epilogue(const ir::Epilogue& epilogue) {
+  const ir::LinearHead head = linear_head(epilogue);
+  return head.rest.empty() && !head.scale &&
+         (!head.clamps() || (head.low == 0 && head.high == ir::LinearHead{}.high));
+}
+
 // Column-major, as cuBLASLt has them: d = relu(op(a) * b + c + bias), for each of a batch.
 struct Gemm {
   struct Operand {

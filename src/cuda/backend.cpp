@@ -27,10 +27,9 @@ Block pack_filters(const plan::ConvCall& call, const plan::Plan& plan, int64_t b
   const ir::WeightPtr& weight = plan.buffers[call.filters.buffer].weight;
   const ir::Affine& address = call.filters.address;
   const Block source = weight->bytes();
-  const Block scales =
-      call.epilogue.scale ? plan.buffers[call.epilogue.scale->buffer].weight->bytes() : nullptr;
-  const int64_t first_scale =
-      call.epilogue.scale ? call.epilogue.scale->address.offset.sample() : 0;
+  const std::optional<plan::Access> factors = linear_head(call.epilogue).scale;
+  const Block scales = factors ? plan.buffers[factors->buffer].weight->bytes() : nullptr;
+  const int64_t first_scale = factors ? factors->address.offset.sample() : 0;
   const std::vector<int64_t> taps =
       offsets_of(std::span(call.filter_shape).subspan(2), address, 2, {});
   Block packed = allocate_host(bytes);
@@ -80,7 +79,7 @@ class GpuProgram final : public runtime::Program {
     const ir::WeightPtr& weight = buffers[call.filters.buffer].weight;
     std::string recipe =
         fmt::format("channels last [{}] at {}", join(call.filter_shape), call.filters.address);
-    if (const auto& scale = call.epilogue.scale) {
+    if (const auto scale = linear_head(call.epilogue).scale) {
       recipe +=
           fmt::format(" times {:?} at {}", buffers[scale->buffer].weight->name(), scale->address);
     }

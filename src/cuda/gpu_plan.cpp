@@ -33,10 +33,12 @@ GpuPlan::GpuPlan(const plan::Plan& plan) : plan_(plan), sizes_(plan), buffers_(p
   for (const plan::Step& step : plan.steps) {
     for (const plan::Step& leaf : leaves_of(step)) {
       const auto* call = std::get_if<plan::ConvCall>(&leaf.work);
-      if (call == nullptr || (!call->epilogue.scale && lies_channels_last(*call))) continue;
+      if (call == nullptr) continue;
+      const std::optional<plan::Access> scale = linear_head(call->epilogue).scale;
+      if (!scale && lies_channels_last(*call)) continue;
       const bool is_constant = is_static(call->filters, plan) &&
                                std::ranges::all_of(call->filter_shape, &ir::Size::is_static) &&
-                               (!call->epilogue.scale || is_static(*call->epilogue.scale, plan));
+                               (!scale || is_static(*scale, plan));
       filters_[call] = {add_buffer(buffers_[call->filters.buffer].type), is_constant};
     }
   }
@@ -47,7 +49,7 @@ int64_t GpuPlan::zero_bytes(ir::TapeValues values) const {
   int64_t bytes = 0;
   for (const plan::Step& step : plan_.steps) {
     const auto* call = std::get_if<plan::ConvCall>(&step.work);
-    if (call == nullptr || call->epilogue.bias) continue;
+    if (call == nullptr || linear_head(call->epilogue).bias) continue;
     bytes = std::max(bytes,
                      call->output_shape[1].in(values)*byte_size(buffers_[call->out.buffer].type));
   }
@@ -59,7 +61,7 @@ plan::ConvCall GpuPlan::with_prepared_filters(const plan::ConvCall& call) const 
   plan::ConvCall prepared = call;
   if (const auto found = filters_.find(&call); found != filters_.end()) {
     prepared.filters = {found->second.buffer};
-    prepared.epilogue.scale.reset();
+    prepared.epilogue = without_scale(call.epilogue);
   }
   return prepared;
 }

@@ -31,6 +31,10 @@ std::optional<int> Affine::plain_axis() const {
   return std::nullopt;
 }
 
+bool uses(const IndexMap& map, int axis) {
+  return std::ranges::any_of(map, [&](const Affine& index) { return index.uses(axis); });
+}
+
 Affine operator+(const Affine& a, const Affine& b) {
   Affine sum{a.offset + b.offset, a.strides};
   for (int axis = 0; axis < std::ssize(b.strides); ++axis) {

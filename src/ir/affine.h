@@ -26,6 +26,8 @@ struct Affine {
 // For each axis of a source, its index as an expression of another space's axes.
 using IndexMap = std::vector<Affine>;
 
+bool uses(const IndexMap& map, int axis);
+
 // The condition 0 <= index < extent.
 struct Bound {
   Affine index;

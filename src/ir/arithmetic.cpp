@@ -92,7 +92,7 @@ Tensor matmul(Tensor a, Tensor b) {
   const Size rows = a.extent(a.rank() - 2);
   const Size columns = b.extent(b.rank() - 1);
   if (depth.is(0)) return a.builder().number(a.type(), 0, batch_of(rows, columns));
-  return a.builder().add(MatMul{},
+  return a.builder().add(MatMul{{arithmetic_type(a.type())}},
                          {broadcast(a, batch_of(rows, depth)),
                           broadcast(b, batch_of(b.extent(b.rank() - 2), columns))},
                          a.type(), batch_of(rows, columns));
@@ -108,7 +108,9 @@ Tensor numpy_matmul(Tensor a, Tensor b) {
   return squeeze(result, added);
 }
 
-Tensor convolve(Tensor x, Tensor filters, Conv conv, const Shape& positions) {
+Tensor convolve(Tensor x, Tensor filters, std::vector<Window> windows, int64_t groups,
+                const Shape& positions) {
+  Conv conv{{arithmetic_type(x.type())}, std::move(windows), groups};
   require(conv.groups > 0 && x.extent(1) == filters.extent(1) * conv.groups &&
               floor_div(filters.extent(0), conv.groups) * conv.groups == filters.extent(0),
           "the channels of input {} and weights {} do not fit {} group(s)", describe(x.shape()),
@@ -117,6 +119,14 @@ Tensor convolve(Tensor x, Tensor filters, Conv conv, const Shape& positions) {
   shape.insert(shape.end(), positions.begin(), positions.end());
   if (x.is_empty() || filters.is_empty()) return x.builder().number(x.type(), 0, shape);
   return x.builder().add(std::move(conv), {x, filters}, x.type(), shape);
+}
+
+Tensor contract_as(const Value& like, const Contraction& parts, const std::vector<Tensor>& operands,
+                   DType type) {
+  Primitive primitive = MatMul{parts};
+  if (const auto* conv = like.as<Conv>())
+    primitive = Conv{parts, conv->windows, conv->groups, conv->exact};
+  return operands[0].builder().add(std::move(primitive), operands, type, like.shape, like.origins);
 }
 
 }  // namespace strobe::ir

@@ -76,6 +76,10 @@ Tensor mean(Tensor x, const std::vector<int>& axes);
 Tensor matmul(Tensor a, Tensor b);
 // NumPy's matmul, where a vector is a row on the left and a column on the right.
 Tensor numpy_matmul(Tensor a, Tensor b);
-Tensor convolve(Tensor x, Tensor filters, Conv conv, const Shape& positions);
+Tensor convolve(Tensor x, Tensor filters, std::vector<Window> windows, int64_t groups,
+                const Shape& positions);
+// A matmul or convolution with the geometry and the origins of another.
+Tensor contract_as(const Value& like, const Contraction& parts, const std::vector<Tensor>& operands,
+                   DType type);
 
 }  // namespace strobe::ir

@@ -85,7 +85,7 @@ Tensor Builder::iota(const Affine& index, Shape shape) {
 
 Graph rewrite(const Graph& graph, const Rule& rule) {
   Builder builder(graph.nodes);
-  std::vector<Tensor> rewritten;
+  std::vector<Tensor>& rewritten = builder.rewritten_;
   std::vector<Tensor> operands;
   for (ValueId id = 0; id < graph.size(); ++id) {
     const Value& value = graph[id];

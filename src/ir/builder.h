@@ -30,6 +30,9 @@ class Tensor {
   ValueId id_;
 };
 
+// Given a live value and its rewritten operands, returns its replacement, or nothing to keep it.
+using Rule = std::function<std::optional<Tensor>(Builder&, ValueId, const std::vector<Tensor>&)>;
+
 // Appends values to a graph, stamping each with the current origins.
 class Builder {
  public:
@@ -52,18 +55,21 @@ class Builder {
   Tensor number(DType type, double value, Shape shape = {});
   Tensor iota(const Affine& index, Shape shape = {});
 
+  // During a rewrite, what an earlier value of the old graph has become.
+  Tensor rewritten(ValueId old) const { return rewritten_[old]; }
+
  private:
+  friend Graph rewrite(const Graph& graph, const Rule& rule);
+
   Graph graph_;
   Origins origins_;
+  std::vector<Tensor> rewritten_;
 };
 
 inline const Value& Tensor::value() const { return builder_->graph()[id_]; }
 
 // The shape with guards that settle, for each extent, whether it is 0, 1 or more.
 Shape specialise(Shape shape);
-
-// Given a live value and its rewritten operands, returns its replacement, or nothing to keep it.
-using Rule = std::function<std::optional<Tensor>(Builder&, ValueId, const std::vector<Tensor>&)>;
 
 // A new graph made by applying `rule` to each value in turn. Nothing dead is left in it.
 Graph rewrite(const Graph& graph, const Rule& rule);

@@ -113,6 +113,27 @@ bool fits_attention(const Graph& graph, const Value& value) {
          (value.operands.size() == Bias || is(Bias, rows, keys));
 }
 
+bool fits_contraction(const Graph& graph, const Value& value, const Contraction& contraction) {
+  const auto operand = [&](int position) -> const Value& {
+    return graph[value.operands.at(position)];
+  };
+  const auto is_factor = [&](int position) {
+    return operand(position).rank() == value.rank() &&
+           arithmetic_type(operand(position).type) == contraction.accumulator;
+  };
+  const auto fits = [&](const Instruction& instruction) {
+    const Load* load = instruction.as<Load>();
+    if (load == nullptr) return true;
+    const Value& given = operand(load->access.buffer);
+    const Affine& address = load->access.address;
+    const Size count = address.uses(kChannelAxis) ? value.shape[value.channel_axis()] : 1;
+    return given.type == instruction.type &&
+           (address.uses(kResultAxis) ? equal_shapes(given, value)
+                                      : element_count(given.shape).sample() == count.sample());
+  };
+  return is_factor(0) && is_factor(1) && std::ranges::all_of(contraction.epilogue, fits);
+}
+
 bool is_well_formed(const Graph& graph, const Value& value) {
   const auto count = std::ssize(value.operands);
   const auto operand = [&](int position) -> const Value& {
@@ -125,12 +146,6 @@ bool is_well_formed(const Graph& graph, const Value& value) {
   const auto typed_as = [&](DType type, int first) {
     return std::ranges::all_of(std::span(value.operands).subspan(first),
                                [&](ValueId id) { return graph[id].type == type; });
-  };
-  const auto is_library_call = [&](const auto& call) {
-    const int addend = call.epilogue.addend;
-    return typed_as(value.type, 0) && operand(0).rank() == value.rank() &&
-           operand(1).rank() == value.rank() &&
-           (addend == kAbsent || equal_shapes(operand(addend), value));
   };
   return std::visit(
       Overloaded{
@@ -160,8 +175,8 @@ bool is_well_formed(const Graph& graph, const Value& value) {
             return count >= std::ssize(recurrent.body->outputs) + recurrent.sequences;
           },
           [&](const Part&) { return count == 1; },
-          [&](const MatMul& matmul) { return is_library_call(matmul); },
-          [&](const Conv& conv) { return is_library_call(conv); },
+          [&](const MatMul& matmul) { return fits_contraction(graph, value, matmul); },
+          [&](const Conv& conv) { return fits_contraction(graph, value, conv); },
           [&](const Attention&) { return fits_attention(graph, value); },
           [&](const auto&) { return count == 0; },
       },

@@ -18,10 +18,9 @@ const View* Value::plain_view() const {
   return view != nullptr && view->checked.empty() ? view : nullptr;
 }
 
-const Epilogue* Value::epilogue() const {
-  if (const auto* matmul = as<MatMul>()) return &matmul->epilogue;
-  if (const auto* conv = as<Conv>()) return &conv->epilogue;
-  return nullptr;
+const Contraction* Value::contraction() const {
+  if (const auto* matmul = as<MatMul>()) return matmul;
+  return as<Conv>();
 }
 
 std::vector<int> count_uses(const Graph& graph) {

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <deque>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "ir/affine.h"
+#include "ir/epilogue.h"
 #include "ir/routine.h"
 #include "ir/weight.h"
 
@@ -16,7 +15,6 @@
 namespace strobe::ir {
 
 using ValueId = int;
-inline constexpr int kAbsent = -1;
 
 struct Input {
   int index;
@@ -24,16 +22,6 @@ struct Input {
 
 struct Constant {
   WeightPtr weight;
-};
-
-// One scalar in every element.
-struct Literal {
-  Scalar value;
-};
-
-// An i64 computed from each element's index.
-struct Iota {
-  Affine index;
 };
 
 // result[i] = source[map(i)]. On the `checked` axes of the source the index may be out of range;
@@ -46,22 +34,6 @@ struct View {
 // The part of a reshape that no index map can express: result axis i joins counts[i] source axes.
 struct Merge {
   std::vector<int> counts;
-};
-
-// Element-wise. Every operand has the result's shape.
-struct Map {
-  ScalarOp op;
-  // Of a cast to a half: whether a kernel must round even if it goes on computing in float.
-  bool rounds = true;
-  // Whether it, and what follows from it, may be computed while planning.
-  bool folds = true;
-};
-
-// Its i64 operand, whose elements must be from `low` to `high`. One that is not fails the Run, and
-// stands as `low` until then.
-struct Check {
-  Size low, high;
-  std::string what;  // The message's name for an element.
 };
 
 // Combines `axes` by Add, Mul, Min or Max, leaving them with extent 1.
@@ -77,23 +49,14 @@ struct Gather {
   std::vector<int> axes;
 };
 
-// What a library call does to a result before storing it:
-// clamp(result * scale + bias + addend, low, high). The first three are positions among the
-// operands. Scale and bias are vectors over the channels; the addend has the result's shape.
-struct Epilogue {
-  int scale = kAbsent;
-  int bias = kAbsent;
-  int addend = kAbsent;
-  float low = -std::numeric_limits<float>::infinity();
-  float high = std::numeric_limits<float>::infinity();
-
-  bool clamps() const { return low != Epilogue{}.low || high != Epilogue{}.high; }
+// Sums of the products of operands 0 and 1. Any further operands are those that its parts name.
+struct Contraction {
+  DType accumulator;
+  Epilogue epilogue;
 };
 
 // [batch..., m, k] times [batch..., k, n]. The channels are n.
-struct MatMul {
-  Epilogue epilogue;
-};
+struct MatMul : Contraction {};
 
 // How a sliding window moves along one axis.
 struct Window {
@@ -103,10 +66,9 @@ struct Window {
 };
 
 // [batch, in, space...] by the filters [out, in / groups, taps...], padded with zeros.
-struct Conv {
+struct Conv : Contraction {
   std::vector<Window> windows;
   int64_t groups = 1;
-  Epilogue epilogue;
   // Rules out algorithms that round sums of small integers, as Winograd's and Fourier's do.
   bool exact = false;
 };
@@ -158,9 +120,12 @@ struct Value {
     return std::get_if<T>(&primitive);
   }
   int rank() const { return static_cast<int>(shape.size()); }
+  bool is_map(ScalarOp op) const { return as<Map>() && as<Map>()->op == op; }
   // A view that never leaves its source, and so is only another way to address it.
   const View* plain_view() const;
-  const Epilogue* epilogue() const;
+  const Contraction* contraction() const;
+  // Of a contraction.
+  int channel_axis() const { return as<Conv>() ? 1 : rank() - 1; }
 };
 
 struct NodeLabel {

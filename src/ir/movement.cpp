@@ -97,6 +97,17 @@ Tensor along_axis(Tensor vector, int axis, int rank) {
   return view(vector, {Affine::of_axis(axis)}, shape);
 }
 
+std::optional<Tensor> repeated_vector(Tensor x, int axis) {
+  const View* repeat = x.value().plain_view();
+  if (repeat == nullptr) return std::nullopt;
+  for (int i = 0; i < x.rank(); ++i) {
+    if (!x.extent(i).is(1) && uses(repeat->map, i) != (i == axis)) return std::nullopt;
+  }
+  IndexMap map(x.rank());
+  map[axis] = Affine::of_axis(0);
+  return view(x, map, {x.extent(axis)});
+}
+
 Tensor indices_along(Builder& builder, Size extent, int axis, int rank) {
   Shape shape(rank, 1);
   shape[axis] = extent;

@@ -19,6 +19,8 @@ Shape broadcast_shape(const Shape& a, const Shape& b);
 Tensor broadcast(Tensor x, const Shape& shape);
 // A vector as a tensor of this rank that broadcasts along every axis but one.
 Tensor along_axis(Tensor vector, int axis, int rank);
+// The vector that `x` repeats along every axis but one, if it is such a view.
+std::optional<Tensor> repeated_vector(Tensor x, int axis);
 // 0, 1, ..., extent - 1 as such a tensor of i64.
 Tensor indices_along(Builder& builder, Size extent, int axis, int rank);
 

@@ -6,11 +6,26 @@
 namespace strobe::ir {
 namespace {
 
-std::string print_epilogue(const Epilogue& epilogue) {
-  return fmt::format("{}{}{}{}", epilogue.scale != kAbsent ? " scale" : "",
-                     epilogue.bias != kAbsent ? " bias" : "",
-                     epilogue.addend != kAbsent ? " addend" : "",
-                     print_clamp(epilogue.low, epilogue.high));
+std::string print(const Contraction& contraction) {
+  return fmt::format(" in {}{}", contraction.accumulator,
+                     print_epilogue(contraction.epilogue, "#"));
+}
+
+std::string print(const std::vector<Bound>& bounds) {
+  if (bounds.empty()) return "";
+  return " if " + join(bounds, " and ", [](const Bound& bound) {
+           return fmt::format("0 <= {} < {}", bound.index, bound.extent);
+         });
+}
+
+std::string print(const Literal& literal, DType type) {
+  if (!is_float(type)) return fmt::format("{}", literal.value.integer);
+  if (type == DType::F64) return fmt::format("{}", literal.value.real);
+  return fmt::format("{}", static_cast<float>(literal.value.real));
+}
+
+std::string print(const Check& check) {
+  return fmt::format("check [{}, {}]", check.low, check.high);
 }
 
 std::string print_primitive(const Value& value) {
@@ -28,8 +43,7 @@ std::string print_primitive(const Value& value) {
           },
           [](const Merge& merge) { return fmt::format("merge [{}]", join(merge.counts)); },
           [](const Map& map) {
-            return fmt::format("{}{}{}", map.op, map.rounds ? "" : " if stored",
-                               map.folds ? "" : " in each run");
+            return fmt::format("{}{}", map.op, map.rounds ? "" : " if stored");
           },
           [](const Reduce& reduce) {
             return fmt::format("reduce {} [{}]", reduce.op, join(reduce.axes));
@@ -44,11 +58,11 @@ std::string print_primitive(const Value& value) {
                                recurrent.reverse ? " reversed" : "", print(*recurrent.body));
           },
           [](const Part& part) { return fmt::format("part {}", part.index); },
-          [](const MatMul& matmul) { return "matmul" + print_epilogue(matmul.epilogue); },
+          [](const MatMul& matmul) { return "matmul" + print(matmul); },
           [](const Attention& attention) { return "attention " + print(attention); },
           [](const Conv& conv) {
             return fmt::format("conv [{}] groups {}{}{}", join(conv.windows), conv.groups,
-                               conv.exact ? " exact" : "", print_epilogue(conv.epilogue));
+                               conv.exact ? " exact" : "", print(conv));
           },
       },
       value.primitive);
@@ -68,14 +82,33 @@ std::string print(const Graph& graph) {
   return text + fmt::format("return %{}\n", join(graph.outputs, ", %", &Output::value));
 }
 
-std::string print(const Literal& literal, DType type) {
-  if (!is_float(type)) return fmt::format("{}", literal.value.integer);
-  if (type == DType::F64) return fmt::format("{}", literal.value.real);
-  return fmt::format("{}", static_cast<float>(literal.value.real));
+std::string print(const Instruction& instruction, std::string_view buffers) {
+  std::string text = std::visit(
+      Overloaded{
+          [&](const Load& load) {
+            return fmt::format("{}{}[{}]", buffers, load.access.buffer, load.access.address) +
+                   print(load.bounds) + join(load.lookups, "", [](const Lookup& lookup) {
+                     return fmt::format(" lookup {} by {}", lookup.extent, lookup.stride);
+                   });
+          },
+          [&](const Literal& literal) { return print(literal, instruction.type); },
+          [](const Iota& iota) { return format_as(iota.index); },
+          [](const Choose& choose) { return "choose" + print(choose.bounds); },
+          [](const Map& map) { return fmt::format("{}", map.op); },
+          [](const Check& check) { return print(check); },
+          [](const Reduction& reduction) { return fmt::format("reduce {}", reduction.op); },
+      },
+      instruction.action);
+  if (!instruction.operands.empty())
+    text += fmt::format(" (v{})", join(instruction.operands, ", v"));
+  return text;
 }
 
-std::string print(const Check& check) {
-  return fmt::format("check [{}, {}]", check.low, check.high);
+std::string print_epilogue(const Epilogue& epilogue, std::string_view buffers) {
+  std::string text;
+  for (size_t i = 1; i < epilogue.size(); ++i)
+    text += fmt::format("{} v{} = {}", i == 1 ? " then {" : ";", i, print(epilogue[i], buffers));
+  return text.empty() ? text : text + " }";
 }
 
 std::string print(const Attention& attention) {
@@ -104,11 +137,6 @@ std::string print(const Routine& routine) {
       [](const auto&) { return std::string(); },
   };
   return std::string(name_of(routine)) + std::visit(details, routine);
-}
-
-std::string print_clamp(float low, float high) {
-  return Epilogue{.low = low, .high = high}.clamps() ? fmt::format(" clamp [{}, {}]", low, high)
-                                                     : "";
 }
 
 std::string print(const Origins& origins, const NodeLabels& nodes) {

@@ -10,12 +10,11 @@ namespace strobe::ir {
 // order of two operands, so a lowering in a golden test must build at most one in each statement.
 std::string print(const Graph& graph);
 
-std::string print(const Literal& literal, DType type);
-std::string print(const Check& check);
+// `buffers` comes before the number of what a load reads.
+std::string print(const Instruction& instruction, std::string_view buffers);
+std::string print_epilogue(const Epilogue& epilogue, std::string_view buffers);
 std::string print(const Attention& attention);
 std::string print(const Routine& routine);
-// Empty when there is nothing to clamp.
-std::string print_clamp(float low, float high);
 // "  # node, node", or nothing if there are none.
 std::string print(const Origins& origins, const NodeLabels& nodes);
 

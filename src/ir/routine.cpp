@@ -38,11 +38,6 @@ std::string out_of_range(std::string_view what, int64_t value, int64_t low, int6
   return fmt::format("{} {} is out of range; it must be from {} to {}", what, value, low, high);
 }
 
-Tensor each_run(Tensor x) {
-  return x.builder().add(Map{.op = ScalarOp::Cast, .rounds = false, .folds = false}, {x}, x.type(),
-                         x.shape());
-}
-
 Tensor no_operand(Builder& builder, DType type) { return builder.number(type, 0, {0}); }
 
 Tensor sort_order(Tensor x, int axis, bool descending, Size kept) {

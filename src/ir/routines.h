@@ -19,9 +19,6 @@ std::string out_of_range(std::string_view what, int64_t value, int64_t low, int6
 // What that message calls one of the starts of an Append or a DecodeAttention.
 inline constexpr std::string_view kPastLength = "the past length";
 
-// `x`, but nothing computed from it is folded: for weights that must stay in their small form.
-Tensor each_run(Tensor x);
-
 // What stands for an optional operand that is left out.
 Tensor no_operand(Builder& builder, DType type);
 

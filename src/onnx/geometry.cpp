@@ -60,7 +60,7 @@ Shape taps_of(Call& x, Tensor filters) {
 
 Tensor convolve_as_node(Call& x, Tensor input, Tensor filters) {
   const Geometry geometry = geometry_of(x, taps_of(x, filters));
-  return convolve(input, filters, {geometry.windows, x.node().integer("group", 1)},
+  return convolve(input, filters, geometry.windows, x.node().integer("group", 1),
                   geometry.positions);
 }
 

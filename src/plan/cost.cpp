@@ -25,9 +25,10 @@ Size distinct(const Affine& address, const Shape& extents) {
 }
 
 void touch(Traffic& traffic, const Epilogue& epilogue, Size channels, Size results) {
-  if (epilogue.scale) touch(traffic, *epilogue.scale, channels);
-  if (epilogue.bias) touch(traffic, *epilogue.bias, channels);
-  if (epilogue.addend) touch(traffic, *epilogue.addend, results);
+  for (const Instruction& instruction : epilogue) {
+    if (const Load* load = instruction.as<Load>())
+      touch(traffic, load->access, distinct(load->access.address, {results, channels}));
+  }
 }
 
 Size count(const Kernel& kernel, Traffic& traffic) {

@@ -16,8 +16,8 @@ bool Kernel::is_per_row(const Affine& affine) const {
 
 std::vector<int> buffers_of(const Step& step) {
   const auto with_epilogue = [](std::vector<int> buffers, const Epilogue& epilogue) {
-    for (const auto& access : {epilogue.scale, epilogue.bias, epilogue.addend}) {
-      if (access) buffers.push_back(access->buffer);
+    for (const Instruction& instruction : epilogue) {
+      if (const Load* load = instruction.as<Load>()) buffers.push_back(load->access.buffer);
     }
     return buffers;
   };

@@ -13,10 +13,17 @@
 // it is the same for every device, and it never changes once made.
 namespace strobe::plan {
 
+using ir::Access;
 using ir::Affine;
 using ir::Bound;
+using ir::Choose;
+using ir::Epilogue;
 using ir::IndexMap;
+using ir::Instruction;
 using ir::kAbsent;
+using ir::Load;
+using ir::Lookup;
+using ir::Reduction;
 using ir::Shape;
 using ir::Size;
 using ir::ValueId;
@@ -40,46 +47,6 @@ struct Buffer {
   Shape shape;  // For the profiler.
 };
 
-// Elements of a buffer. The address counts elements, not bytes.
-struct Access {
-  int buffer = kAbsent;
-  Affine address;
-};
-
-// One index of a gather: the load's operand in the same position, counted from the end if negative.
-struct Lookup {
-  Size stride;
-  Size extent;
-};
-
-// Reads nothing, and gives zero, where a bound does not hold.
-struct Load {
-  Access access;
-  std::vector<Bound> bounds;
-  std::vector<Lookup> lookups;
-  // The node to name when an index is out of range.
-  std::string blame;
-};
-
-// Operand 0 where all bounds hold, and operand 1 elsewhere.
-struct Choose {
-  std::vector<Bound> bounds;
-};
-
-// Combines its operand over all the reduced axes.
-struct Reduction {
-  ir::ScalarOp op;
-};
-
-// Only loads, and casts for stores, have a type that is not an arithmetic_type().
-struct Instruction {
-  std::variant<Load, ir::Literal, ir::Iota, Choose, ir::Map, ir::Check, Reduction> action;
-  std::vector<int> operands;
-  DType type;
-  // Whether the result is the same all along the reduced axes.
-  bool per_row = true;
-};
-
 struct Store {
   Access access;
   int instruction;
@@ -90,17 +57,10 @@ struct Store {
 struct Kernel {
   Shape extents;
   int parallel_rank = 0;
-  std::vector<Instruction> body;
+  ir::Body body;
   std::vector<Store> stores;
 
   bool is_per_row(const Affine& affine) const;
-};
-
-// An ir::Epilogue in memory. The vectors are dense, and the addend has the result's strides.
-struct Epilogue {
-  std::optional<Access> scale, bias, addend;
-  float low = ir::Epilogue{}.low;
-  float high = ir::Epilogue{}.high;
 };
 
 // A batch of matrices. The access runs over the batch axes.

@@ -1,6 +1,5 @@
 #include "plan/printer.h"
 
-#include "base/overloaded.h"
 #include "base/text.h"
 #include "ir/printer.h"
 
@@ -9,13 +8,6 @@ namespace {
 
 std::string show(const Access& access) {
   return fmt::format("b{}[{}]", access.buffer, access.address);
-}
-
-std::string show(const std::vector<Bound>& bounds) {
-  if (bounds.empty()) return "";
-  return " if " + join(bounds, " and ", [](const Bound& bound) {
-           return fmt::format("0 <= {} < {}", bound.index, bound.extent);
-         });
 }
 
 std::string show(const Buffer& buffer) {
@@ -29,35 +21,7 @@ std::string show(const Buffer& buffer) {
   return fmt::format("arena + {}", buffer.arena_offset);
 }
 
-std::string show(const Instruction& instruction) {
-  std::string text = std::visit(
-      Overloaded{
-          [](const Load& load) {
-            return show(load.access) + show(load.bounds) +
-                   join(load.lookups, "", [](const Lookup& lookup) {
-                     return fmt::format(" lookup {} by {}", lookup.extent, lookup.stride);
-                   });
-          },
-          [&](const ir::Literal& literal) { return ir::print(literal, instruction.type); },
-          [](const ir::Iota& iota) { return format_as(iota.index); },
-          [](const Choose& choose) { return "choose" + show(choose.bounds); },
-          [](const ir::Map& map) { return fmt::format("{}", map.op); },
-          [](const ir::Check& check) { return ir::print(check); },
-          [](const Reduction& reduction) { return fmt::format("fold {}", reduction.op); },
-      },
-      instruction.action);
-  if (!instruction.operands.empty())
-    text += fmt::format(" (v{})", join(instruction.operands, ", v"));
-  return text;
-}
-
-std::string show(const Epilogue& epilogue) {
-  std::string text;
-  if (epilogue.scale) text += " scale " + show(*epilogue.scale);
-  if (epilogue.bias) text += " bias " + show(*epilogue.bias);
-  if (epilogue.addend) text += " addend " + show(*epilogue.addend);
-  return text + ir::print_clamp(epilogue.low, epilogue.high);
-}
+std::string show(const Epilogue& epilogue) { return ir::print_epilogue(epilogue, "b"); }
 
 std::string show(const Kernel& kernel) {
   const auto split = kernel.extents.begin() + kernel.parallel_rank;
@@ -65,7 +29,7 @@ std::string show(const Kernel& kernel) {
       fmt::format("  parallel [{}] reduced [{}]\n", join(Shape(kernel.extents.begin(), split)),
                   join(Shape(split, kernel.extents.end())));
   for (size_t i = 0; i < kernel.body.size(); ++i) {
-    text += fmt::format("  v{}: {} = {}\n", i, kernel.body[i].type, show(kernel.body[i]));
+    text += fmt::format("  v{}: {} = {}\n", i, kernel.body[i].type, ir::print(kernel.body[i], "b"));
   }
   for (const Store& store : kernel.stores) {
     text += fmt::format("  {} = v{}\n", show(store.access), store.instruction);

@@ -44,7 +44,6 @@ struct Collector {
   void add(const Store& store) { add(store.access); }
   void add(const Kernel& kernel) { all(kernel.extents, kernel.body, kernel.stores); }
 
-  void add(const Epilogue& epilogue) { all(epilogue.scale, epilogue.bias, epilogue.addend); }
   void add(const Matrix& matrix) { all(matrix.start, matrix.row_stride, matrix.column_stride); }
   void add(const MatMulCall& call) {
     all(call.batch, call.rows, call.columns, call.depth, call.a, call.b, call.out, call.epilogue);

@@ -43,9 +43,7 @@ class FusedAttention : public testing::Test {
   // The one AttentionCall of the plan, or null.
   const plan::AttentionCall* plan_for(int output) {
     plan::Passes passes = cpu::cpu_passes({});
-    passes.on_graph.back().run = [&](const ir::Graph& graph) {
-      return plan::fuse_attention(graph, [&](const plan::AttentionForm&) { return wanted_; });
-    };
+    if (!wanted_) passes.on_graph.clear();
     plan_ = make_plan(onnx::lower(model_.finish(output), shapes_, {}), passes, {});
     return std::get_if<plan::AttentionCall>(&plan_.steps.back().work);
   }

@@ -16,7 +16,8 @@ WEIGHT_BYTES = sum(each.nbytes for each in WEIGHTS.values())
 
 
 def bottleneck(middle="narrow = MatMul(wide, c)"):
-    body = f"early = MatMul(x, a) wide = MatMul(early, b) {middle} y = Max(early, narrow)"
+    # No epilogue takes a Pow, so `y` is a step of its own.
+    body = f"early = MatMul(x, a) wide = MatMul(early, b) {middle} y = Pow(early, narrow)"
     return parse(f"(float[n, 64] x) => (y) {{ {body} }}", **WEIGHTS)
 
 

@@ -88,7 +88,7 @@ def test_a_convolution_absorbs_its_norm_residual_and_clamp():
     )
     assert found[:2] == ["a", "a"]  # The first is the input's change of layout.
     # cuDNN has no upper clamp, so there the pool does it.
-    assert found[2:] == (["b c n s", "b c n s y"] if ON_GPU else ["b c n s", "y"])
+    assert found[2:] == (["b c n s", "c y"] if ON_GPU else ["b c n s", "y"])
 
 
 @pytest.mark.parametrize(
@@ -111,9 +111,10 @@ def test_an_encoder_layer_needs_no_copy():
     tokens = np.ones((3, 20), np.int64)
     session = check(demo_model(layers=1), {"input_ids": tokens, "attention_mask": tokens})
     kinds = [step["name"].split()[0] for step in latest_plan(session)["steps"]]
-    # A GPU merges query, key and value, and fuses only attention of halves.
-    others = {"reduce": 4} if ON_GPU else {"reduce": 3, "attention": 1}
-    assert {kind: kinds.count(kind) for kind in kinds} == {"map": 2, "matmul": 6, **others}
+    # A GPU merges query, key and value, and fuses only attention of halves. The CPU has GELU in an
+    # epilogue.
+    others = {"map": 2, "reduce": 4} if ON_GPU else {"map": 1, "reduce": 3, "attention": 1}
+    assert {kind: kinds.count(kind) for kind in kinds} == {"matmul": 6, **others}
 
 
 def test_fusion_can_be_switched_off():

@@ -203,7 +203,7 @@ std::optional<BoundStep> bind_direct(const plan::ConvCall& call, const Binding& 
             .group_columns = group_columns(call, binding),
             .left = std::move(pixels),
             .right = packed_filters<kMicrokernel>(call, binding),
-            .out = {call.out, binding},
+            .out = call.out,
             .out_stride = output[1]};
   gemm.channel_step = gemm.right.columns;
   for (int64_t channel = 0; channel < output[1]; channel += gemm.channel_step) {

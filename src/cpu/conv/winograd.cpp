@@ -30,7 +30,7 @@ class BoundWinograd {
         filters_(reinterpret_cast<const float*>(binding.packed(sides))),
         input_(call.input, binding),
         out_(call.out, binding),
-        epilogue_(call.epilogue, binding),
+        epilogue_(call.epilogue, call.out, binding),
         in_shape_(resolve(call.input_shape, binding.values)),
         out_shape_(resolve(call.output_shape, binding.values)),
         pads_{binding(call.windows[0].pad_before), binding(call.windows[1].pad_before)},
@@ -103,7 +103,15 @@ class BoundWinograd {
           (at.image * out_shape_[2] + at.row) * strides.row + at.column * strides.column + channel;
       transforms_.output(sums + i * width, sums_stride_, channels, out_.in(launch, offset), strides,
                          out_shape_[2] - at.row, out_shape_[3] - at.column,
-                         epilogue_.at(launch, channel, offset));
+                         epilogue_.head(launch, channel, offset));
+      // The squares of a line that this block has are finished together.
+      if (i + 1 < count && at.column + side_ < out_shape_[3]) continue;
+      const int64_t before = std::min(at.column, i * side_);
+      const int64_t pixels = before + std::min(side_, out_shape_[3] - at.column);
+      for (int64_t y = 0; y < std::min(side_, out_shape_[2] - at.row); ++y) {
+        epilogue_.finish(launch, channel, offset + y * strides.row - before * strides.column,
+                         strides.column, pixels, channels);
+      }
     }
   }
 

@@ -25,85 +25,37 @@ struct Draft {
   int patch = ir::kAbsent, otherwise = ir::kAbsent;
 };
 
-class PipelineFormer {
+// Gathers operations, and turns them into links.
+class OpenPipeline {
  public:
-  explicit PipelineFormer(TiledKernel& tiled) : tiled_(tiled), uses_(tiled.operations.size()) {
-    for (const Operation& operation : tiled.operations) {
+  explicit OpenPipeline(const std::vector<Operation>& operations)
+      : operations_(operations), uses_(operations.size()) {
+    for (const Operation& operation : operations) {
       for (const int operand : operation.operands) ++uses_[operand];
     }
   }
 
-  // What does not depend on the open pipeline goes before it.
-  void form(std::vector<int>& order) {
-    std::vector<int> formed;
-    for (const int index : order) {
-      const Operation& operation = tiled_.operations[index];
-      const bool follows = std::ranges::any_of(operation.operands, [&](int i) { return has(i); });
-      if (operation.is_piped || (follows && can_store_directly(operation))) {
-        members_.push_back(index);
-        continue;
-      }
-      if (follows) formed.push_back(close());
-      formed.push_back(index);
-    }
-    if (!members_.empty()) formed.push_back(close());
-    order = std::move(formed);
-  }
-
- private:
+  void add(int index) { members_.push_back(index); }
   bool has(int index) const { return std::ranges::count(members_, index) != 0; }
+  bool is_empty() const { return members_.empty(); }
 
-  bool can_store_directly(const Operation& operation) const {
-    if (operation.kind != Operation::Kind::Store) return false;
-    const auto [row, column] = operation.address.in_tile;
-    const int64_t rows = tiled_.steps[tiled_.row_axis];
-    const int64_t columns = tiled_.steps[tiled_.column_axis];
-    if (operation.narrow) {
-      return tiled_.reduced == TiledKernel::Reduced::Rows ? column == 1 : row == 1 || rows == 1;
-    }
-    if (column != 1) return columns == 1 && rows == 1;
-    return rows == 1 || !tiled_.has_short_rows() ||
-           (row == columns && columns == tiled_.extents[tiled_.column_axis]);
-  }
-
-  // The links of one member, given the one whose result is in the accumulator. `unread` counts the
-  // uses of each operation that must come from memory.
-  void draft(int index, int held, std::vector<Draft>& drafts, std::vector<int>& unread) const {
-    const Operation& operation = tiled_.operations[index];
-    const std::vector<int>& operands = operation.operands;
-    const bool swaps = operands.size() == 2 && operands[0] != held && operands[1] == held;
-    const int first = operands[swaps ? 1 : 0];
-    const bool squares = operation.op == ScalarOp::Mul && operands.front() == operands.back();
-    if (first == held) {
-      unread[held] -= squares ? 2 : 1;
-    } else {
-      drafts.push_back({Link::Op::Load, first});
-    }
-    if (operation.kind == Operation::Kind::Store) return drafts.push_back({Link::Op::Store, index});
-    if (squares) return drafts.push_back({Link::Op::Square});
-    const Link::Op op = link_for(operation.op).value_or(Link::Op::End);
-    drafts.push_back({swaps ? reversed(op) : op,
-                      operands.size() > 1 ? operands[swaps ? 0 : 1] : ir::kAbsent,
-                      operands.size() > 2 ? operands[2] : ir::kAbsent});
-  }
-
-  int close() {
+  Pipeline close() {
     std::vector<int> unread = uses_;
     std::vector<std::vector<Draft>> drafts;
     int held = ir::kAbsent;
     for (const int index : members_) {
       draft(index, held, drafts.emplace_back(), unread);
-      held = tiled_.operations[index].is_piped ? index : tiled_.operations[index].operands[0];
+      held = operations_[index].is_piped ? index : operations_[index].operands[0];
     }
     Pipeline pipeline;
     for (size_t at = 0; at < members_.size(); ++at) {
       const int index = members_[at];
-      for (const int operand : tiled_.operations[index].operands) {
+      for (const int operand : operations_[index].operands) {
         if (!has(operand) && std::ranges::count(pipeline.inputs, operand) == 0) {
           pipeline.inputs.push_back(operand);
         }
       }
-      if (!tiled_.operations[index].is_piped) {
+      if (!operations_[index].is_piped) {
         pipeline.stores.push_back(index);
       } else if (unread[index] > 0) {
         pipeline.kept.push_back(index);
@@ -124,14 +76,48 @@ class PipelineFormer {
     }
     pipeline.links.push_back({Link::Op::End});
     members_.clear();
-    tiled_.pipelines.push_back(std::move(pipeline));
-    return ~static_cast<int>(tiled_.pipelines.size() - 1);
+    return pipeline;
   }
 
-  TiledKernel& tiled_;
+ private:
+  // The links of one member, given the one whose result is in the accumulator. `unread` counts the
+  // uses of each operation that must come from memory.
+  void draft(int index, int held, std::vector<Draft>& drafts, std::vector<int>& unread) const {
+    const Operation& operation = operations_[index];
+    const std::vector<int>& operands = operation.operands;
+    const bool swaps = operands.size() == 2 && operands[0] != held && operands[1] == held;
+    const int first = operands[swaps ? 1 : 0];
+    const bool squares = operation.op == ScalarOp::Mul && operands.front() == operands.back();
+    if (first == held) {
+      unread[held] -= squares ? 2 : 1;
+    } else {
+      drafts.push_back({Link::Op::Load, first});
+    }
+    if (operation.kind == Operation::Kind::Store) return drafts.push_back({Link::Op::Store, index});
+    if (squares) return drafts.push_back({Link::Op::Square});
+    const Link::Op op = link_for(operation.op).value_or(Link::Op::End);
+    drafts.push_back({swaps ? reversed(op) : op,
+                      operands.size() > 1 ? operands[swaps ? 0 : 1] : ir::kAbsent,
+                      operands.size() > 2 ? operands[2] : ir::kAbsent});
+  }
+
+  const std::vector<Operation>& operations_;
   std::vector<int> uses_;
   std::vector<int> members_;
 };
+
+bool can_store_directly(const Operation& operation, const TiledKernel& tiled) {
+  if (operation.kind != Operation::Kind::Store) return false;
+  const auto [row, column] = operation.address.in_tile;
+  const int64_t rows = tiled.steps[tiled.row_axis];
+  const int64_t columns = tiled.steps[tiled.column_axis];
+  if (operation.narrow) {
+    return tiled.reduced == TiledKernel::Reduced::Rows ? column == 1 : row == 1 || rows == 1;
+  }
+  if (column != 1) return columns == 1 && rows == 1;
+  return rows == 1 || !tiled.has_short_rows() ||
+         (row == columns && columns == tiled.extents[tiled.column_axis]);
+}
 
 }  // namespace
 
@@ -180,11 +166,41 @@ void mark_piped(std::vector<Operation>& operations) {
 }
 
 void form_pipelines(TiledKernel& tiled) {
-  PipelineFormer former(tiled);
+  OpenPipeline open(tiled.operations);
+  const auto close = [&] {
+    tiled.pipelines.push_back(open.close());
+    return ~static_cast<int>(tiled.pipelines.size() - 1);
+  };
+  // What does not depend on the open pipeline goes before it.
+  const auto form = [&](std::vector<int>& order) {
+    std::vector<int> formed;
+    for (const int index : order) {
+      const Operation& operation = tiled.operations[index];
+      const bool follows =
+          std::ranges::any_of(operation.operands, [&](int i) { return open.has(i); });
+      if (operation.is_piped || (follows && can_store_directly(operation, tiled))) {
+        open.add(index);
+        continue;
+      }
+      if (follows) formed.push_back(close());
+      formed.push_back(index);
+    }
+    if (!open.is_empty()) formed.push_back(close());
+    order = std::move(formed);
+  };
   for (plan::Traversal& traversal : tiled.traversals) {
-    former.form(traversal.before);
-    former.form(traversal.during);
+    form(traversal.before);
+    form(traversal.during);
   }
+}
+
+Pipeline as_one_pipeline(const std::vector<Operation>& operations) {
+  OpenPipeline open(operations);
+  for (int index = 0; index < std::ssize(operations); ++index) {
+    if (operations[index].is_piped || operations[index].kind == Operation::Kind::Store)
+      open.add(index);
+  }
+  return open.close();
 }
 
 }  // namespace strobe::cpu

@@ -16,4 +16,7 @@ void mark_piped(std::vector<Operation>& operations);
 // allows.
 void form_pipelines(TiledKernel& tiled);
 
+// Of all the piped operations and stores.
+Pipeline as_one_pipeline(const std::vector<Operation>& operations);
+
 }  // namespace strobe::cpu

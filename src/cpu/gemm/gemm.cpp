@@ -20,6 +20,8 @@ constexpr int64_t kRowsPerFetch = 48;
 // which reads the rows and writes the results nearly in order.
 constexpr int64_t kSmallRightBytes = 96 << 10;
 constexpr int64_t kShortBlockBytes = 24 << 10;
+// The rest of an epilogue waits for so many results, which are half of the first-level cache.
+constexpr int64_t kFinishedFloats = 4096;
 
 class BoundGemm {
  public:
@@ -27,7 +29,8 @@ class BoundGemm {
       : gemm_(std::move(gemm)),
         microkernels_(binding.microkernels),
         packed_(binding.packed(gemm_.right)),
-        epilogue_(epilogue, binding),
+        out_(gemm_.out, binding),
+        epilogue_(epilogue, gemm_.out, binding),
         panels_(ceil_div(gemm_.right.columns, microkernels_.panel_width)),
         matrix_floats_(packed_matrix_floats(gemm_.right, microkernels_)) {
     choose_blocking();
@@ -72,7 +75,8 @@ class BoundGemm {
 
     // About a cycle for each vector of multiply-adds, and several for each that is moved.
     const int64_t row_floats = p.right.columns + (p.group_columns != 0 ? p.right.columns : p.depth);
-    tasks_ = task_count(matrices * ((p.rows + 4) * matrix_floats_ + 8 * p.rows * row_floats) /
+    const int64_t row_cycles = 8 * row_floats + epilogue_.cycles() * p.right.columns;
+    tasks_ = task_count(matrices * ((p.rows + 4) * matrix_floats_ + p.rows * row_cycles) /
                         microkernels_.lanes);
     streams_right_ = matrix_floats_ * element_bytes > kSmallRightBytes;
     int64_t blocks = 1;
@@ -107,9 +111,12 @@ class BoundGemm {
       if (std::ssize(table) < rows * gemm_.taps) table.resize(rows * gemm_.taps);
       gemm_.left(launch, matrix, row, rows, table.data());
       const float* right = reinterpret_cast<const float*>(packed) + matrix * matrix_stride;
+      const int64_t channel = matrix * gemm_.channel_step;
+      const int64_t start = gemm_.out_starts[matrix] + row * gemm_.out_stride;
+      int64_t done = panel * microkernels_.panel_width;
       for (; panel < panels_ && unit < end; ++panel, ++unit) {
         const int64_t column = panel * microkernels_.panel_width;
-        const int64_t out = gemm_.out_starts[matrix] + row * gemm_.out_stride + column;
+        const int64_t out = start + column;
         run_block({.rows = rows,
                    .columns = std::min(microkernels_.panel_width, gemm_.right.columns - column),
                    .a = table.data(),
@@ -118,10 +125,15 @@ class BoundGemm {
                                    ? 0
                                    : divide(column, gemm_.group_columns).quotient * gemm_.depth,
                    .b = right + column * gemm_.taps * gemm_.depth,
-                   .out = gemm_.out.in(launch, out),
+                   .out = out_.in(launch, out),
                    .out_stride = gemm_.out_stride,
-                   .epilogue = epilogue_.at(launch, matrix * gemm_.channel_step + column, out),
+                   .head = epilogue_.head(launch, channel + column, out),
                    .group_columns = gemm_.group_columns});
+        const int64_t ready =
+            std::min(column + microkernels_.panel_width, gemm_.right.columns) - done;
+        if (rows * ready < kFinishedFloats && panel + 1 < panels_ && unit + 1 < end) continue;
+        epilogue_.finish(launch, channel + done, start + done, gemm_.out_stride, rows, ready);
+        done += ready;
       }
     }
   }
@@ -157,6 +169,7 @@ class BoundGemm {
   const Microkernels& microkernels_;
   // Null unless the right side is a weight; it is then packed in each Run.
   const std::byte* packed_;
+  Place out_;
   BoundEpilogue epilogue_;
   int64_t panels_, matrix_floats_;
   bool streams_right_ = false;

@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "cpu/gemm/epilogue.h"
 #include "cpu/gemm/packing.h"
 #include "cpu/threading/tasks.h"
 
@@ -25,10 +26,10 @@ struct Gemm {
   RowSource left;
   RightSides right;
 
-  Place out;
+  plan::Access out;
   std::vector<int64_t> out_starts;  // For each matrix.
   int64_t out_stride;
-  // How far the scale and bias advance from one matrix to the next.
+  // How far the channels advance from one matrix to the next.
   int64_t channel_step = 0;
 };
 

@@ -41,7 +41,7 @@ std::optional<BoundStep> bind_gemv(const plan::MatMulCall& call, const Binding& 
   return [=, &microkernels = binding.microkernels, a = Place(call.a.start, binding),
           a_starts = starts(call.a), b = Place(call.b.start, binding), b_starts = starts(call.b),
           out = Place(call.out.start, binding), out_starts = starts(call.out),
-          epilogue = BoundEpilogue(call.epilogue, binding), depth = right.depth,
+          epilogue = BoundEpilogue(call.epilogue, call.out.start, binding), depth = right.depth,
           columns = right.columns, strides = right.strides](const Launch& launch) {
     for_ranges(launch.queue, matrices * parts, tasks, [&](int64_t first, int64_t end) {
       for (int64_t unit = first; unit < end; ++unit) {
@@ -51,16 +51,7 @@ std::optional<BoundStep> bind_gemv(const plan::MatMulCall& call, const Binding& 
         multiply_row(microkernels, a.in(launch, a_starts[matrix]),
                      b.in(launch, b_starts[matrix] + start * strides.column), strides, depth,
                      stop - start, out.in(launch, out_starts[matrix] + start));
-        // A tile with no taps applies the epilogue to what is there.
-        for (int64_t column = start; column < stop; column += microkernels.panel_width) {
-          const int64_t at = out_starts[matrix] + column;
-          microkernels.dense.run({.rows = 1,
-                                  .columns = std::min(microkernels.panel_width, stop - column),
-                                  .out = out.in(launch, at),
-                                  .resumes = true,
-                                  .finishes = true,
-                                  .epilogue = epilogue.at(launch, column, at)});
-        }
+        epilogue.apply(launch, start, out_starts[matrix] + start, stop - start);
       }
     });
   };
@@ -81,7 +72,7 @@ std::optional<BoundStep> bind_tiles(const plan::MatMulCall& call, const Binding&
                     .depth = binding(call.depth),
                     .left = left,
                     .right = right_sides<kMicrokernel>(call, binding),
-                    .out = {call.out.start, binding},
+                    .out = call.out.start,
                     .out_starts = offsets_of(call.batch, call.out.start.address, 0, binding.values),
                     .out_stride = binding(call.out.row_stride)},
                    call.epilogue, binding);

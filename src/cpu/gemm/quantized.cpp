@@ -163,7 +163,7 @@ class BoundQuantized {
                                  .out_stride = columns_,
                                  .resumes = k > 0,
                                  .finishes = k + depth == depth_,
-                                 .epilogue = {.bias = bias_at(launch, column)}});
+                                 .head = {.bias = bias_at(launch, column)}});
       }
     }
   }

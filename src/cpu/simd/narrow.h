@@ -6,7 +6,7 @@
 namespace strobe::cpu {
 namespace {
 
-inline float with_epilogue(float sum, const Epilogue& end, int column, int64_t offset) {
+inline float with_head(float sum, const Head& end, int column, int64_t offset) {
   if (end.scale) sum *= end.scale[column];
   if (end.bias) sum += end.bias[column];
   if (end.addend) sum += end.addend[offset];
@@ -34,7 +34,7 @@ template <int Rows, int Columns>
     }
     STROBE_UNROLLED_FOR(r, Rows) STROBE_UNROLLED_FOR(c, Columns) {
       const int64_t offset = (first + r) * tile.out_stride + c;
-      tile.out[offset] = with_epilogue(xsimd::reduce_add(sums[r][c]), tile.epilogue, c, offset);
+      tile.out[offset] = with_head(xsimd::reduce_add(sums[r][c]), tile.head, c, offset);
     }
   }
   if constexpr (Rows > 1) run_narrow_rows<1, Columns>(tile, first);

@@ -85,14 +85,14 @@ class TileSums {
       }
     };
     if (!tile_.resumes) fetch(tile_.out);
-    if (tile_.finishes && tile_.epilogue.addend) fetch(tile_.epilogue.addend);
+    if (tile_.finishes && tile_.head.addend) fetch(tile_.head.addend);
   }
 
   [[gnu::always_inline]] void store() {
     const int64_t stride = tile_.out_stride;
     float* const out = tile_.out + first_ * stride;
     if (tile_.resumes) add_matrix(out);
-    if (tile_.finishes) apply(tile_.epilogue);
+    if (tile_.finishes) apply(tile_.head);
     STROBE_UNROLLED_FOR(r, Rows) {
       STROBE_UNROLLED_FOR(v, Vectors - 1)
       sums_[r][v].store_unaligned(out + r * stride + v * kLanes);
@@ -121,7 +121,7 @@ class TileSums {
     update([&](Floats sum, int r, int v) { return sum + load(matrix + r * tile_.out_stride, v); });
   }
 
-  [[gnu::always_inline]] void apply(const Epilogue& end) {
+  [[gnu::always_inline]] void apply(const Head& end) {
     if (end.scale) update([&](Floats sum, int, int v) { return sum * load(end.scale, v); });
     if (end.bias) update([&](Floats sum, int, int v) { return sum + load(end.bias, v); });
     if (end.addend) add_matrix(end.addend + first_ * tile_.out_stride);

@@ -127,8 +127,8 @@ struct Winograd {
 
   [[gnu::flatten]] static void output(const float* points, int64_t point_stride, int64_t channels,
                                       float* out, Strides strides, int64_t rows, int64_t columns,
-                                      const Epilogue& epilogue) {
-    const Epilogue end = epilogue;  // A copy, which the stores cannot change.
+                                      const Head& head) {
+    const Head end = head;  // A copy, which the stores cannot change.
     for (int64_t at = 0; at < channels; at += kLanes) {
       const int64_t count = channels - at < kLanes ? channels - at : kLanes;
       const Floats scale = end.scale != nullptr ? load_part(end.scale + at, count) : 1.0F;

@@ -38,45 +38,32 @@ class Assembler {
 
   int load(Access access, std::vector<ir::Bound> bounds = {}) {
     const DType type = target_.buffers[access.buffer].type;
-    return cast(emit({plan::Load{std::move(access), std::move(bounds)}, {}, type}),
-                arithmetic_type(type));
-  }
-  int apply(ScalarOp op, int a, int b) { return emit({ir::Map{op}, {a, b}, kernel_.body[a].type}); }
-  int apply(ScalarOp op, int a) { return emit({ir::Map{op}, {a}, kernel_.body[a].type}); }
-  int reduction(ScalarOp op, int a) {
-    return emit({plan::Reduction{op}, {a}, kernel_.body[a].type});
-  }
-  int number_like(int a, double value) {
-    return emit({ir::Literal{{value}}, {}, kernel_.body[a].type});
+    return append_load(kernel_.body, {std::move(access), std::move(bounds)}, type);
   }
   int sum_of_products(int a, int b, Size terms) {
-    const int product = apply(ScalarOp::Mul, a, b);
-    return terms.is(1) ? product : reduction(ScalarOp::Add, product);
+    const DType type = kernel_.body[a].type;
+    const int product = append_map(kernel_.body, {ScalarOp::Mul}, {a, b}, type);
+    return terms.is(1) ? product : append_reduction(kernel_.body, ScalarOp::Add, product, type);
   }
 
-  int epilogue(int value, const plan::Epilogue& epilogue, const Access& out,
-               const Affine& channel) {
-    const auto with = [&](ScalarOp op, const std::optional<Access>& operand,
-                          const Affine& address) {
-      if (!operand) return;
-      const Size offset = lift(operand->address.offset);
-      value = apply(op, value, load({operand->buffer, {offset, address.strides}}));
-    };
-    const auto limit = [&](ScalarOp op, float bound, float none) {
-      if (bound != none) value = apply(op, value, number_like(value, bound));
-    };
-    with(ScalarOp::Mul, epilogue.scale, channel);
-    with(ScalarOp::Add, epilogue.bias, channel);
-    with(ScalarOp::Add, epilogue.addend, out.address);
-    limit(ScalarOp::Max, epilogue.low, ir::Epilogue{}.low);
-    limit(ScalarOp::Min, epilogue.high, ir::Epilogue{}.high);
-    return value;
+  int epilogue(int sum, const plan::Epilogue& epilogue, const Access& out, const Affine& channel) {
+    std::vector<int> results{sum};
+    while (results.size() < epilogue.size()) {
+      plan::Instruction instruction = epilogue[results.size()];
+      for (int& operand : instruction.operands) operand = results[operand];
+      if (auto* load = std::get_if<plan::Load>(&instruction.action)) {
+        load->access.address =
+            compose(lift(load->access).address, {Affine{0, out.address.strides}, channel});
+      }
+      results.push_back(append(kernel_.body, std::move(instruction)));
+    }
+    return results.back();
   }
 
   // The axes from `parallel_rank` on are reduced, in that order.
   KernelLaunch store(int value, const Access& out, Shape extents, int parallel_rank) {
     const int rank = static_cast<int>(extents.size());
-    kernel_.stores = {{out, cast(value, target_.buffers[out.buffer].type)}};
+    kernel_.stores = {{out, append_cast(kernel_.body, value, target_.buffers[out.buffer].type)}};
     kernel_.extents = std::move(extents);
     arrange(kernel_, plan::order_by_stride(plan::row_major(rank), out.address),
             ir::axis_range(parallel_rank, rank));
@@ -84,15 +71,6 @@ class Assembler {
   }
 
  private:
-  int emit(plan::Instruction instruction) {
-    kernel_.body.push_back(std::move(instruction));
-    return static_cast<int>(kernel_.body.size()) - 1;
-  }
-  int cast(int value, DType type) {
-    return kernel_.body[value].type == type ? value
-                                            : emit({ir::Map{ScalarOp::Cast}, {value}, type});
-  }
-
   const Target& target_;
   ir::Tape tape_;
   std::vector<std::pair<Size, Size>> lifted_;
@@ -202,10 +180,12 @@ KernelLaunch filter_kernel(const plan::ConvCall& call, int buffer, const Target&
   const Shape shape = code.lift(call.filter_shape);
   const int rank = static_cast<int>(shape.size());
   const Access out{buffer, dense_address(shape, plan::channels_last(rank))};
-  const plan::Epilogue scale{.scale = call.epilogue.scale};
-  return code.store(
-      code.epilogue(code.load(code.lift(call.filters)), scale, out, Affine::of_axis(0)), out, shape,
-      rank);
+  int value = code.load(code.lift(call.filters));
+  if (const std::optional<Access> scale = linear_head(call.epilogue).scale) {
+    const Affine address = Affine::of_axis(0, 1, code.lift(scale->address.offset));
+    value = code.sum_of_products(value, code.load({scale->buffer, address}), 1);
+  }
+  return code.store(value, out, shape, rank);
 }
 
 }  // namespace strobe::cuda

@@ -35,7 +35,7 @@ bool repays_cudnn(const plan::AttentionCall& call, const Target& target) {
 
 // cuBLASLt refuses epilogues on row-major results. The transpose of a * b is b' * a', and a
 // row-major matrix is its own transpose in column-major, so the operands are swapped instead.
-std::optional<Gemm> gemm_of(const plan::MatMulCall& call, const plan::Epilogue& fused,
+std::optional<Gemm> gemm_of(const plan::MatMulCall& call, const ir::LinearHead& fused,
                             const Target& target) {
   const int64_t rows = target(call.rows);
   const int64_t columns = target(call.columns);
@@ -79,7 +79,7 @@ std::optional<Gemm> gemm_of(const plan::MatMulCall& call, const plan::Epilogue& 
 }
 
 // `zeros` is a buffer that can serve as a bias.
-std::optional<Convolution> convolution_of(const plan::ConvCall& call, const plan::Epilogue& fused,
+std::optional<Convolution> convolution_of(const plan::ConvCall& call, const ir::LinearHead& fused,
                                           int zeros, const Target& target) {
   if (call.windows.size() > 3) return std::nullopt;
   Convolution result{.type = target.buffers[call.out.buffer].type,
@@ -158,30 +158,27 @@ std::optional<Attention> attention_of(const plan::AttentionCall& call, const Tar
   return expressible ? std::optional(std::move(attention)) : std::nullopt;
 }
 
-std::optional<LibraryCall> library_call(const plan::MatMulCall& call, const plan::Epilogue& fused,
+std::optional<LibraryCall> library_call(const plan::MatMulCall& call, const ir::LinearHead& fused,
                                         const Context& context) {
   const std::optional<Gemm> gemm = gemm_of(call, fused, context.target);
   return gemm ? context.libraries.gemm(*gemm) : std::nullopt;
 }
 
-std::optional<LibraryCall> library_call(const plan::ConvCall& call, const plan::Epilogue& fused,
+std::optional<LibraryCall> library_call(const plan::ConvCall& call, const ir::LinearHead& fused,
                                         const Context& context) {
   const auto convolution = convolution_of(call, fused, context.zeros, context.target);
   return convolution ? context.libraries.convolution(*convolution) : std::nullopt;
 }
 
-// The libraries have no scale, and no clamp but ReLU.
 template <typename Call>
 constexpr Candidate<Call> with_epilogue_fused(std::string_view name) {
   return {{name,
            [](const Call& call, const Context&) {
-             const plan::Epilogue& epilogue = call.epilogue;
-             const bool fits = !epilogue.scale && epilogue.high == ir::Epilogue{}.high &&
-                               (epilogue.low == 0 || epilogue.low == ir::Epilogue{}.low);
-             return fits ? std::optional(kLibraryCost) : std::nullopt;
+             return is_library_epilogue(call.epilogue) ? std::optional(kLibraryCost) : std::nullopt;
            },
            [](const Call& call, const Context& context) {
-             std::optional<LibraryCall> found = library_call(call, call.epilogue, context);
+             std::optional<LibraryCall> found =
+                 library_call(call, linear_head(call.epilogue), context);
              return found ? std::optional(Actions{std::move(*found)}) : std::nullopt;
            }}};
 }
@@ -190,10 +187,7 @@ template <typename Call>
 constexpr Candidate<Call> with_epilogue_after(std::string_view name) {
   return {{name,
            [](const Call& call, const Context&) {
-             const plan::Epilogue& epilogue = call.epilogue;
-             const bool has_one = epilogue.scale || epilogue.bias || epilogue.addend ||
-                                  ir::Epilogue{.low = epilogue.low, .high = epilogue.high}.clamps();
-             return has_one ? std::optional(2 * kLibraryCost) : std::nullopt;
+             return call.epilogue.empty() ? std::nullopt : std::optional(2 * kLibraryCost);
            },
            [](const Call& call, const Context& context) -> std::optional<Actions> {
              std::optional<LibraryCall> found = library_call(call, {}, context);

@@ -44,8 +44,8 @@ Tensor some_columns(const Quantized& quantized, const std::vector<Tensor>& opera
 
 }  // namespace
 
-ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, int architecture, bool absorbs_bias) {
-  const ir::Graph result = rewrite(
+ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, int architecture) {
+  return rewrite(
       graph,
       [&](ir::Builder&, ir::ValueId id,
           const std::vector<Tensor>& operands) -> std::optional<Tensor> {
@@ -69,7 +69,6 @@ ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, int architecture, bool
         }
         return concat(pieces, graph[id].rank() - 1);
       });
-  return absorbs_bias && result.size() != graph.size() ? plan::absorb_epilogues(result) : result;
 }
 
 }  // namespace strobe::cuda

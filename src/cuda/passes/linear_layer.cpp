@@ -23,13 +23,12 @@ const ir::Constant* shared_weight(const ir::Graph& graph, const ir::Value& gemm)
 }  // namespace
 
 bool is_linear_layer(const ir::Graph& graph, const ir::Value& value) {
-  using ir::kAbsent;
   const auto* matmul = value.as<ir::MatMul>();
   if (matmul == nullptr || shared_weight(graph, value) == nullptr) return false;
-  const ir::Epilogue& epilogue = matmul->epilogue;
+  const ir::LinearHead head = linear_head(matmul->epilogue);
   return value.shape.back().is_static() && graph[value.operands[0]].shape.back().is_static() &&
-         epilogue.scale == ir::kAbsent && epilogue.addend == ir::kAbsent && !epilogue.clamps() &&
-         (epilogue.bias == ir::kAbsent || graph[value.operands[epilogue.bias]].as<ir::Constant>());
+         head.is_only_bias() &&
+         (!head.bias || graph[value.operands[head.bias->buffer]].as<ir::Constant>());
 }
 
 LayerWeights weights_of(const ir::Graph& graph, const ir::Value& layer, ir::Builder& builder) {
@@ -38,20 +37,20 @@ LayerWeights weights_of(const ir::Graph& graph, const ir::Value& layer, ir::Buil
   ir::IndexMap matrix(layer.rank());
   matrix[last - 1] = ir::Affine::of_axis(0);
   matrix[last] = ir::Affine::of_axis(1);
-  const int bias = layer.epilogue()->bias;
+  const std::optional<ir::Access> bias = linear_head(layer.contraction()->epilogue).bias;
   return {view(builder.constant(shared_weight(graph, layer)->weight),
                moved != nullptr ? compose(moved->map, matrix) : matrix,
                {graph[layer.operands[0]].shape[last], layer.shape[last]}),
-          bias == ir::kAbsent
-              ? builder.number(layer.type, 0, {layer.shape[last]})
-              : builder.constant(graph[layer.operands[bias]].as<ir::Constant>()->weight)};
+          !bias ? builder.number(layer.type, 0, {layer.shape[last]})
+                : builder.constant(graph[layer.operands[bias->buffer]].as<ir::Constant>()->weight)};
 }
 
-ir::Tensor apply_layer(ir::Tensor x, const LayerWeights& weights, bool has_bias) {
+ir::Tensor apply_layer(ir::Tensor x, const LayerWeights& weights, const ir::Epilogue& epilogue) {
   const ir::Tensor gemm = matmul(x, weights.matrix);
-  if (!has_bias) return gemm;
-  return x.builder().add(ir::MatMul{{.bias = 2}}, {gemm.operand(0), gemm.operand(1), weights.bias},
-                         gemm.type(), gemm.shape());
+  if (epilogue.empty()) return gemm;
+  return x.builder().add(ir::MatMul{{gemm.value().contraction()->accumulator, epilogue}},
+                         {gemm.operand(0), gemm.operand(1), weights.bias}, gemm.type(),
+                         gemm.shape());
 }
 
 }  // namespace strobe::cuda

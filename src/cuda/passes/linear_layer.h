@@ -14,6 +14,7 @@ struct LayerWeights {
 };
 LayerWeights weights_of(const ir::Graph& graph, const ir::Value& layer, ir::Builder& builder);
 
-ir::Tensor apply_layer(ir::Tensor x, const LayerWeights& weights, bool has_bias);
+// The epilogue is that of a linear layer.
+ir::Tensor apply_layer(ir::Tensor x, const LayerWeights& weights, const ir::Epilogue& epilogue);
 
 }  // namespace strobe::cuda

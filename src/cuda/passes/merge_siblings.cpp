@@ -9,7 +9,6 @@
 namespace strobe::cuda {
 namespace {
 
-using ir::kAbsent;
 using ir::Tensor;
 using ir::ValueId;
 
@@ -22,16 +21,16 @@ Tensor merged_matmul(const ir::Graph& graph, const std::vector<ir::ValueId>& lay
   std::vector<Tensor> matrices;
   std::vector<Tensor> biases;
   ir::Origins origins;
-  bool has_bias = false;
+  ir::Epilogue epilogue;
   for (const ir::ValueId id : layers) {
     const LayerWeights weights = weights_of(graph, graph[id], builder);
     matrices.push_back(weights.matrix);
     biases.push_back(weights.bias);
-    has_bias = has_bias || graph[id].epilogue()->bias != ir::kAbsent;
+    if (epilogue.empty()) epilogue = graph[id].contraction()->epilogue;
     ir::unite(origins, graph[id].origins);
   }
   builder.set_origins(origins);
-  return apply_layer(x, {concat(matrices, 1), concat(biases, 0)}, has_bias);
+  return apply_layer(x, {concat(matrices, 1), concat(biases, 0)}, epilogue);
 }
 
 // Whether it is a weight, or only moves one.

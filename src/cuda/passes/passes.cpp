@@ -20,23 +20,31 @@ plan::Passes gpu_passes(const plan::Settings& settings, int architecture, bool u
     });
   };
   const auto dequantize_tall = [=](const Graph& graph) {
-    return dequantize_tall_matmuls(graph, architecture, fuses);
+    return dequantize_tall_matmuls(graph, architecture);
+  };
+  const auto absorb = [](const Graph& graph) {
+    return plan::absorb_epilogues(graph, libraries_take);
   };
   return {
       .on_graph =
           {
               {true, legalize},
               {true, sort_scatters},
-              {fuses, plan::absorb_epilogues},
+              {fuses, plan::gather_linear_heads},
               {folds, fold},
               {fuses, fuse_attention},
               {fuses && folds, suit_libraries},
+              {fuses, absorb},
               {fuses && folds, separate_columns},
               {fuses && folds, merge_siblings},
               {fuses && folds, fold},
               {true, dequantize_tall},
+              {fuses, absorb},
           },
-      .on_loop_bodies = {{true, legalize}, {true, sort_scatters}, {fuses, plan::absorb_epilogues}},
+      .on_loop_bodies = {{true, legalize},
+                         {true, sort_scatters},
+                         {fuses, plan::gather_linear_heads},
+                         {fuses, absorb}},
       .align_rows = row_alignments,
       .on_steps = {{fuses, chain_small_steps}},
   };

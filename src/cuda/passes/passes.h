@@ -12,9 +12,12 @@ plan::Passes gpu_passes(const plan::Settings& settings, int architecture, bool u
 ir::Graph sort_scatters(const ir::Graph& graph);
 
 // Gives to kernels what cuBLASLt and cuDNN cannot do in one call, so that it fuses with its
-// neighbours: depthwise convolutions, clamps other than ReLU, scales, the preparing of filters that
-// are not constant, and the joining of batch axes. The order of constant filters is left to fold.
+// neighbours: depthwise convolutions, the preparing of filters that are not constant, and the
+// joining of batch axes. The order of constant filters is left to fold.
 ir::Graph suit_libraries(const ir::Graph& graph);
+
+// As plan::TakesEpilogue: a bias, a residual and a ReLU, and a scale that can go into filters.
+bool libraries_take(const ir::Value& contraction, const ir::Epilogue& epilogue, DType result);
 
 // Reorders the columns of a linear layer whose readers each take every n-th, as from interleaved
 // queries, keys and values, so that each gets adjacent ones. The weights' order is left to fold.
@@ -26,6 +29,6 @@ ir::Graph merge_siblings(const ir::Graph& graph);
 
 // Turns a QuantizedMatMul of many rows into MatMuls, each by some columns that are dequantised into
 // a temporary just before. Nothing may be folded afterwards.
-ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, int architecture, bool absorbs_bias);
+ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, int architecture);
 
 }  // namespace strobe::cuda

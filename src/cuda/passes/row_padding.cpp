@@ -33,7 +33,7 @@ std::vector<int64_t> row_alignments(const ir::Graph& graph,
     const ir::Value& value = graph[id];
     const auto* gemm = value.as<ir::MatMul>();
     // An addend lies as the result does.
-    if (has_ragged_rows(value) && (!gemm || gemm->epilogue.addend == ir::kAbsent))
+    if (has_ragged_rows(value) && (!gemm || whole_operands(gemm->epilogue).empty()))
       padded[id] = kRowAlignment;
     if (value.as<ir::Map>() || value.as<ir::Reduce>() || value.as<ir::View>()) continue;
     for (size_t position = gemm ? 2 : 0; position < value.operands.size(); ++position) {

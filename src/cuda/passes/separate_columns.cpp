@@ -50,7 +50,7 @@ ir::Graph separate_columns(const ir::Graph& graph) {
                      return apply_layer(
                          operands[0],
                          {dealt_out(matrix, periods[id]), dealt_out(bias, periods[id])},
-                         value.epilogue()->bias != ir::kAbsent);
+                         value.contraction()->epilogue);
                    }
                    const int64_t period = operands.empty() ? 1 : periods[value.operands[0]];
                    if (period == 1) return std::nullopt;

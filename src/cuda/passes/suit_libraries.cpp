@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cuda/action.h"
 #include "cuda/passes/passes.h"
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
@@ -30,149 +31,101 @@ Tensor laid_out(Tensor x, const plan::Order& order) {
   return transpose(reshape(reshape(moved, {element_count(x.shape())}), moved.shape()), back);
 }
 
-// A MatMul or Conv with its rewritten operands.
-class SuitedCall {
- public:
-  SuitedCall(const ir::Value& value, const std::vector<Tensor>& operands)
-      : value_(value), epilogue_(*value.epilogue()), operands_(operands) {}
+// Tensor cores are of no use to it, and as a kernel it takes in the maps on both sides.
+Tensor depthwise(const ir::Value& conv, Tensor x, Tensor filters) {
+  const int rank = x.rank();
+  const ir::Shape positions(conv.shape.begin() + 2, conv.shape.end());
+  const ir::Shape taps(filters.shape().begin() + 2, filters.shape().end());
+  const Tensor windows =
+      sliding_windows(x, conv.as<ir::Conv>()->windows, positions, taps, like(x, 0));
+  plan::Order channels_inside = plan::row_major(rank);
+  std::ranges::rotate(channels_inside, channels_inside.begin() + 1);
+  ir::IndexMap filter{ir::Affine::of_axis(1), {}};
+  const std::vector<int> tap_axes = ir::axis_range(rank, windows.rank());
+  for (const int axis : tap_axes) filter.push_back(ir::Affine::of_axis(axis));
+  const Tensor weights = view(laid_out(filters, channels_inside), filter, windows.shape());
+  return squeeze(sum(windows * weights, tap_axes), tap_axes);
+}
 
-  std::optional<Tensor> suited_conv() {
-    ir::Conv conv = *value_.as<ir::Conv>();
-    const Tensor filters = operands_[1];
-    const ir::Size taps = element_count(std::span(filters.shape()).subspan(2));
-    if (filters.extent(1).is(1) && filters.extent(0).is(conv.groups) && conv.groups > 1 &&
-        taps.is_static() && taps.sample() <= kMaxDepthwiseTaps) {
-      return with_epilogue(depthwise(conv), 1);
-    }
-    const bool is_scaled = epilogue_.scale != ir::kAbsent;
-    const bool prepares =
-        !is_weight(filters) || (is_scaled && !is_weight(operand(epilogue_.scale)));
-    if (!prepares && library_clamps()) return std::nullopt;
-    if (prepares) {
-      const Tensor scaled =
-          is_scaled ? filters * along_axis(operand(epilogue_.scale), 0, filters.rank()) : filters;
-      operands_[1] = laid_out(scaled, plan::channels_last(filters.rank()));
-      if (is_scaled) drop_scale();
-    }
-    conv.epilogue = library_epilogue();
-    return with_other_clamp(add(conv));
-  }
+bool is_depthwise(const ir::Conv& conv, Tensor filters) {
+  const ir::Size taps = element_count(std::span(filters.shape()).subspan(2));
+  return filters.extent(1).is(1) && filters.extent(0).is(conv.groups) && conv.groups > 1 &&
+         taps.is_static() && taps.sample() <= kMaxDepthwiseTaps;
+}
 
-  std::optional<Tensor> suited_matmul() {
-    if (has_many_batches()) return with_epilogue(with_one_batch_axis(), value_.rank() - 1);
-    if (epilogue_.scale != ir::kAbsent) {
-      return with_epilogue(matmul(operands_[0], operands_[1]), value_.rank() - 1);
-    }
-    if (library_clamps()) return std::nullopt;
-    return with_other_clamp(add(ir::MatMul{library_epilogue()}));
-  }
+Tensor with_filters(const ir::Value& conv, Tensor x, Tensor filters) {
+  const Tensor prepared = laid_out(filters, plan::channels_last(filters.rank()));
+  return contract_as(conv, *conv.contraction(), {x, prepared}, conv.type);
+}
 
- private:
-  Tensor operand(int position) const { return operands_[position]; }
-  Tensor add(ir::Primitive primitive) const {
-    return operands_[0].builder().add(std::move(primitive), operands_, value_.type, value_.shape);
-  }
+// A convolution times a vector, as one with scaled filters, unless both are weights.
+std::optional<Tensor> with_scaled_filters(const ir::Value& conv, Tensor factor) {
+  const std::optional<Tensor> scale = repeated_vector(factor, 1);
+  const Tensor filters = factor.builder().rewritten(conv.operands[1]);
+  if (!scale || is_depthwise(*conv.as<ir::Conv>(), filters) ||
+      (is_weight(filters) && is_weight(*scale)))
+    return std::nullopt;
+  return with_filters(conv, factor.builder().rewritten(conv.operands[0]),
+                      filters * along_axis(*scale, 0, filters.rank()));
+}
 
-  void drop_scale() {
-    operands_.erase(operands_.begin() + epilogue_.scale);
-    for (int* position : {&epilogue_.bias, &epilogue_.addend}) {
-      if (*position > epilogue_.scale) --*position;
-    }
-    epilogue_.scale = ir::kAbsent;
-  }
-
-  // A ReLU is the only clamp that the libraries have.
-  bool library_clamps() const {
-    return !epilogue_.clamps() || (epilogue_.low == 0 && epilogue_.high == ir::Epilogue{}.high);
-  }
-  ir::Epilogue library_epilogue() const {
-    return library_clamps() ? epilogue_
-                            : ir::Epilogue{epilogue_.scale, epilogue_.bias, epilogue_.addend};
-  }
-  Tensor with_other_clamp(Tensor x) const { return library_clamps() ? x : clamped(x); }
-
-  Tensor clamped(Tensor x) const {
-    if (epilogue_.low != ir::Epilogue{}.low) x = maximum(x, epilogue_.low);
-    return epilogue_.high != ir::Epilogue{}.high ? minimum(x, epilogue_.high) : x;
-  }
-
-  // The whole epilogue, as maps.
-  Tensor with_epilogue(Tensor x, int channels) const {
-    const auto vector = [&](int position) {
-      return along_axis(operand(position), channels, x.rank());
+// Only where no matrix is shared, since a copy would repeat it.
+bool has_many_batches(Tensor a, Tensor b) {
+  int64_t matrices = 1;
+  int64_t longest = 1;
+  for (int axis = 0; axis < a.rank() - 2; ++axis) {
+    const auto is_shared = [&](Tensor x) {
+      const ir::View* moved = x.value().plain_view();
+      return moved != nullptr && !uses(moved->map, axis);
     };
-    if (epilogue_.scale != ir::kAbsent) x = x * vector(epilogue_.scale);
-    if (epilogue_.bias != ir::kAbsent) x = x + vector(epilogue_.bias);
-    if (epilogue_.addend != ir::kAbsent) x = x + operand(epilogue_.addend);
-    return clamped(x);
+    if (a.extent(axis).is(1)) continue;
+    if (is_shared(a) || is_shared(b)) return false;
+    matrices *= a.extent(axis).sample();
+    longest = std::max(longest, a.extent(axis).sample());
   }
+  return matrices / longest > kMaxBatchCalls;
+}
 
-  // Tensor cores are of no use to it, and as a kernel it takes in the maps on both sides.
-  Tensor depthwise(const ir::Conv& conv) const {
-    const Tensor x = operands_[0];
-    const int rank = x.rank();
-    const ir::Shape positions(value_.shape.begin() + 2, value_.shape.end());
-    const ir::Shape taps(operands_[1].shape().begin() + 2, operands_[1].shape().end());
-    const Tensor windows = sliding_windows(x, conv.windows, positions, taps, like(x, 0));
-    plan::Order channels_inside = plan::row_major(rank);
-    std::ranges::rotate(channels_inside, channels_inside.begin() + 1);
-    ir::IndexMap filter{ir::Affine::of_axis(1), {}};
-    const std::vector<int> tap_axes = ir::axis_range(rank, windows.rank());
-    for (const int axis : tap_axes) filter.push_back(ir::Affine::of_axis(axis));
-    const Tensor weights = view(laid_out(operands_[1], channels_inside), filter, windows.shape());
-    return squeeze(sum(windows * weights, tap_axes), tap_axes);
-  }
-
-  // Only where no matrix is shared, since a copy would repeat it.
-  bool has_many_batches() const {
-    int64_t matrices = 1;
-    int64_t longest = 1;
-    for (int axis = 0; axis < value_.rank() - 2; ++axis) {
-      const auto is_shared = [&](Tensor x) {
-        const ir::View* moved = x.value().plain_view();
-        return moved != nullptr && std::ranges::none_of(moved->map, [&](const ir::Affine& at) {
-                 return at.uses(axis);
-               });
-      };
-      if (value_.shape[axis].is(1)) continue;
-      if (is_shared(operands_[0]) || is_shared(operands_[1])) return false;
-      matrices *= value_.shape[axis].sample();
-      longest = std::max(longest, value_.shape[axis].sample());
-    }
-    return matrices / longest > kMaxBatchCalls;
-  }
-
-  Tensor with_one_batch_axis() const {
-    const int row = value_.rank() - 2;
-    const auto joined = [&](Tensor x) {
-      return reshape(
-          x, {element_count(std::span(x.shape()).first(row)), x.extent(row), x.extent(row + 1)});
-    };
-    // The library reads a transposed right side as it lies, so it is copied as it lies.
-    const Tensor b = operands_[1];
-    const ir::View* moved = b.value().plain_view();
-    const bool is_transposed =
-        moved != nullptr && !moved->map.empty() && moved->map.back().stride(row).is(1);
-    const Tensor right =
-        is_transposed ? move_axis(joined(move_axis(b, row, row + 1)), 1, 2) : joined(b);
-    return reshape(matmul(joined(operands_[0]), right), value_.shape);
-  }
-
-  const ir::Value& value_;
-  ir::Epilogue epilogue_;
-  std::vector<Tensor> operands_;
-};
+Tensor with_one_batch_axis(Tensor a, Tensor b) {
+  const int row = a.rank() - 2;
+  const auto joined = [&](Tensor x) {
+    return reshape(
+        x, {element_count(std::span(x.shape()).first(row)), x.extent(row), x.extent(row + 1)});
+  };
+  // The library reads a transposed right side as it lies, so it is copied as it lies.
+  const ir::View* moved = b.value().plain_view();
+  const bool is_transposed =
+      moved != nullptr && !moved->map.empty() && moved->map.back().stride(row).is(1);
+  const Tensor right =
+      is_transposed ? move_axis(joined(move_axis(b, row, row + 1)), 1, 2) : joined(b);
+  return matmul(joined(a), right);
+}
 
 }  // namespace
 
 ir::Graph suit_libraries(const ir::Graph& graph) {
-  return rewrite(graph,
-                 [&](ir::Builder&, ir::ValueId id,
-                     const std::vector<Tensor>& operands) -> std::optional<Tensor> {
-                   if (graph[id].epilogue() == nullptr) return std::nullopt;
-                   SuitedCall call(graph[id], operands);
-                   return graph[id].as<ir::Conv>() ? call.suited_conv() : call.suited_matmul();
-                 });
+  const std::vector<int> uses = count_uses(graph);
+  return rewrite(
+      graph,
+      [&](ir::Builder&, ir::ValueId id, const std::vector<Tensor>& x) -> std::optional<Tensor> {
+        const ir::Value& value = graph[id];
+        if (const auto* conv = value.as<ir::Conv>()) {
+          if (is_depthwise(*conv, x[1])) return depthwise(value, x[0], x[1]);
+          if (!is_weight(x[1])) return with_filters(value, x[0], x[1]);
+        }
+        if (value.as<ir::MatMul>() && has_many_batches(x[0], x[1]))
+          return reshape(with_one_batch_axis(x[0], x[1]), value.shape);
+        if (value.is_map(ir::ScalarOp::Mul) && uses[value.operands[0]] == 1 &&
+            graph[value.operands[0]].as<ir::Conv>()) {
+          return with_scaled_filters(graph[value.operands[0]], x[1]);
+        }
+        return std::nullopt;
+      });
+}
+
+bool libraries_take(const ir::Value& contraction, const ir::Epilogue& epilogue, DType result) {
+  return result == contraction.type && loads_only(epilogue, result) &&
+         is_library_epilogue(contraction.as<ir::Conv>() ? without_scale(epilogue) : epilogue);
 }
 
 }  // namespace strobe::cuda

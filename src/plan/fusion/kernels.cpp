@@ -25,8 +25,7 @@ std::vector<Affine*> expressions_of(Instruction& instruction) {
   return all;
 }
 
-// Turns a group's terms into instructions. Between loads and stores every value is held in its
-// arithmetic type: halves are rounded only by a cast, and narrow integers wrap after each step.
+// Turns a group's terms into instructions.
 class KernelBuilder {
  public:
   KernelBuilder(Placement& placement, const Group& group)
@@ -61,23 +60,13 @@ class KernelBuilder {
   }
 
  private:
-  int emit(Instruction instruction) {
-    kernel_.body.push_back(std::move(instruction));
-    return static_cast<int>(kernel_.body.size()) - 1;
-  }
-
-  int convert(int from, DType type) {
-    if (kernel_.body[from].type == type) return from;
-    return emit({ir::Map{ir::ScalarOp::Cast}, {from}, type});
-  }
-
-  int round_to(int from, DType type) { return convert(convert(from, type), arithmetic_type(type)); }
+  int emit(Instruction instruction) { return append(kernel_.body, std::move(instruction)); }
 
   int load(const Term& term, const Access& access, Load load = {}, std::vector<int> indices = {}) {
     const DType type = graph_[term.value].type;
     load.access = {access.buffer, compose(access.address, term.index)};
     load.bounds = term.bounds;
-    return convert(emit({std::move(load), std::move(indices), type}), arithmetic_type(type));
+    return append_load(kernel_.body, std::move(load), type, std::move(indices));
   }
 
   int gather(const Term& term, const ir::Gather& gather, std::vector<int> indices) {
@@ -114,15 +103,9 @@ class KernelBuilder {
       const std::vector<Bound>& all = group_.terms[term.operands[0]].bounds;
       return emit({Choose{{all.end() - std::ssize(view->checked), all.end()}}, operands, type});
     }
-    const auto* map = value.as<ir::Map>();
-    if (map != nullptr && map->op == ir::ScalarOp::Cast) {
-      const int converted = convert(operands[0], type);
-      return map->rounds ? round_to(converted, value.type) : converted;
-    }
-    const int result = map != nullptr
-                           ? emit({*map, operands, type})
-                           : emit({Reduction{value.as<ir::Reduce>()->op}, operands, type});
-    return is_float(value.type) ? result : round_to(result, value.type);
+    if (const auto* map = value.as<ir::Map>())
+      return append_map(kernel_.body, *map, operands, value.type);
+    return append_reduction(kernel_.body, value.as<ir::Reduce>()->op, operands[0], value.type);
   }
 
   // For each load, its address as if each lookup stepped along the axes on which it depends.
@@ -177,8 +160,8 @@ class KernelBuilder {
     }
     const Access access = placement_.allocate_result(term.value, order);
     placement_.set(term.value, access);
-    kernel_.stores.push_back(
-        {{access.buffer, compose(access.address, term.index)}, convert(result, value.type)});
+    kernel_.stores.push_back({{access.buffer, compose(access.address, term.index)},
+                              append_cast(kernel_.body, result, value.type)});
   }
 
   Placement& placement_;

@@ -76,12 +76,6 @@ std::vector<const Access*> accesses_of(const Kernel& kernel) {
   return accesses;
 }
 
-std::span<const Bound> bounds_of(const Instruction& instruction) {
-  if (const auto* load = std::get_if<Load>(&instruction.action)) return load->bounds;
-  if (const auto* choose = std::get_if<Choose>(&instruction.action)) return choose->bounds;
-  return {};
-}
-
 const Access& widest_access(const Kernel& kernel, ir::TapeValues values) {
   const auto points = [&](const Access* access) {
     int64_t count = 1;

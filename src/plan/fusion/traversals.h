@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "plan/plan.h"
@@ -29,7 +28,6 @@ Traversals order_traversals(const Kernel& kernel, bool can_keep);
 
 // The loads' accesses and then the stores'.
 std::vector<const Access*> accesses_of(const Kernel& kernel);
-std::span<const Bound> bounds_of(const Instruction& instruction);
 
 // The access that moves along the most points, and among equals a load. It should set the order in
 // which memory is walked.

@@ -1,5 +1,5 @@
-#include <algorithm>
-#include <cmath>
+#include <map>
+#include <set>
 
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
@@ -9,114 +9,132 @@
 namespace strobe::plan {
 namespace {
 
-using ir::kAbsent;
-using ir::ScalarOp;
-using ir::Tensor;
+// The device is asked again after each map, which is quadratic. GELU and a requantisation take 20.
+constexpr size_t kMaxEpilogueMaps = 40;
 
-// A MatMul or Conv with its epilogue taken apart.
-struct LibraryCall {
-  explicit LibraryCall(Tensor call) : result(call), epilogue(*call.value().epilogue()) {
-    if (epilogue.scale != kAbsent) scale = call.operand(epilogue.scale);
-    if (epilogue.bias != kAbsent) bias = call.operand(epilogue.bias);
-    if (epilogue.addend != kAbsent) addend = call.operand(epilogue.addend);
+// How an epilogue would read a value. Anything but a scalar, a vector over the channels or a whole
+// tensor would have to be written out first, which saves nothing.
+std::optional<Affine> address_in_epilogue(const ir::Graph& graph, ValueId id, int channel_axis) {
+  if (const ir::View* view = graph[id].plain_view()) {
+    Order used = row_major(graph[id].rank());
+    std::erase_if(used, [&](int axis) { return !uses(view->map, axis); });
+    if (used == Order{channel_axis}) return Affine::of_axis(ir::kChannelAxis);
+    if (used.empty()) return Affine{};
   }
+  return is_whole(graph, id) ? std::optional(Affine::of_axis(ir::kResultAxis)) : std::nullopt;
+}
 
-  int channel_axis() const { return result.value().as<ir::Conv>() ? 1 : result.rank() - 1; }
-
-  Tensor rebuild() {
-    std::vector<Tensor> operands{result.operand(0), result.operand(1)};
-    const auto append = [&](const std::optional<Tensor>& operand) {
-      if (!operand) return kAbsent;
-      operands.push_back(*operand);
-      return static_cast<int>(operands.size()) - 1;
-    };
-    epilogue.scale = append(scale);
-    epilogue.bias = append(bias);
-    epilogue.addend = append(addend);
-    ir::Primitive primitive = ir::MatMul{epilogue};
-    if (const auto* conv = result.value().as<ir::Conv>()) {
-      primitive = ir::Conv{conv->windows, conv->groups, epilogue, conv->exact};
-    }
-    return result.builder().add(std::move(primitive), operands, result.type(), result.shape(),
-                                result.value().origins);
-  }
-
-  Tensor result;
+// A contraction with some of the maps that follow it.
+struct Absorbed {
+  ValueId contraction;
   ir::Epilogue epilogue;
-  std::optional<Tensor> scale, bias, addend;
+  std::vector<ValueId> operands;
+  std::map<ValueId, int> results;  // The instruction of each value that it computes.
 };
 
-// The vector that `x` repeats along every axis but one, if it is such a view.
-std::optional<Tensor> repeated_vector(Tensor x, int axis) {
-  const ir::View* repeat = x.value().plain_view();
-  if (repeat == nullptr) return std::nullopt;
-  for (int i = 0; i < x.rank(); ++i) {
-    const bool used = std::ranges::any_of(repeat->map, [&](const auto& at) { return at.uses(i); });
-    if (!x.extent(i).is(1) && used != (i == axis)) return std::nullopt;
+class Absorber {
+ public:
+  Absorber(const ir::Graph& graph, TakesEpilogue takes)
+      : graph_(graph), takes_(takes), uses_(count_uses(graph)), users_(graph.size()) {
+    for (ValueId id = 0; id < graph.size(); ++id) {
+      for (const ValueId operand : graph[id].operands) users_[operand].push_back(id);
+    }
   }
-  ir::IndexMap map(x.rank());
-  map[axis] = ir::Affine::of_axis(0);
-  return view(x, map, {x.extent(axis)});
-}
 
-// Whether `x` is a whole tensor, or a view that only renames its axes. Anything else would have to
-// be written out before it could be added, which saves nothing.
-bool can_be_addend(Tensor x) {
-  if (x.value().as<ir::Literal>()) return false;
-  const ir::View* view = x.value().plain_view();
-  if (view == nullptr) return !x.value().as<ir::View>();
-  return is_dense(compose(row_major_address(x.operand(0).shape()), view->map), x.shape(),
-                  row_major(x.rank()));
-}
-
-bool absorb_clamp(ir::Epilogue& epilogue, ScalarOp op, Tensor other) {
-  const auto* literal = other.value().as<ir::Literal>();
-  if (literal == nullptr || std::isnan(literal->value.real)) return false;
-  const auto limit = static_cast<float>(literal->value.real);
-  if (limit != literal->value.real) return false;
-  for (float* end : {&epilogue.low, &epilogue.high}) {
-    *end = op == ScalarOp::Max ? std::max(*end, limit) : std::min(*end, limit);
+  // The longest run of maps that the device takes, and of which only the last is needed elsewhere.
+  std::optional<Absorbed> follow(ValueId id) {
+    const ir::Value& value = graph_[id];
+    Absorbed all{id, value.contraction()->epilogue, value.operands};
+    if (all.epilogue.empty())
+      append(all.epilogue, {Reduction{ir::ScalarOp::Add}, {}, value.contraction()->accumulator});
+    all.results[id] = static_cast<int>(all.epilogue.size()) - 1;
+    std::set<ValueId> next(users_[id].begin(), users_[id].end());
+    int open_uses = uses_[id];
+    std::optional<Absorbed> taken;
+    while (!next.empty() && all.results.size() <= kMaxEpilogueMaps) {
+      const ValueId user = next.extract(next.begin()).value();
+      if (claimed_.contains(user) || !add(all, user)) break;
+      for (const ValueId operand : graph_[user].operands)
+        open_uses -= static_cast<int>(all.results.count(operand));
+      if (open_uses == 0 && takes_(value, all.epilogue, graph_[user].type)) taken = all;
+      open_uses += uses_[user];
+      next.insert(users_[user].begin(), users_[user].end());
+    }
+    if (!taken) return std::nullopt;
+    for (const auto& [member, instruction] : taken->results) claimed_.insert(member);
+    return taken;
   }
-  return true;
-}
 
-bool absorb(LibraryCall& call, ScalarOp op, Tensor other) {
-  // Each time the call is built again with all its nodes, so an endless chain would be quadratic.
-  constexpr size_t kMaxNodes = 64;
-  if (call.result.value().origins.size() >= kMaxNodes) return false;
-  if (op == ScalarOp::Max || op == ScalarOp::Min) return absorb_clamp(call.epilogue, op, other);
-  if (call.epilogue.clamps() || (op != ScalarOp::Add && op != ScalarOp::Mul)) return false;
-  const std::optional<Tensor> vector = repeated_vector(other, call.channel_axis());
-  if (op == ScalarOp::Mul) {
-    if (!vector || call.addend) return false;
-    call.scale = call.scale ? *call.scale * *vector : *vector;
-    if (call.bias) call.bias = *call.bias * *vector;
-  } else if (vector) {
-    call.bias = call.bias ? *call.bias + *vector : *vector;
-  } else {
-    if (call.addend || !can_be_addend(other)) return false;
-    call.addend = other;
+ private:
+  bool add(Absorbed& all, ValueId id) const {
+    const auto* map = graph_[id].as<ir::Map>();
+    if (map == nullptr) return false;
+    std::vector<int> operands;
+    for (const ValueId operand : graph_[id].operands) {
+      const DType type = graph_[operand].type;
+      if (const auto known = all.results.find(operand); known != all.results.end()) {
+        operands.push_back(known->second);
+      } else if (const auto* literal = graph_[operand].as<ir::Literal>()) {
+        operands.push_back(append(all.epilogue, {*literal, {}, arithmetic_type(type)}));
+      } else if (const auto address =
+                     address_in_epilogue(graph_, operand, graph_[all.contraction].channel_axis())) {
+        const auto position = static_cast<int>(all.operands.size());
+        all.operands.push_back(operand);
+        operands.push_back(append_load(all.epilogue, {{position, *address}}, type));
+      } else {
+        return false;
+      }
+    }
+    all.results[id] = append_map(all.epilogue, *map, std::move(operands), graph_[id].type);
+    return true;
   }
-  return true;
-}
+
+  const ir::Graph& graph_;
+  TakesEpilogue takes_;
+  std::vector<int> uses_;
+  std::vector<std::vector<ValueId>> users_;
+  std::set<ValueId> claimed_;
+};
 
 }  // namespace
 
-ir::Graph absorb_epilogues(const ir::Graph& graph) {
-  const std::vector<int> uses = count_uses(graph);
-  return rewrite(graph,
-                 [&](ir::Builder&, ir::ValueId id,
-                     const std::vector<Tensor>& operands) -> std::optional<Tensor> {
-                   const auto* map = graph[id].as<ir::Map>();
-                   if (map == nullptr || operands.size() != 2) return std::nullopt;
-                   for (const int side : {0, 1}) {
-                     if (uses[graph[id].operands[side]] != 1 || !operands[side].value().epilogue())
-                       continue;
-                     LibraryCall call(operands[side]);
-                     if (absorb(call, map->op, operands[1 - side])) return call.rebuild();
-                   }
-                   return std::nullopt;
-                 });
+ir::Graph absorb_epilogues(const ir::Graph& graph, TakesEpilogue takes) {
+  Absorber absorber(graph, takes);
+  std::map<ValueId, Absorbed> by_result;
+  // Of two contractions that meet in a map, the later takes it, and neither has to be moved.
+  for (ValueId id = graph.size() - 1; id >= 0; --id) {
+    std::optional<Absorbed> all = graph[id].contraction() ? absorber.follow(id) : std::nullopt;
+    if (all) by_result.emplace(all->results.rbegin()->first, std::move(*all));
+  }
+  if (by_result.empty()) return graph;
+  return rewrite(
+      graph, [&](ir::Builder& builder, ValueId id, const auto&) -> std::optional<ir::Tensor> {
+        const auto found = by_result.find(id);
+        if (found == by_result.end()) return std::nullopt;
+        const Absorbed& all = found->second;
+        const ir::Value& value = graph[all.contraction];
+        std::vector<ir::Tensor> operands;
+        operands.reserve(all.operands.size());
+        for (const ValueId operand : all.operands) operands.push_back(builder.rewritten(operand));
+        for (const Instruction& instruction : all.epilogue) {
+          const Load* load = instruction.as<Load>();
+          if (load == nullptr || load->access.buffer < std::ssize(value.operands) ||
+              load->access.address.uses(ir::kResultAxis)) {
+            continue;
+          }
+          ir::Tensor& operand = operands[load->access.buffer];
+          operand = load->access.address.uses(ir::kChannelAxis)
+                        ? repeated_vector(operand, value.channel_axis()).value_or(operand)
+                        : view(operand, IndexMap(operand.rank()), {});
+        }
+        ir::Origins origins;
+        for (const auto& [member, instruction] : all.results)
+          ir::unite(origins, graph[member].origins);
+        builder.set_origins(origins);
+        ir::Contraction parts = *value.contraction();
+        parts.epilogue = all.epilogue;
+        return contract_as(value, parts, operands, graph[id].type);
+      });
 }
 
 }  // namespace strobe::plan

@@ -22,18 +22,9 @@ constexpr double kNoScore = -std::numeric_limits<double>::infinity();
 
 bool is_attention_type(DType type) { return is_float(type) && type != DType::F64; }
 
-bool is_map_of(const ir::Value& value, ScalarOp op) {
-  const auto* map = value.as<ir::Map>();
-  return map != nullptr && map->op == op;
-}
-
 std::optional<double> real_literal(const ir::Graph& graph, ValueId id) {
   const auto* literal = graph[id].as<ir::Literal>();
   return literal != nullptr ? std::optional(literal->value.real) : std::nullopt;
-}
-
-bool has_no_epilogue(const ir::Value& gemm) {
-  return gemm.operands.size() == 2 && !gemm.epilogue()->clamps();
 }
 
 int64_t split_axes(const Shape& shape) {
@@ -109,7 +100,7 @@ class AttentionWalk {
   // The x of max(x, floor).
   ValueId enter_floor(ValueId id, double floor) {
     const bool is_floor =
-        id != kAbsent && is_map_of(at(id), ScalarOp::Max) && literal(at(id).operands[1]) == floor;
+        id != kAbsent && at(id).is_map(ScalarOp::Max) && literal(at(id).operands[1]) == floor;
     return is_floor ? take(id).operands[0] : kAbsent;
   }
 
@@ -117,12 +108,12 @@ class AttentionWalk {
   // put floors under that sum and that maximum, which turn a row of minus infinity into zeros.
   ValueId enter_softmax(ValueId id) {
     const ir::Value& weights = take(id);
-    const bool multiplies = is_map_of(weights, ScalarOp::Mul);
-    if (!multiplies && !is_map_of(weights, ScalarOp::Div)) return kAbsent;
+    const bool multiplies = weights.is_map(ScalarOp::Mul);
+    if (!multiplies && !weights.is_map(ScalarOp::Div)) return kAbsent;
     ValueId total = enter_repeat(weights.operands[1]);
     if (multiplies && total != kAbsent) {
       const ir::Value& inverse = take(total);
-      if (!is_map_of(inverse, ScalarOp::Div) || literal(inverse.operands[0]) != 1) return kAbsent;
+      if (!inverse.is_map(ScalarOp::Div) || literal(inverse.operands[0]) != 1) return kAbsent;
       total = inverse.operands[1];
     }
     if (const ValueId unfloored = enter_floor(total, 1); unfloored != kAbsent) {
@@ -130,11 +121,11 @@ class AttentionWalk {
       total = unfloored;
     }
     const ValueId powers = skip_casts(weights.operands[0]);
-    if (!reduces_rows_by(total, ScalarOp::Add, powers) || !is_map_of(at(powers), ScalarOp::Exp)) {
+    if (!reduces_rows_by(total, ScalarOp::Add, powers) || !at(powers).is_map(ScalarOp::Exp)) {
       return kAbsent;
     }
     const ir::Value& shifted = take(skip_casts(take(powers).operands[0]));
-    if (!is_map_of(shifted, ScalarOp::Sub)) return kAbsent;
+    if (!shifted.is_map(ScalarOp::Sub)) return kAbsent;
     const ValueId scores = skip_casts(shifted.operands[0]);
     ValueId peak = enter_repeat(shifted.operands[1]);
     if (match_.zeroes_empty_rows) peak = enter_floor(peak, kLowestScore);
@@ -152,8 +143,8 @@ class AttentionWalk {
     }
     // A term inside the scale would be scaled too.
     if (match_.scale != 1 || match_.terms.size() == kMaxScoreTerms) return std::nullopt;
-    if (is_map_of(value, ScalarOp::Select)) return from_select(value);
-    if (!is_map_of(value, ScalarOp::Add)) return std::nullopt;
+    if (value.is_map(ScalarOp::Select)) return from_select(value);
+    if (!value.is_map(ScalarOp::Add)) return std::nullopt;
     for (const int side : {0, 1}) {
       AttentionWalk branch = *this;
       branch.match_.terms.push_back(
@@ -180,17 +171,8 @@ class AttentionWalk {
   }
 
   std::optional<AttentionMatch> from_matmul(ValueId id) {
-    const ir::Value& gemm = at(id);
-    const ir::Epilogue& epilogue = *gemm.epilogue();
-    if (gemm.type != type_ || epilogue.scale != kAbsent || epilogue.clamps() ||
-        (match_.scale != 1 && !has_no_epilogue(gemm)) ||
-        std::abs(std::log2(match_.scale)) > std::log2(kLargestScale)) {
+    if (at(id).type != type_ || std::abs(std::log2(match_.scale)) > std::log2(kLargestScale))
       return std::nullopt;
-    }
-    for (const int position : {epilogue.addend, epilogue.bias}) {
-      if (position == kAbsent) continue;
-      match_.terms.push_back({ScoreTerm::Kind::Adds, gemm.operands[position], gemm.origins});
-    }
     // One bias cannot tell a key that has a finite score for being hidden from one whose addend is
     // minus infinity, nor add to the former.
     if (has_finite_fill_ && std::ranges::count(match_.terms, ScoreTerm::Kind::Hides,
@@ -210,8 +192,8 @@ class AttentionWalk {
 }  // namespace
 
 std::optional<Scaling> match_scaling(const ir::Graph& graph, const ir::Value& value) {
-  const bool divides = is_map_of(value, ScalarOp::Div);
-  if (!is_attention_type(value.type) || (!divides && !is_map_of(value, ScalarOp::Mul))) {
+  const bool divides = value.is_map(ScalarOp::Div);
+  if (!is_attention_type(value.type) || (!divides && !value.is_map(ScalarOp::Mul))) {
     return std::nullopt;
   }
   for (int side = 1; side >= (divides ? 1 : 0); --side) {
@@ -224,15 +206,15 @@ std::optional<Scaling> match_scaling(const ir::Graph& graph, const ir::Value& va
 }
 
 bool is_idle_cast(const ir::Graph& graph, const ir::Value& value, DType type) {
-  return is_map_of(value, ScalarOp::Cast) && value.as<ir::Map>()->folds &&
-         is_attention_type(value.type) && is_attention_type(graph[value.operands[0]].type) &&
+  return value.is_map(ScalarOp::Cast) && is_attention_type(value.type) &&
+         is_attention_type(graph[value.operands[0]].type) &&
          (value.type == DType::F32 || value.type == type || !value.as<ir::Map>()->rounds);
 }
 
 std::optional<AttentionMatch> match_attention(const ir::Graph& graph, const std::vector<int>& uses,
                                               ValueId id) {
   const ir::Value& mix = graph[id];
-  if (!mix.as<ir::MatMul>() || !is_attention_type(mix.type) || !has_no_epilogue(mix)) {
+  if (!mix.as<ir::MatMul>() || !is_attention_type(mix.type)) {
     return std::nullopt;
   }
   std::optional<AttentionMatch> match = AttentionWalk(graph, mix).from_weights(mix.operands[0]);

@@ -15,7 +15,7 @@ struct ScoreTerm {
     Hides,  // The score is replaced where the Bool `operand` differs from `shown`.
   };
   Kind kind;
-  // Has the scores' shape, with their batch axes perhaps grouped otherwise, or is a vector of keys.
+  // Has the scores' shape, with their batch axes perhaps grouped otherwise.
   ir::ValueId operand;
   ir::Origins origins;
   bool shown = true;

@@ -32,7 +32,6 @@ bool has_static_sizes(const ir::Value& value) {
 
 // A folded graph has one result, so what has parts is left alone.
 bool may_fold(const ir::Value& value) {
-  if (const auto* map = value.as<ir::Map>()) return map->folds;
   return !value.as<ir::Input>() && !value.as<ir::Recurrent>() &&
          !std::get_if<ir::DecodeAttention>(value.as<ir::Routine>());
 }

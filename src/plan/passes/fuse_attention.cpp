@@ -80,12 +80,7 @@ class Shrinker {
 class AttentionBuilder {
  public:
   AttentionBuilder(const ir::Graph& graph, const std::vector<int>& uses)
-      : graph_(graph), uses_(uses), rewritten_(graph.size()) {}
-
-  void note_operands(ir::ValueId id, const std::vector<Tensor>& operands) {
-    for (size_t i = 0; i < operands.size(); ++i)
-      rewritten_[graph_[id].operands[i]] = operands[i].id();
-  }
+      : graph_(graph), uses_(uses) {}
 
   Tensor build(ir::Builder& builder, const ir::Value& mix, const AttentionMatch& match) {
     builder_ = &builder;
@@ -128,7 +123,7 @@ class AttentionBuilder {
   }
 
  private:
-  Tensor now(ir::ValueId id) const { return {*builder_, rewritten_[id]}; }
+  Tensor now(ir::ValueId id) const { return builder_->rewritten(id); }
 
   Tensor moved_as(const ir::Value& movement, Tensor source) {
     builder_->set_origins(movement.origins);
@@ -174,8 +169,6 @@ class AttentionBuilder {
   // A term's operand at the rank of the scores, but no larger than it need be.
   Tensor small_operand(const ScoreTerm& term, const ir::Shape& scores) {
     const Tensor given = now(term.operand);
-    const int rank = static_cast<int>(scores.size());
-    if (given.rank() == 1) return along_axis(given, rank - 1, rank);
     const Tensor small = shrink_(given);
     if (has_same_extents(given.shape(), scores)) return small;
     // Unit axes go first, since dropping them by a reshape would hide what repeats.
@@ -211,7 +204,6 @@ class AttentionBuilder {
 
   const ir::Graph& graph_;
   const std::vector<int>& uses_;
-  std::vector<ir::ValueId> rewritten_;
   Shrinker shrink_;
   std::map<ir::ValueId, Tensor> widened_;
   // Of the attention being built.
@@ -234,16 +226,14 @@ ir::Graph fuse_attention(const ir::Graph& graph,
     if (is_wanted(
             {graph[id].type, query[query.size() - 2], query.back(), graph[id].shape.back()})) {
       matches.emplace(id, std::move(*match));
-    } else if (graph[id].type != DType::F16 && graph[match->gemm].operands.size() == 2) {
+    } else if (graph[id].type != DType::F16) {
       matmuls_apart.insert(match->gemm);  // Unscaled scores can overflow float16.
     }
   }
   if (matches.empty() && matmuls_apart.empty()) return graph;
   AttentionBuilder attention(graph, uses);
   return rewrite(graph,
-                 [&](ir::Builder& builder, ir::ValueId id,
-                     const std::vector<Tensor>& operands) -> std::optional<Tensor> {
-                   attention.note_operands(id, operands);
+                 [&](ir::Builder& builder, ir::ValueId id, const auto&) -> std::optional<Tensor> {
                    if (matmuls_apart.contains(id))
                      return attention.scale_afterwards(builder, graph[id]);
                    const auto found = matches.find(id);

@@ -60,7 +60,7 @@ ir::Graph legalize(const ir::Graph& graph, const std::vector<DType>& types) {
         if (std::get_if<ir::QuantizedMatMul>(routine) && !in_library(value.type)) {
           return widen_quantized(value, operands);
         }
-        if (value.epilogue() == nullptr || in_library(value.type)) return std::nullopt;
+        if (value.contraction() == nullptr || in_library(value.type)) return std::nullopt;
         const Tensor a = widen(operands[0]);
         const Tensor b = widen(operands[1]);
         if (in_library(a.type())) {

@@ -12,8 +12,14 @@ namespace strobe::plan {
 // becomes a product and a sum, which every device can run.
 ir::Graph legalize(const ir::Graph& graph, const std::vector<DType>& types);
 
-// Moves a following scale, bias, residual and clamp into each MatMul and Conv.
-ir::Graph absorb_epilogues(const ir::Graph& graph);
+// Brings the scales, biases and residual that follow a contraction into the order of an
+// ir::LinearHead, with one of each. The vectors that this multiplies and adds are left to fold.
+ir::Graph gather_linear_heads(const ir::Graph& graph);
+
+// Moves the maps that follow each contraction into its epilogue, as far as the device takes them.
+// The rest stay, and become the next kernel.
+using TakesEpilogue = bool (*)(const ir::Value& contraction, const ir::Epilogue&, DType result);
+ir::Graph absorb_epilogues(const ir::Graph& graph, TakesEpilogue takes);
 
 // What a device is told of an attention, to say whether it wants it as one step.
 struct AttentionForm {

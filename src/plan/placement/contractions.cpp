@@ -7,7 +7,7 @@
 namespace strobe::plan {
 namespace {
 
-// A library call's own node comes before those that its epilogue absorbed.
+// A contraction's own node comes before those that its epilogue absorbed.
 ir::Origins own_node(const ir::Value& value) {
   return value.origins.empty() ? ir::Origins{} : ir::Origins{value.origins.front()};
 }
@@ -18,15 +18,18 @@ Access dense_operand(Placement& placement, const ir::Value& value, int position,
 }
 
 Epilogue epilogue_of(Placement& placement, const ir::Value& value, const Order& result_order) {
-  const ir::Epilogue& epilogue = *value.epilogue();
-  const auto place = [&](int position, const Order& order) -> std::optional<Access> {
-    if (position == kAbsent) return std::nullopt;
-    Access access = dense_operand(placement, value, position, order);
-    access.address.strides.clear();
-    return access;
-  };
-  return {place(epilogue.scale, {0}), place(epilogue.bias, {0}),
-          place(epilogue.addend, result_order), epilogue.low, epilogue.high};
+  Epilogue epilogue = value.contraction()->epilogue;
+  for (Instruction& instruction : epilogue) {
+    auto* load = std::get_if<Load>(&instruction.action);
+    if (load == nullptr) continue;
+    const int position = load->access.buffer;
+    const int rank = placement.graph()[value.operands[position]].rank();
+    const bool is_whole = load->access.address.uses(ir::kResultAxis);
+    const Access placed =
+        dense_operand(placement, value, position, is_whole ? result_order : row_major(rank));
+    load->access = {placed.buffer, {placed.address.offset, load->access.address.strides}};
+  }
+  return epilogue;
 }
 
 // An operand of a matmul, with one of the given axes adjacent in memory.

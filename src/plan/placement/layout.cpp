@@ -38,10 +38,11 @@ std::vector<Order> wanted_orders(const ir::Graph& graph) {
   for (ValueId id = graph.size() - 1; id >= 0; --id) {
     const ir::Value& value = graph[id];
     if (!wanted[id].empty()) later[id] = wanted[id];
-    if (const ir::Epilogue* epilogue = value.epilogue()) {
+    if (const ir::Contraction* contraction = value.contraction()) {
       const auto order = value.as<ir::Conv>() ? channels_last : row_major;
       want(value.operands[0], order);
-      if (epilogue->addend != kAbsent) want(value.operands[epilogue->addend], order);
+      for (const int position : whole_operands(contraction->epilogue))
+        want(value.operands[position], order);
     } else if (value.as<ir::Attention>()) {
       for (int position = 0; position < std::ssize(value.operands); ++position) {
         if (position != ir::Attention::Keys) want(value.operands[position], row_major);
@@ -81,6 +82,15 @@ bool is_dense(const Affine& address, const Shape& shape, const Order& order) {
   return std::ranges::all_of(order, [&](int axis) {
     return shape[axis].is(1) || alike(address.stride(axis), dense.stride(axis));
   });
+}
+
+bool is_whole(const ir::Graph& graph, ValueId id) {
+  const ir::Value& value = graph[id];
+  const ir::View* view = value.plain_view();
+  if (view == nullptr)
+    return !value.as<ir::View>() && !value.as<ir::Literal>() && !value.as<ir::Iota>();
+  return is_dense(compose(row_major_address(graph[value.operands[0]].shape), view->map),
+                  value.shape, row_major(value.rank()));
 }
 
 std::vector<Shape> regroup_axes(const Shape& extents, const std::vector<Order>& runs,

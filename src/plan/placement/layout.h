@@ -22,6 +22,9 @@ Order order_by_stride(Order axes, const Affine& address);
 // Whether the address has the strides of `shape` packed in `order`, at whatever offset.
 bool is_dense(const Affine& address, const Shape& shape, const Order& order);
 
+// Whether the value is stored whole, or is a view that only renames the axes of one that is.
+bool is_whole(const ir::Graph& graph, ValueId id);
+
 // Moves the expressions to new axes, made from each run in turn: axes of extent 1 are dropped, and
 // neighbours that every expression steps through as one are joined. Returns each run's extents.
 std::vector<Shape> regroup_axes(const Shape& extents, const std::vector<Order>& runs,

@@ -139,7 +139,7 @@ Tensor by_convolution(Call& call, const Spreads& axes, int64_t groups) {
   shape.push_back(depth);
   Shape joined{element_count(channels), depth};
   IndexMap map{Affine::of_axis(0, depth) + Affine::of_axis(count + 2), Affine::of_axis(count + 1)};
-  ir::Conv conv{.groups = groups};
+  std::vector<ir::Window> windows;
   Shape positions;
   for (int i = 0; i < count; ++i) {
     const Spread& axis = axes[i];
@@ -148,10 +148,11 @@ Tensor by_convolution(Call& call, const Spreads& axes, int64_t groups) {
     joined.push_back(taps);
     map.push_back(Affine::of_axis(1 + i) +
                   Affine::of_axis(count + 3 + i, -axis.stride, axis.taps - axis.stride));
-    conv.windows.push_back({1, axis.dilation, (taps - 1) * axis.dilation});
+    windows.push_back({1, axis.dilation, (taps - 1) * axis.dilation});
     positions.push_back(axis.rounds());
   }
-  Tensor result = convolve(x, reshape(view(call[1], map, shape), joined), conv, positions);
+  Tensor result =
+      convolve(x, reshape(view(call[1], map, shape), joined), windows, groups, positions);
   if (call.has(2)) {
     const IndexMap channel{Affine::of_axis(0, outputs) + Affine::of_axis(count + 1)};
     result = with_channel_bias(result, reshape(view(call[2], channel, channels), {joined[0]}));
