@@ -15,8 +15,11 @@ struct TypeFacts {
 };
 
 // In the order of DType.
-constexpr std::array<TypeFacts, 13> kTypes{{
+constexpr std::array<TypeFacts, 18> kTypes{{
     {"bool", 9, DType::Bool},
+    {"u2", 0, DType::I32},
+    {"i4", 22, DType::I32},
+    {"u4", 21, DType::I32},
     {"i8", 3, DType::I32},
     {"u8", 2, DType::I32},
     {"i16", 5, DType::I32},
@@ -25,6 +28,8 @@ constexpr std::array<TypeFacts, 13> kTypes{{
     {"u32", 12, DType::I64},
     {"i64", 7, DType::I64},
     {"u64", 13, DType::U64},
+    {"f8e4m3", 17, DType::F32},
+    {"f8e5m2", 19, DType::F32},
     {"f16", 10, DType::F32},
     {"bf16", 16, DType::F32},
     {"f32", 1, DType::F32},
@@ -50,13 +55,18 @@ int64_t byte_size(DType type) {
   return with_type(type, [](auto zero) { return static_cast<int64_t>(sizeof(zero)); });
 }
 
-bool is_float(DType type) { return type >= DType::F16; }
+int bit_width(DType type) {
+  if (type == DType::I4 || type == DType::U4) return 4;
+  return type == DType::U2 ? 2 : 8 * static_cast<int>(byte_size(type));
+}
+
+bool is_float(DType type) { return type >= DType::F8E4M3; }
 
 DType arithmetic_type(DType type) { return kTypes[static_cast<size_t>(type)].arithmetic; }
 
 std::optional<DType> dtype_from_onnx(int64_t code) {
   for (size_t i = 0; i < kTypes.size(); ++i) {
-    if (kTypes[i].onnx_code == code) return static_cast<DType>(i);
+    if (code > 0 && kTypes[i].onnx_code == code) return static_cast<DType>(i);
   }
   return std::nullopt;
 }

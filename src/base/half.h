@@ -2,36 +2,52 @@
 
 #include <cstdint>
 
-// The 16-bit float formats. Conversions round to nearest even and are written as selects, so that
-// loops over them vectorise. They are always inlined because cpu/simd compiles them for several
-// instruction sets, and the linker must not pick one copy for all.
+// The 8- and 16-bit float formats. Conversions round to nearest even and are written as selects, so
+// that loops over them vectorise. They are always inlined because cpu/simd compiles them for
+// several instruction sets, and the linker must not pick one copy for all.
 namespace strobe {
 
-struct Half {
-  uint16_t bits;
+// Without infinity, the greatest code is the only NaN, and overflow gives that.
+template <typename Bits, int Fraction, bool HasInfinity = true>
+struct SmallFloat {
+  static constexpr int kSign = 8 * sizeof(Bits) - 1;
+  static constexpr uint32_t kGreatest = (1U << kSign) - 1;
+  static constexpr uint32_t kOverflow = HasInfinity ? kGreatest >> Fraction << Fraction : kGreatest;
+  static constexpr int kDropped = 23 - Fraction;
+  // A float's exponent less this one's, in its place.
+  static constexpr uint32_t kRebias = (127 - (kGreatest >> (Fraction + 1))) << 23;
+  // Floats near this are as far apart as the subnormals, so adding it does their rounding.
+  static constexpr uint32_t kRounder = kRebias + ((kDropped + 1U) << 23);
 
-  [[gnu::always_inline]] static Half from(float value) {
+  Bits bits;
+
+  [[gnu::always_inline]] static SmallFloat from(float value) {
     const auto word = __builtin_bit_cast(uint32_t, value);
     const uint32_t magnitude = word & 0x7FFF'FFFFU;
-    // Floats near 0.5 are 2^-24 apart, as subnormal halves are, so the addition does the rounding.
-    const uint32_t subnormal =
-        __builtin_bit_cast(uint32_t, __builtin_bit_cast(float, magnitude) + 0.5F) - 0x3F00'0000U;
-    const uint32_t normal = (magnitude - (112U << 23) + 0xFFFU + ((magnitude >> 13) & 1U)) >> 13;
-    uint32_t result = magnitude < (113U << 23) ? subnormal : normal;
-    result = magnitude >= (143U << 23) ? 0x7C00U : result;
-    result = magnitude > 0x7F80'0000U ? 0x7E00U : result;
-    return {static_cast<uint16_t>(result | ((word >> 16) & 0x8000U))};
+    const float sum = __builtin_bit_cast(float, magnitude) + __builtin_bit_cast(float, kRounder);
+    const uint32_t half_step = (1U << (kDropped - 1)) - 1 + ((magnitude >> kDropped) & 1U);
+    uint32_t result = magnitude < kRebias + (1U << 23)
+                          ? __builtin_bit_cast(uint32_t, sum) - kRounder
+                          : (magnitude - kRebias + half_step) >> kDropped;
+    result = result > kOverflow ? kOverflow : result;
+    result = magnitude > 0x7F80'0000U ? kOverflow | 1U << (Fraction - 1) : result;
+    return {static_cast<Bits>(result | word >> 31 << kSign)};
   }
 
   [[gnu::always_inline]] float to_float() const {
-    const uint32_t magnitude = bits & 0x7FFFU;
-    const uint32_t rebias = magnitude >= 0x7C00U ? 224U << 23 : 112U << 23;
-    const auto subnormal = __builtin_bit_cast(
-        uint32_t, static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F);
-    const uint32_t result = magnitude < 0x400U ? subnormal : (magnitude << 13) + rebias;
-    return __builtin_bit_cast(float, result | ((bits & 0x8000U) << 16));
+    const uint32_t magnitude = bits & kGreatest;
+    const float step = __builtin_bit_cast(float, kRounder - (23U << 23));
+    const auto subnormal =
+        __builtin_bit_cast(uint32_t, static_cast<float>(static_cast<int32_t>(magnitude)) * step);
+    uint32_t result = magnitude < 1U << Fraction ? subnormal : (magnitude << kDropped) + kRebias;
+    result |= magnitude >= kOverflow ? 0x7F80'0000U : 0;
+    return __builtin_bit_cast(float, result | static_cast<uint32_t>(bits >> kSign) << 31);
   }
 };
+
+using Half = SmallFloat<uint16_t, 10>;
+using Float8E4M3 = SmallFloat<uint8_t, 3, false>;
+using Float8E5M2 = SmallFloat<uint8_t, 2>;
 
 struct BFloat16 {
   uint16_t bits;

@@ -11,8 +11,13 @@ inline constexpr double kDenseCost = 1;
 template <typename Call>
 struct Candidate : runtime::Candidate<Call, Binding, BoundStep> {
   // How it wants the right side packed, if that is constant.
-  RightSides (*right_sides)(const Call&, const Binding&) = nullptr;
+  std::vector<RightSides> (*right_sides)(const Call&, const Binding&) = nullptr;
 };
+
+// For a candidate that has one.
+template <auto kRightSide>
+inline constexpr auto kOnly =
+    [](const auto& call, const Binding& binding) { return std::vector{kRightSide(call, binding)}; };
 
 // Whether the right side is a weight that lies the same in every Run.
 bool has_constant_right_side(const plan::MatMulCall& call, const plan::Plan& plan);

@@ -171,9 +171,9 @@ struct Microkernels {
   // Writes a Tile's `b`.
   void (*dequantize)(const QuantizedPanel&, float* to);
   // One row times the panel. Element k of `scaled` is the row's, divided by 2^(k * bits % 16).
-  // `block_sums` are of the row itself. `bias` may be null.
+  // `block_sums` are of the row itself.
   void (*multiply_quantized)(const QuantizedPanel&, const float* scaled, const float* block_sums,
-                             const float* bias, float* out);
+                             float* out);
   // Of `count` rows: each one's dot product with a vector; their weighted sum, added to `sums`.
   void (*dot_rows)(const float* rows, int64_t stride, int64_t count, int64_t size,
                    const float* vector, float* out);

@@ -7,24 +7,30 @@ namespace strobe::cpu {
 plan::Passes cpu_passes(const plan::Settings& settings) {
   using ir::Graph;
   const bool fuses = settings.fusion;
+  const auto absorb_quantization = [](const Graph& graph) {
+    return plan::absorb_quantization(graph, plan::has_blocked_weights);
+  };
   const auto legalize = [](const Graph& graph) { return plan::legalize(graph, {DType::F32}); };
   const auto fold = [&](const Graph& graph) { return plan::fold_constants(graph, settings.fold); };
   const auto fuse_attention = [](const Graph& graph) {
     return plan::fuse_attention(graph, [](const plan::AttentionForm&) { return true; });
   };
-  const auto absorb = [](const Graph& graph) {
+  const auto absorb_epilogues = [](const Graph& graph) {
     return plan::absorb_epilogues(graph, takes_epilogue);
   };
   return {
       .on_graph =
           {
+              {true, absorb_quantization},
               {true, legalize},
               {fuses, plan::gather_linear_heads},
               {static_cast<bool>(settings.fold), fold},
               {fuses, fuse_attention},
-              {fuses, absorb},
+              {fuses, absorb_epilogues},
           },
-      .on_loop_bodies = {{true, legalize}, {fuses, plan::gather_linear_heads}, {fuses, absorb}},
+      .on_loop_bodies = {{true, legalize},
+                         {fuses, plan::gather_linear_heads},
+                         {fuses, absorb_epilogues}},
   };
 }
 

@@ -7,16 +7,22 @@
 namespace strobe::cpu {
 
 STROBE_CANDIDATES(kMatMuls, Candidate<plan::MatMulCall>, kGemv, kNarrowMatMul, kDenseMatMul);
+STROBE_CANDIDATES(kQuantizedMatMuls, Candidate<plan::MatMulCall>, kBlockedMatMul);
 STROBE_CANDIDATES(kConvs, Candidate<plan::ConvCall>, kWinogradConv, kNarrowConv, kGroupedConv,
                   kDenseConv);
 STROBE_CANDIDATES(kAttentions, Candidate<plan::AttentionCall>, kTiledAttention);
 
 namespace {
 
+std::span<const Candidate<plan::MatMulCall>* const> matmuls_for(const plan::MatMulCall& call) {
+  if (call.quantized[1]) return kQuantizedMatMuls;
+  return kMatMuls;
+}
+
 std::vector<RightSides> chosen_right_sides(const auto& candidates, const auto& call,
                                            const Binding& binding) {
   if (!has_constant_right_side(call, binding.plan)) return {};
-  return {runtime::rank(candidates, call, binding).begin()->second->right_sides(call, binding)};
+  return runtime::rank(candidates, call, binding).begin()->second->right_sides(call, binding);
 }
 
 BoundStep bind_loop(const plan::LoopCall& call, const Binding& binding) {
@@ -39,7 +45,7 @@ BoundStep bind_step(const plan::Step& step, const Binding& binding) {
   return std::visit(Overloaded{
                         [&](const plan::LoopCall& call) { return bind_loop(call, binding); },
                         [&](const plan::MatMulCall& call) {
-                          return runtime::select(kMatMuls, call, binding, binding.choices);
+                          return runtime::select(matmuls_for(call), call, binding, binding.choices);
                         },
                         [&](const plan::ConvCall& call) {
                           return runtime::select(kConvs, call, binding, binding.choices);
@@ -60,9 +66,10 @@ BoundStep bind_step(const plan::Step& step, const Binding& binding) {
 std::vector<RightSides> constant_right_sides(const plan::Step& step, const Binding& binding) {
   return std::visit(
       Overloaded{
-          [&](const plan::MatMulCall& call) { return chosen_right_sides(kMatMuls, call, binding); },
+          [&](const plan::MatMulCall& call) {
+            return chosen_right_sides(matmuls_for(call), call, binding);
+          },
           [&](const plan::ConvCall& call) { return chosen_right_sides(kConvs, call, binding); },
-          [&](const plan::RoutineCall& call) { return constant_right_sides(call, binding); },
           [](const auto&) { return std::vector<RightSides>(); },
       },
       step.work);

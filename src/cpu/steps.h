@@ -19,14 +19,10 @@ BoundStep bind_routine(const ir::Append& append, const plan::RoutineCall& call,
                        const Binding& binding);
 BoundStep bind_routine(const ir::DecodeAttention& attention, const plan::RoutineCall& call,
                        const Binding& binding);
-BoundStep bind_routine(const ir::QuantizedMatMul& matmul, const plan::RoutineCall& call,
-                       const Binding& binding);
 BoundStep bind_routine(const ir::Suppress& suppress, const plan::RoutineCall& call,
                        const Binding& binding);
 
 // The step's right-hand sides that are weights and lie the same in every Run. It is not a loop.
 std::vector<RightSides> constant_right_sides(const plan::Step& step, const Binding& binding);
-
-std::vector<RightSides> constant_right_sides(const plan::RoutineCall& call, const Binding& binding);
 
 }  // namespace strobe::cpu

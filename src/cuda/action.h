@@ -54,7 +54,7 @@ struct Gemm {
     // Further batches, each a call of its own: where each starts, in elements.
     std::vector<int64_t> repeats;
   };
-  DType type;
+  DType type, accumulator;
   int64_t m, n, k, batch;
   bool transposes_a;
   Operand a, b, d;
@@ -64,7 +64,7 @@ struct Gemm {
 
 // Dense and channels-last, with 2 or 3 spatial axes: y = relu(conv(x, w) + addend + bias).
 struct Convolution {
-  DType type;
+  DType type, accumulator;
   std::vector<int64_t> x_dims, w_dims, y_dims;
   std::vector<int64_t> strides, dilations, pads_before, pads_after;
   Place x, w, y, addend, bias;

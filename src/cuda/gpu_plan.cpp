@@ -125,6 +125,7 @@ Actions GpuPlan::actions_of_leaves(size_t step, const Context& context) const {
   };
   const Overloaded append_work{
       [&](const plan::Kernel& kernel) { actions.emplace_back(generate(kernel, context.target)); },
+      [&](const plan::RoutineCall& call) { actions.emplace_back(generate(call, context.target)); },
       [&](const plan::ConvCall& call) {
         const auto found = filters_.find(&call);
         if (found != filters_.end() && !found->second.is_constant) {

@@ -40,7 +40,6 @@ bool fits_routine(const Graph& graph, const Value& value, const Routine& routine
     return graph[value.operands.at(position)].type == type &&
            std::ranges::equal(shape(position), expected, {}, &Size::sample, &Size::sample);
   };
-  const auto is_absent = [&](int position) { return element_count(shape(position)).is(0); };
   const DType type = value.type;
   const Shape& out = value.shape;
   return std::visit(
@@ -70,15 +69,6 @@ bool fits_routine(const Graph& graph, const Value& value, const Routine& routine
             return is(Query, type, out) && is(Key, type, row) && is(Value, type, row) &&
                    is(PastKeys, type, past) && is(PastValues, type, past) &&
                    is(Starts, DType::I32, {out[0]}) && out[1].sample() % row[1].sample() == 0;
-          },
-          [&](const QuantizedMatMul& matmul) {
-            using enum QuantizedMatMul::Operand;
-            const int64_t depth = shape(X).back().sample();
-            const Shape by_block{out.back(), depth / matmul.block};
-            return depth % matmul.block == 0 && is(Scales, type, by_block) &&
-                   is(Codes, DType::U8, {out.back(), depth * matmul.bits / 8}) &&
-                   (is_absent(Zeros) || is(Zeros, type, by_block)) &&
-                   (is_absent(Bias) || is(Bias, type, {out.back()}));
           },
           [&](const Suppress&) {
             return is(Suppress::Boxes, DType::F32, {out.at(0), out.at(1), 4}) &&
@@ -119,7 +109,8 @@ bool fits_contraction(const Graph& graph, const Value& value, const Contraction&
   };
   const auto is_factor = [&](int position) {
     return operand(position).rank() == value.rank() &&
-           arithmetic_type(operand(position).type) == contraction.accumulator;
+           (contraction.quantized[position] ||
+            arithmetic_type(operand(position).type) == contraction.accumulator);
   };
   const auto fits = [&](const Instruction& instruction) {
     const Load* load = instruction.as<Load>();
@@ -168,6 +159,12 @@ bool is_well_formed(const Graph& graph, const Value& value) {
             return count == 1 + std::ssize(gather.axes) && typed_as(DType::I64, 1) &&
                    shaped_as_result(1) && stays_inside(gather.map, value, operand(0), gather.axes);
           },
+          [&](const Unpack&) {
+            return typed_as(DType::U8, 0) &&
+                   element_count(value.shape).sample() * bit_width(value.type) <=
+                       element_count(operand(0).shape).sample() * 8;
+          },
+          [&](const Dequantize&) { return count > 1 && equal_shapes(operand(0), value); },
           [&](const Check&) { return typed_as(DType::I64, 0) && shaped_as_result(0); },
           [&](const Routine& routine) { return fits_routine(graph, value, routine); },
           [&](const Recurrent& recurrent) {

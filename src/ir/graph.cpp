@@ -23,6 +23,12 @@ const Contraction* Value::contraction() const {
   return as<Conv>();
 }
 
+const Quantization* Value::quantized_weights() const {
+  if (contraction() == nullptr) return nullptr;
+  const std::optional<Quantization>& weights = contraction()->quantized[1];
+  return weights ? &*weights : nullptr;
+}
+
 std::vector<int> count_uses(const Graph& graph) {
   std::vector<int> uses(graph.size());
   for (const Output& output : graph.outputs) ++uses[output.value];

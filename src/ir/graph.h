@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -49,10 +50,33 @@ struct Gather {
   std::vector<int> axes;
 };
 
+// The bytes of its operand, in row-major order, as the integers of 2, 4 or 8 bits that they hold
+// from the low bits up. Some may be left over.
+struct Unpack {};
+
+// (codes - zero) * scale in f32, or with no scale codes - zero, which for integers is an i32. The
+// zero and the scale broadcast to the codes, except that `block` codes along `axis` share one.
+struct Dequantize {
+  enum Operand : uint8_t { Codes, Zero, Scale };
+  int axis = 0;
+  int64_t block = 0;  // 0 if there are no blocks.
+};
+
+// Makes an operand of a contraction the codes of a Dequantize. The scale and the zero are positions
+// among the operands. Each is a scalar or, for operand 1, [channels] or [channels, blocks].
+struct Quantization {
+  int scale = kAbsent;
+  int zero = kAbsent;
+  int64_t zero_code = 0;  // Stands for an absent zero.
+  int64_t block = 0;      // Along the depth.
+};
+
 // Sums of the products of operands 0 and 1. Any further operands are those that its parts name.
 struct Contraction {
+  // I32 means that codes are multiplied as integers, and their sums are then scaled.
   DType accumulator;
   Epilogue epilogue;
+  std::array<std::optional<Quantization>, 2> quantized;
 };
 
 // [batch..., m, k] times [batch..., k, n]. The channels are n.
@@ -101,8 +125,9 @@ struct Part {
   int index;
 };
 
-using Primitive = std::variant<Input, Constant, Literal, Iota, View, Merge, Map, Check, Reduce,
-                               Gather, MatMul, Conv, Attention, Routine, Recurrent, Part>;
+using Primitive =
+    std::variant<Input, Constant, Literal, Iota, View, Merge, Map, Check, Reduce, Gather, Unpack,
+                 Dequantize, MatMul, Conv, Attention, Routine, Recurrent, Part>;
 
 // The ONNX nodes that something came from, as ascending indices into Graph::nodes.
 using Origins = std::vector<int>;
@@ -124,6 +149,8 @@ struct Value {
   // A view that never leaves its source, and so is only another way to address it.
   const View* plain_view() const;
   const Contraction* contraction() const;
+  // Null unless it is a contraction whose operand 1 is codes.
+  const Quantization* quantized_weights() const;
   // Of a contraction.
   int channel_axis() const { return as<Conv>() ? 1 : rank() - 1; }
 };

@@ -108,6 +108,15 @@ std::optional<Tensor> repeated_vector(Tensor x, int axis) {
   return view(x, map, {x.extent(axis)});
 }
 
+Tensor without_repeats(Tensor x, int axes) {
+  const View* repeat = x.value().plain_view();
+  Shape shape = x.shape();
+  for (int axis = 0; repeat != nullptr && axis < axes; ++axis) {
+    if (!uses(repeat->map, axis)) shape[axis] = 1;
+  }
+  return view(x, identity_map(shape), shape);
+}
+
 Tensor indices_along(Builder& builder, Size extent, int axis, int rank) {
   Shape shape(rank, 1);
   shape[axis] = extent;

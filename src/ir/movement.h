@@ -21,6 +21,8 @@ Tensor broadcast(Tensor x, const Shape& shape);
 Tensor along_axis(Tensor vector, int axis, int rank);
 // The vector that `x` repeats along every axis but one, if it is such a view.
 std::optional<Tensor> repeated_vector(Tensor x, int axis);
+// `x` with extent 1 on those of its first `axes` along which it is a view that repeats.
+Tensor without_repeats(Tensor x, int axes);
 // 0, 1, ..., extent - 1 as such a tensor of i64.
 Tensor indices_along(Builder& builder, Size extent, int axis, int rank);
 

@@ -7,8 +7,16 @@ namespace strobe::ir {
 namespace {
 
 std::string print(const Contraction& contraction) {
-  return fmt::format(" in {}{}", contraction.accumulator,
-                     print_epilogue(contraction.epilogue, "#"));
+  std::string text = fmt::format(" in {}", contraction.accumulator);
+  for (const int position : {0, 1}) {
+    const std::optional<Quantization>& quantized = contraction.quantized[position];
+    if (!quantized) continue;
+    text += fmt::format(" (#{} - {}{})", position, quantized->zero == kAbsent ? "" : "#",
+                        quantized->zero == kAbsent ? quantized->zero_code : quantized->zero);
+    if (quantized->scale != kAbsent) text += fmt::format(" * #{}", quantized->scale);
+    if (quantized->block > 0) text += fmt::format(" in blocks of {}", quantized->block);
+  }
+  return text + print_epilogue(contraction.epilogue, "#");
 }
 
 std::string print(const std::vector<Bound>& bounds) {
@@ -52,6 +60,12 @@ std::string print_primitive(const Value& value) {
             return fmt::format("gather [{}] on [{}]", join(gather.map), join(gather.axes));
           },
           [](const Check& check) { return print(check); },
+          [](const Unpack&) { return std::string("unpack"); },
+          [](const Dequantize& blocks) {
+            return blocks.block == 0
+                       ? "dequantize"
+                       : fmt::format("dequantize in blocks of {} on {}", blocks.block, blocks.axis);
+          },
           [](const Routine& routine) { return print(routine); },
           [](const Recurrent& recurrent) {
             return fmt::format("recur over {}{} {{\n{}}}", recurrent.sequences,
@@ -130,9 +144,6 @@ std::string print(const Routine& routine) {
       [](const DecodeAttention& attention) {
         return fmt::format(" capacity {} scale {} softcap {} window {}", attention.capacity,
                            attention.scale, attention.softcap, attention.window);
-      },
-      [](const QuantizedMatMul& matmul) {
-        return fmt::format(" {} bits in blocks of {}", matmul.bits, matmul.block);
       },
       [](const auto&) { return std::string(); },
   };

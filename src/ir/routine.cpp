@@ -9,8 +9,7 @@
 namespace strobe::ir {
 
 std::string_view name_of(const Routine& routine) {
-  constexpr std::array kNames{"scan",      "sort",      "scatter", "append",
-                              "attention", "quantized", "suppress"};
+  constexpr std::array kNames{"scan", "sort", "scatter", "append", "attention", "suppress"};
   static_assert(kNames.size() == std::variant_size_v<Routine>);
   return kNames[routine.index()];
 }
@@ -101,15 +100,6 @@ std::vector<Tensor> recur(const std::vector<Tensor>& initial, const std::vector<
                                     : part_of(stacks[0], static_cast<int>(stacks.size()), shape));
   }
   return stacks;
-}
-
-Tensor unpack_bits(Tensor bytes, int bits) {
-  Shape shape = bytes.shape();
-  shape.emplace_back(8 / bits);
-  const Tensor wide = cast(view(bytes, identity_map(bytes.shape()), shape), DType::I32);
-  if (bits == 8) return wide;
-  const Tensor shifts = bytes.builder().iota(Affine::of_axis(0, bits), {8 / bits});
-  return bit_and(shift_right(wide, cast(shifts, DType::I32)), (1 << bits) - 1);
 }
 
 }  // namespace strobe::ir

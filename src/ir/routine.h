@@ -54,17 +54,6 @@ struct DecodeAttention {
   int64_t window;  // How many of the latest keys are seen; 0 for all.
 };
 
-// x [..., depth] times the transpose of (codes - zeros) * scales, plus a bias [columns]. The u8
-// codes [columns, depth * bits / 8] are packed from the low bits up. Scales and zeros are
-// [columns, depth / block], of x's type. Without zeros, the middle code is zero.
-struct QuantizedMatMul {
-  enum Operand : uint8_t { X, Codes, Scales, Zeros, Bias };
-  int bits;
-  int64_t block;
-
-  int middle_code() const { return 1 << (bits - 1); }
-};
-
 // Greedy suppression in each row of f32 boxes [rows, n, 4], given as low corner and high corner.
 // Of the Bool candidates [rows, n], it keeps in turn those whose intersection over union with every
 // box kept so far is at most the f32 threshold, until it has an i64 limit of them.
@@ -72,8 +61,7 @@ struct Suppress {
   enum Operand : uint8_t { Boxes, Candidates, Threshold, Limit };
 };
 
-using Routine =
-    std::variant<Scan, Sort, Scatter, Append, DecodeAttention, QuantizedMatMul, Suppress>;
+using Routine = std::variant<Scan, Sort, Scatter, Append, DecodeAttention, Suppress>;
 
 // One word, for the names of steps and kernels.
 std::string_view name_of(const Routine& routine);

@@ -39,7 +39,4 @@ using Transition = std::function<std::vector<Tensor>(const std::vector<Tensor>&)
 std::vector<Tensor> recur(const std::vector<Tensor>& initial, const std::vector<Tensor>& sequences,
                           const std::vector<Tensor>& wholes, bool reverse, const Transition& next);
 
-// The fields of each byte, from the low bits up, as i32 along a new last axis.
-Tensor unpack_bits(Tensor bytes, int bits);
-
 }  // namespace strobe::ir

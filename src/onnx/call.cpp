@@ -3,28 +3,16 @@
 #include <algorithm>
 
 #include "ir/limits.h"
+#include "ir/quantization.h"
 
 namespace strobe::onnx {
 
-Tensor unpack_halves(Tensor bytes, const Shape& shape, DType type) {
-  const Size count = element_count(shape);
-  const Tensor shifts = cast(bytes.builder().iota(Affine::of_axis(1, 4), {1, 2}), DType::I32);
-  Tensor halves = bit_and(shift_right(widen(insert_axis(bytes, 1)), shifts), 15);
-  if (type == DType::I8) halves = binary(ScalarOp::BitXor, halves, 8) - 8;
-  return reshape(slice(reshape(cast(halves, type), {bytes.extent(0) * 2}), 0, 0, count), shape);
-}
-
-Tensor Call::packed_bytes(int input) const {
+Tensor Call::operator[](int input) const {
   const std::optional<Tensor> tensor = has(input) ? tensors_[node_.input(input)] : std::nullopt;
   if (!tensor) fail("input {} is missing", input);
-  return *tensor;
-}
-
-Tensor Call::operator[](int input) const {
-  const Tensor stored = packed_bytes(input);
   const Value& value = model_.values[node_.input(input)];
-  if (!value.is_packed || !value.dims || !value.type) return stored;
-  return unpack_halves(stored, Shape(value.dims->begin(), value.dims->end()), *value.type);
+  if (!value.type || !value.dims || !value.is_packed()) return *tensor;
+  return unpack(*tensor, *value.type, Shape(value.dims->begin(), value.dims->end()));
 }
 
 std::vector<Tensor> Call::inputs() const {

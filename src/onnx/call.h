@@ -30,14 +30,7 @@ class Call {
   ir::Builder& builder() const { return builder_; }
 
   bool has(int input) const { return node_.input(input) != kAbsent; }
-  // A constant of 4-bit integers comes widened to bytes, by operations that are not folded unless
-  // it is small.
   Tensor operator[](int input) const;
-  bool is_packed(int input) const {
-    return has(input) && model_.values[node_.input(input)].is_packed;
-  }
-  // Such a constant as it is stored.
-  Tensor packed_bytes(int input) const;
   std::vector<Tensor> inputs() const;
 
   // The contents of an input that the operator lists in `reads`.
@@ -71,9 +64,6 @@ int normal_axis(int64_t axis, int rank);
 std::vector<int> normal_axes(const std::vector<Size>& axes, int rank);
 // The same for a set, in which ORT lets an axis repeat.
 std::vector<int> distinct_axes(const std::vector<Size>& axes, int rank);
-
-// A vector of bytes as the 4-bit integers that it holds. `type` is I8 or U8.
-Tensor unpack_halves(Tensor bytes, const Shape& shape, DType type);
 
 // Throws unless the rank is from `least` to `most`. `what` names the input.
 void require_rank(Tensor x, std::string_view what, int least, int most);

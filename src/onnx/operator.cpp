@@ -30,9 +30,10 @@ std::string refuse_values(const Model& model, const Node& node, const Operator& 
         return fmt::format("{} {} ('{}') is not supported", is_input ? "input" : "output", position,
                            value.name);
       }
-      if (!value.type || (value.is_packed && std::ranges::count(entry.packed, position) == 0)) {
+      if (!value.type || (value.is_packed() && std::ranges::count(entry.packed, position) == 0)) {
         return fmt::format(
-            "'{}' is not a tensor of bool, 8- to 64-bit integers or 16- to 64-bit floats",
+            "'{}' is not a tensor of bool, 8- to 64-bit integers, 16- to 64-bit floats, "
+            "float8e4m3fn or float8e5m2",
             value.name);
       }
       if (value.dims && std::ssize(*value.dims) > ir::kMaxAxes) {

@@ -24,10 +24,17 @@ Size distinct(const Affine& address, const Shape& extents) {
   return count;
 }
 
-void touch(Traffic& traffic, const Epilogue& epilogue, Size channels, Size results) {
-  for (const Instruction& instruction : epilogue) {
+void touch(Traffic& traffic, const Contraction& call, Size channels, Size depth, Size results) {
+  for (const Instruction& instruction : call.epilogue) {
     if (const Load* load = instruction.as<Load>())
       touch(traffic, load->access, distinct(load->access.address, {results, channels}));
+  }
+  for (const std::optional<Quantization>& each : call.quantized) {
+    if (!each) continue;
+    const Shape extents{channels, each->block > 0 ? ceil_div(depth, each->block) : 1};
+    for (const std::optional<Access>& access : {each->scale, each->zero}) {
+      if (access) touch(traffic, *access, distinct(access->address, extents));
+    }
   }
 }
 
@@ -58,7 +65,7 @@ Size count(const MatMulCall& call, Traffic& traffic) {
   touch(traffic, call.b.start,
         distinct(call.b.start.address, call.batch) * call.depth * call.columns);
   touch(traffic, call.out.start, results);
-  touch(traffic, call.epilogue, call.columns, results);
+  touch(traffic, call, call.columns, call.depth, results);
   return results * call.depth * 2;
 }
 
@@ -67,7 +74,7 @@ Size count(const ConvCall& call, Traffic& traffic) {
   touch(traffic, call.input, element_count(call.input_shape));
   touch(traffic, call.filters, element_count(call.filter_shape));
   touch(traffic, call.out, results);
-  touch(traffic, call.epilogue, call.output_shape[1], results);
+  touch(traffic, call, call.output_shape[1], call.filter_shape[1], results);
   return results * element_count(std::span(call.filter_shape).subspan(1)) * 2;
 }
 
@@ -101,7 +108,6 @@ Size count(const RoutineCall& call, Traffic& traffic) {
             return scatter.op ? element_count(call.operands[ir::Scatter::Updates].shape) : 0;
           },
           [&](const ir::DecodeAttention& attention) { return results * attention.capacity * 4; },
-          [&](const ir::QuantizedMatMul&) { return results * call.operands[0].shape.back() * 2; },
           [](const auto&) { return Size(); },
       },
       call.routine);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/overloaded.h"
 #include "plan/fusion/traversals.h"
 
@@ -14,11 +15,27 @@ bool Kernel::is_per_row(const Affine& affine) const {
   return true;
 }
 
+const Quantization& Contraction::quantized_weights() const {
+  const std::optional<Quantization>& weights = quantized[1];
+  if (!weights) fail("internal error: a contraction's weights are not quantised");
+  return *weights;
+}
+
+std::vector<Access> Contraction::parameters() const {
+  std::vector<Access> all;
+  for (const std::optional<Quantization>& each : quantized) {
+    if (each && each->scale) all.push_back(*each->scale);
+    if (each && each->zero) all.push_back(*each->zero);
+  }
+  for (const Instruction& instruction : epilogue) {
+    if (const Load* load = instruction.as<Load>()) all.push_back(load->access);
+  }
+  return all;
+}
+
 std::vector<int> buffers_of(const Step& step) {
-  const auto with_epilogue = [](std::vector<int> buffers, const Epilogue& epilogue) {
-    for (const Instruction& instruction : epilogue) {
-      if (const Load* load = instruction.as<Load>()) buffers.push_back(load->access.buffer);
-    }
+  const auto with_parameters = [](std::vector<int> buffers, const Contraction& call) {
+    for (const Access& access : call.parameters()) buffers.push_back(access.buffer);
     return buffers;
   };
   return std::visit(
@@ -29,12 +46,11 @@ std::vector<int> buffers_of(const Step& step) {
             return buffers;
           },
           [&](const MatMulCall& call) {
-            return with_epilogue({call.a.start.buffer, call.b.start.buffer, call.out.start.buffer},
-                                 call.epilogue);
+            return with_parameters(
+                {call.a.start.buffer, call.b.start.buffer, call.out.start.buffer}, call);
           },
           [&](const ConvCall& call) {
-            return with_epilogue({call.input.buffer, call.filters.buffer, call.out.buffer},
-                                 call.epilogue);
+            return with_parameters({call.input.buffer, call.filters.buffer, call.out.buffer}, call);
           },
           [](const AttentionCall& call) {
             std::vector buffers{call.q.start.buffer, call.k.start.buffer, call.v.start.buffer,

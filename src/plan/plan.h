@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <span>
@@ -63,6 +64,26 @@ struct Kernel {
   bool is_per_row(const Affine& affine) const;
 };
 
+// An ir::Quantization in memory. The operand's address counts codes, of which a byte may hold
+// several. The scale and the zero are row-major.
+struct Quantization {
+  DType codes;
+  std::optional<Access> scale, zero;
+  int64_t zero_code, block;
+};
+
+// What a matmul and a convolution share.
+struct Contraction {
+  DType accumulator;
+  std::array<std::optional<Quantization>, 2> quantized;
+  Epilogue epilogue;
+
+  // Those of operand 1, which must be codes.
+  const Quantization& quantized_weights() const;
+  // All that it reads but the two operands.
+  std::vector<Access> parameters() const;
+};
+
 // A batch of matrices. The access runs over the batch axes.
 struct Matrix {
   Access start;
@@ -71,20 +92,19 @@ struct Matrix {
 };
 
 // The columns of `a` and `out` are adjacent in memory; so are the rows or the columns of `b`.
-struct MatMulCall {
+// With quantised weights, all is dense and starts its buffer.
+struct MatMulCall : Contraction {
   Shape batch;
   Size rows, columns, depth;
   Matrix a, b, out;
-  Epilogue epilogue;
 };
 
 // Shapes are in ONNX's order. Input and output are dense and channels-last; filters lie anyhow.
-struct ConvCall {
+struct ConvCall : Contraction {
   Shape input_shape, filter_shape, output_shape;
   Access input, filters, out;
   std::vector<ir::Window> windows;
-  int64_t groups;
-  Epilogue epilogue;
+  int64_t groups = 1;
   bool exact = false;
 };
 

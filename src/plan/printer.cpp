@@ -21,7 +21,16 @@ std::string show(const Buffer& buffer) {
   return fmt::format("arena + {}", buffer.arena_offset);
 }
 
-std::string show(const Epilogue& epilogue) { return ir::print_epilogue(epilogue, "b"); }
+std::string show_parts(const Contraction& call) {
+  std::string text;
+  for (const std::optional<Quantization>& each : call.quantized) {
+    if (!each) continue;
+    text += fmt::format(" ({} - {})", each->codes,
+                        each->zero ? show(*each->zero) : std::to_string(each->zero_code));
+    if (each->scale) text += " * " + show(*each->scale);
+  }
+  return text + ir::print_epilogue(call.epilogue, "b");
+}
 
 std::string show(const Kernel& kernel) {
   const auto split = kernel.extents.begin() + kernel.parallel_rank;
@@ -44,14 +53,14 @@ std::string show(const Matrix& matrix) {
 std::string show(const MatMulCall& call) {
   return fmt::format("  batch [{}] rows {} columns {} depth {}\n  {} = {} x {}{}\n",
                      join(call.batch), call.rows, call.columns, call.depth, show(call.out),
-                     show(call.a), show(call.b), show(call.epilogue));
+                     show(call.a), show(call.b), show_parts(call));
 }
 
 std::string show(const ConvCall& call) {
   return fmt::format("  [{}] = [{}] * [{}] groups {} [{}]\n  {} = {} * {}{}\n",
                      join(call.output_shape), join(call.input_shape), join(call.filter_shape),
                      call.groups, join(call.windows), show(call.out), show(call.input),
-                     show(call.filters), show(call.epilogue));
+                     show(call.filters), show_parts(call));
 }
 
 std::string show(const AttentionCall& call) {

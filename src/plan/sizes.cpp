@@ -46,12 +46,13 @@ struct Collector {
 
   void add(const Matrix& matrix) { all(matrix.start, matrix.row_stride, matrix.column_stride); }
   void add(const MatMulCall& call) {
-    all(call.batch, call.rows, call.columns, call.depth, call.a, call.b, call.out, call.epilogue);
+    all(call.batch, call.rows, call.columns, call.depth, call.a, call.b, call.out,
+        call.parameters());
   }
   void add(const ir::Window& window) { add(window.pad_before); }
   void add(const ConvCall& call) {
     all(call.input_shape, call.filter_shape, call.output_shape, call.input, call.filters, call.out,
-        call.windows, call.epilogue);
+        call.windows, call.parameters());
   }
   void add(const AttentionCall& call) {
     all(call.batch, call.rows, call.keys, call.depth, call.value_depth, call.q, call.k, call.v,

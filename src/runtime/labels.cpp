@@ -46,7 +46,9 @@ std::string_view type_of(const plan::Step& step, const plan::Plan& plan, bool ha
   };
   return std::visit(
       Overloaded{
-          [&](const plan::MatMulCall& call) { return contraction(call.a.start, false); },
+          [&](const plan::MatMulCall& call) {
+            return contraction(call.a.start, call.quantized[1].has_value());
+          },
           [&](const plan::ConvCall& call) { return contraction(call.input, call.exact); },
           [&](const plan::AttentionCall& call) { return contraction(call.q.start, false); },
           [&](const plan::LoopCall& call) {

@@ -186,7 +186,7 @@ def test_a_kernel_is_checked_once_and_again_if_the_verdict_is_damaged(tmp_path):
         return found["launches"], *choices(session)
 
     with broken_tensor_cores():
-        assert first_run() == (3, "generic_routine")
+        assert first_run() == (3, "generic_quantized")
     assert [first_run(), first_run()] == [(3, "nibble_matmul"), (1, "nibble_matmul")]
     verdict = min(tmp_path.iterdir(), key=lambda entry: entry.stat().st_size)
     verdict.write_bytes(verdict.read_bytes()[:-1])

@@ -1,5 +1,6 @@
 """MatMulNBits."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -9,6 +10,7 @@ from harness import (
     ON_GPU,
     assert_close,
     check,
+    choices,
     instruction_sets,
     normal,
     on_strobe,
@@ -70,3 +72,40 @@ def test_a_group_index_is_declined():
     model = parse(f"(float[1, 32] x) => (y) {{ y = {text} }}", **weights, g=np.zeros(32, "i4"))
     with pytest.raises(Exception, match="g_idx is not supported"):
         with_fallback(model, strict=True)
+
+
+@pytest.mark.parametrize("zeros", ["", ", z"])
+def test_a_dequantised_matrix_of_that_form_takes_the_same_kernel(zeros):
+    random = np.random.default_rng(0)
+    codes = {"w": (24, 64), "z": (24, 2)}
+    weights = {
+        k: random.integers(0, 16, shape).astype(ml_dtypes.uint4) for k, shape in codes.items()
+    }
+    model = parse(
+        f"""(float[2, 64] x) => (y) {{
+        b = DequantizeLinear<axis = 1, block_size = 32>(w, s{zeros}) y = Gemm<transB = 1>(x, b) }}""",
+        s=normal(24, 2),
+        **weights,
+    )
+    chosen = choices(check(model, {"x": normal(2, 64)}))
+    # Without zero points, ONNX's zero is code 0, and the kernels' is the middle one.
+    assert (("generic_quantized" if ON_GPU else "blocked_matmul") in chosen) == bool(zeros)
+
+
+def test_siblings_merge_though_only_one_has_a_bias():
+    (first, a, f), (second, b, g) = (layer(64, n, name=str(n), bias=n == 9) for n in (8, 9))
+    body = f"p = {first} q = {second} y = Concat<axis=1>(p, q)"
+    session, x = on_strobe(parse(f"(float[1, 64] x) => (y) {{ {body} }}", **a, **b)), normal(1, 64)
+    assert_close(session.run(None, {"x": x}), [np.concatenate([f(x), g(x)], 1)])
+    assert len(step_nodes(session)) == (2 if ON_GPU else 3)
+
+
+@pytest.mark.skipif(ON_GPU, reason="a GPU's kernels take only a bias")
+@pytest.mark.parametrize("rows", [2, 50])
+def test_an_activation_and_a_residual_are_in_the_epilogue(rows):
+    text, weights, expected = layer(64, 75, bias=True)
+    body = f"p = {text} q = Add(p, r) y = Tanh(q)"
+    session = on_strobe(parse(f"(float[m, 64] x, float[m, 75] r) => (y) {{ {body} }}", **weights))
+    x, r = normal(rows, 64), normal(rows, 75)
+    assert_close(session.run(None, {"x": x, "r": r}), [np.tanh(expected(x) + r)], 1e-4)
+    assert step_nodes(session) == [["p", "q", "y"]]

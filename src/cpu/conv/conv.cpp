@@ -214,7 +214,7 @@ std::optional<BoundStep> bind_direct(const plan::ConvCall& call, const Binding& 
 
 template <GemmMicrokernel Microkernels::* kMicrokernel>
 constexpr Candidate<plan::ConvCall> direct(std::string_view name, auto estimate) {
-  return {{name, estimate, bind_direct<kMicrokernel>}, packed_filters<kMicrokernel>};
+  return {{name, estimate, bind_direct<kMicrokernel>}, kOnly<packed_filters<kMicrokernel>>};
 }
 
 }  // namespace

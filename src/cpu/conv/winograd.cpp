@@ -252,6 +252,6 @@ extern constexpr Candidate<plan::ConvCall> kWinogradConv{
      [](const plan::ConvCall& call, const Binding& binding) -> std::optional<BoundStep> {
        return BoundWinograd(call, transformed_filters(call, binding), binding);
      }},
-    transformed_filters};
+    kOnly<transformed_filters>};
 
 }  // namespace strobe::cpu

@@ -48,6 +48,7 @@ BoundEpilogue::BoundEpilogue(const ir::Epilogue& epilogue, const plan::Access& o
   bias_ = {head.bias.value_or(plan::Access{}), binding};
   addend_ = {head.addend.value_or(plan::Access{}), binding};
   low_ = head.low, high_ = head.high;
+  has_head_ = head.rest.size() != epilogue.size();
   if (head.rest.empty()) return;
 
   binding.choices.count("epilogue_pipeline");
@@ -70,7 +71,7 @@ BoundEpilogue::BoundEpilogue(const ir::Epilogue& epilogue, const plan::Access& o
 
 void BoundEpilogue::apply(const Launch& launch, int64_t channel, int64_t offset,
                           int64_t columns) const {
-  for (int64_t at = 0; at < columns; at += microkernels_->panel_width) {
+  for (int64_t at = 0; has_head_ && at < columns; at += microkernels_->panel_width) {
     // A tile with no taps applies the head to what is there.
     microkernels_->dense.run({.rows = 1,
                               .columns = std::min(microkernels_->panel_width, columns - at),

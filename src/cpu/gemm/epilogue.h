@@ -42,6 +42,7 @@ class BoundEpilogue {
   const Microkernels* microkernels_;
   Place out_, scale_, bias_, addend_;
   float low_, high_;
+  bool has_head_;
   std::vector<Link> links_;
   std::vector<Source> sources_;
 };

@@ -99,7 +99,7 @@ extern constexpr Candidate<plan::MatMulCall> kDenseMatMul{
     {"dense_matmul",
      [](const plan::MatMulCall&, const Binding&) { return std::optional(kDenseCost); },
      bind_tiles<&Microkernels::dense>},
-    right_sides<&Microkernels::dense>};
+    kOnly<right_sides<&Microkernels::dense>>};
 
 extern constexpr Candidate<plan::MatMulCall> kNarrowMatMul{
     {"narrow_matmul",
@@ -107,6 +107,6 @@ extern constexpr Candidate<plan::MatMulCall> kNarrowMatMul{
        return narrow_cost(1, binding(call.depth), binding(call.columns), binding.microkernels);
      },
      bind_tiles<&Microkernels::narrow>},
-    right_sides<&Microkernels::narrow>};
+    kOnly<right_sides<&Microkernels::narrow>>};
 
 }  // namespace strobe::cpu

@@ -7,14 +7,12 @@
 #include <utility>
 
 #include "base/rounding.h"
-#include "cpu/routines/operand.h"
-#include "cpu/steps.h"
+#include "cpu/candidates.h"
+#include "cpu/gemm/epilogue.h"
 #include "cpu/threading/tasks.h"
 
 namespace strobe::cpu {
 namespace {
-
-using Quantized = ir::QuantizedMatMul;
 
 // With more rows than this it pays to dequantise each piece of a panel once, for the usual tiles.
 constexpr int64_t kMaxVectors = 3;
@@ -23,32 +21,37 @@ constexpr int64_t kPieceDepth = 256;
 // The rows that share one piece.
 constexpr int64_t kMaxPieceRows = 192;
 
-RightSides right_sides(const plan::RoutineCall& call, int position, const Binding& binding) {
-  const plan::Operand& operand = call.operands[position];
-  const int64_t words = binding(operand.shape[1]) / (position == Quantized::Codes ? 4 : 1);
-  return {operand.buffer, {0}, {0}, words, binding(operand.shape[0]), {1, words}};
+// The codes, the scales and any zeros.
+std::vector<RightSides> blocked_sides(const plan::MatMulCall& call, const Binding& binding) {
+  const plan::Quantization& weights = call.quantized_weights();
+  const auto side = [&](int buffer, int64_t words) {
+    return RightSides{buffer, {0}, {0}, words, binding(call.columns), {1, words}};
+  };
+  const int64_t depth = binding(call.depth);
+  std::vector sides{side(call.b.start.buffer, depth * bit_width(weights.codes) / 32)};
+  for (const std::optional<plan::Access>& access : {weights.scale, weights.zero}) {
+    if (access) sides.push_back(side(access->buffer, depth / weights.block));
+  }
+  return sides;
 }
 
 class BoundQuantized {
  public:
-  BoundQuantized(const ir::QuantizedMatMul& matmul, const plan::RoutineCall& call,
-                 const Binding& binding)
-      : matmul_(matmul),
-        microkernels_(binding.microkernels),
-        x_(call.operands[Quantized::X], binding),
-        bias_(call.operands[Quantized::Bias], binding),
-        out_(call.results[0], binding),
-        depth_(x_.shape.back()),
-        columns_(out_.shape.back()),
-        rows_(binding(binding.plan.buffers[out_.buffer].elements) / columns_),
-        panels_(ceil_div(columns_, microkernels_.panel_width)) {
-    for (const int position : {Quantized::Codes, Quantized::Scales, Quantized::Zeros}) {
-      if (call.operands[position].buffer == ir::kAbsent) continue;
-      sides_.push_back(right_sides(call, position, binding));
-      packed_.push_back(binding.packed(sides_.back()));
-    }
+  BoundQuantized(const plan::MatMulCall& call, const Binding& binding)
+      : microkernels_(binding.microkernels),
+        x_(call.a.start, binding),
+        out_(call.out.start, binding),
+        epilogue_(call.epilogue, call.out.start, binding),
+        bits_(bit_width(call.quantized_weights().codes)),
+        block_(call.quantized_weights().block),
+        depth_(binding(call.depth)),
+        columns_(binding(call.columns)),
+        rows_(binding(call.rows)),
+        panels_(ceil_div(columns_, microkernels_.panel_width)),
+        sides_(blocked_sides(call, binding)) {
+    for (const RightSides& side : sides_) packed_.push_back(binding.packed(side));
     for (int i = 0; i < std::ssize(factors_); ++i) {
-      factors_[i] = std::ldexp(1.0F, -(i * matmul.bits % 16));
+      factors_[i] = std::ldexp(1.0F, -(i * bits_ % 16));
     }
   }
 
@@ -83,25 +86,21 @@ class BoundQuantized {
   QuantizedPanel panel_at(const Forms& forms, int64_t column, int64_t first, int64_t depth) const {
     const int64_t columns = std::min(microkernels_.panel_width, columns_ - column);
     const int64_t width = round_up(columns, microkernels_.lanes);
-    const int64_t by_block = (column * depth_ + first * width) / matmul_.block;
-    return {.bits = matmul_.bits,
+    const int64_t by_block = (column * depth_ + first * width) / block_;
+    return {.bits = bits_,
             .columns = columns,
-            .blocks = depth / matmul_.block,
-            .block_words = matmul_.block * matmul_.bits / 32,
-            .codes = forms[0] + (column * depth_ + first * width) * matmul_.bits / 32,
+            .blocks = depth / block_,
+            .block_words = block_ * bits_ / 32,
+            .codes = forms[0] + (column * depth_ + first * width) * bits_ / 32,
             .scales = forms[1] + by_block,
             .zeros = forms[2] != nullptr ? forms[2] + by_block : nullptr};
-  }
-
-  const float* bias_at(const Launch& launch, int64_t column) const {
-    return bias_.buffer == ir::kAbsent ? nullptr : bias_.in<float>(launch) + column;
   }
 
   int64_t tasks() const { return task_count(rows_ * columns_ * depth_ / microkernels_.lanes); }
 
   void multiply_vectors(const Launch& launch, const Forms& forms, float* scaled) const {
-    const float* x = x_.in<float>(launch);
-    const int64_t blocks = depth_ / matmul_.block;
+    const float* x = x_.in(launch);
+    const int64_t blocks = depth_ / block_;
     float* sums = scaled + rows_ * depth_;
     for (int64_t at = 0; at < rows_ * depth_; at += std::ssize(factors_)) {
       std::array<float, 16> part = factors_;  // A copy aliases nothing, so this vectorises.
@@ -109,8 +108,8 @@ class BoundQuantized {
       std::ranges::copy(part, scaled + at);
     }
     std::fill_n(sums, rows_ * blocks, 0.0F);
-    microkernels_.reduction(ir::ScalarOp::Add, DType::F32)(x_.in(launch), matmul_.block,
-                                                           rows_ * blocks, matmul_.block,
+    microkernels_.reduction(ir::ScalarOp::Add, DType::F32)(reinterpret_cast<const std::byte*>(x),
+                                                           block_, rows_ * blocks, block_,
                                                            reinterpret_cast<std::byte*>(sums));
     const auto work = [&](int64_t first, int64_t end) {
       for (int64_t index = first; index < end; ++index) {
@@ -118,10 +117,13 @@ class BoundQuantized {
         const QuantizedPanel panel = panel_at(forms, column, 0, depth_);
         for (int64_t row = 0; row < rows_; ++row) {
           microkernels_.multiply_quantized(panel, scaled + row * depth_, sums + row * blocks,
-                                           bias_at(launch, column),
-                                           out_.in<float>(launch) + row * columns_ + column);
+                                           out_.in(launch) + row * columns_ + column);
         }
       }
+      const int64_t column = first * microkernels_.panel_width;
+      const int64_t count = std::min(end * microkernels_.panel_width, columns_) - column;
+      for (int64_t row = 0; row < rows_; ++row)
+        epilogue_.apply(launch, column, row * columns_ + column, count);
     };
     for_ranges(launch.queue, panels_, tasks(), work);
   }
@@ -141,7 +143,7 @@ class BoundQuantized {
   void multiply_block(const Launch& launch, const Forms& forms, int64_t first_row, int64_t end_row,
                       int64_t column) const {
     thread_local Scratch scratch;
-    const int64_t most = std::max(kPieceDepth, matmul_.block);
+    const int64_t most = std::max(kPieceDepth, block_);
     auto* piece = reinterpret_cast<float*>(scratch.reserve(most * microkernels_.panel_width * 4));
     std::array<const float*, kTileRows> rows{};
     for (int64_t k = 0; k < depth_; k += most) {
@@ -150,7 +152,7 @@ class BoundQuantized {
       microkernels_.dequantize(panel, piece);
       for (int64_t row = first_row; row < end_row; row += kTileRows) {
         const int64_t count = std::min(kTileRows, end_row - row);
-        for (int64_t i = 0; i < count; ++i) rows[i] = x_.in<float>(launch) + (row + i) * depth_;
+        for (int64_t i = 0; i < count; ++i) rows[i] = x_.in(launch) + (row + i) * depth_;
         microkernels_.dense.run({.rows = count,
                                  .columns = panel.columns,
                                  .taps = 1,
@@ -159,19 +161,22 @@ class BoundQuantized {
                                  .a_offset = k,
                                  .b = piece,
                                  .prefetch = reinterpret_cast<const std::byte*>(piece),
-                                 .out = out_.in<float>(launch) + row * columns_ + column,
+                                 .out = out_.in(launch) + row * columns_ + column,
                                  .out_stride = columns_,
                                  .resumes = k > 0,
                                  .finishes = k + depth == depth_,
-                                 .head = {.bias = bias_at(launch, column)}});
+                                 .head = epilogue_.head(launch, column, row * columns_ + column)});
       }
     }
+    epilogue_.finish(launch, column, first_row * columns_ + column, columns_, end_row - first_row,
+                     std::min(microkernels_.panel_width, columns_ - column));
   }
 
-  ir::QuantizedMatMul matmul_;
   const Microkernels& microkernels_;
-  Operand x_, bias_, out_;
-  int64_t depth_, columns_, rows_, panels_;
+  Place x_, out_;
+  BoundEpilogue epilogue_;
+  int bits_;
+  int64_t block_, depth_, columns_, rows_, panels_;
   std::vector<RightSides> sides_;
   std::vector<const std::byte*> packed_;  // Null for a side that each Run must pack.
   std::array<float, 16> factors_{};
@@ -179,23 +184,17 @@ class BoundQuantized {
 
 }  // namespace
 
-std::vector<RightSides> constant_right_sides(const plan::RoutineCall& call,
-                                             const Binding& binding) {
-  std::vector<RightSides> sides;
-  if (!std::holds_alternative<ir::QuantizedMatMul>(call.routine)) return sides;
-  for (const int position : {Quantized::Codes, Quantized::Scales, Quantized::Zeros}) {
-    const plan::Operand& operand = call.operands[position];
-    if (operand.buffer != ir::kAbsent && binding.plan.buffers[operand.buffer].weight &&
-        std::ranges::all_of(operand.shape, &ir::Size::is_static)) {
-      sides.push_back(right_sides(call, position, binding));
-    }
-  }
-  return sides;
-}
-
-BoundStep bind_routine(const ir::QuantizedMatMul& matmul, const plan::RoutineCall& call,
-                       const Binding& binding) {
-  return BoundQuantized(matmul, call, binding);
-}
+extern constexpr Candidate<plan::MatMulCall> kBlockedMatMul{
+    {"blocked_matmul",
+     [](const plan::MatMulCall&, const Binding&) { return std::optional(kDenseCost); },
+     [](const plan::MatMulCall& call, const Binding& binding) -> std::optional<BoundStep> {
+       return BoundQuantized(call, binding);
+     }},
+    [](const plan::MatMulCall& call, const Binding& binding) {
+      std::vector<RightSides> sides = blocked_sides(call, binding);
+      std::erase_if(
+          sides, [&](const RightSides& side) { return !binding.plan.buffers[side.buffer].weight; });
+      return sides;
+    }};
 
 }  // namespace strobe::cpu

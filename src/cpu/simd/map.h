@@ -95,6 +95,8 @@ inline MapMicrokernel find_cast(DType from, DType to) {
     case DType::I16: return storage_cast<int16_t, int32_t>(widens);
     case DType::U16: return storage_cast<uint16_t, int32_t>(widens);
     case DType::U32: return storage_cast<uint32_t, int64_t>(widens);
+    case DType::F8E4M3: return storage_cast<Float8E4M3, float>(widens);
+    case DType::F8E5M2: return storage_cast<Float8E5M2, float>(widens);
     case DType::F16: return storage_cast<Half, float>(widens);
     case DType::BF16: return storage_cast<BFloat16, float>(widens);
     default: break;

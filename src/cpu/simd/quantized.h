@@ -21,8 +21,7 @@ inline Floats zeros_at(const QuantizedPanel& panel, int64_t at) {
 // scaled to make up for that. The zero point is taken off once for the block.
 template <int Bits, int Vectors>
 [[gnu::flatten, gnu::noinline]] void multiply_sized(const QuantizedPanel& panel, const float* x,
-                                                    const float* block_sums, const float* bias,
-                                                    float* out) {
+                                                    const float* block_sums, float* out) {
   constexpr int kFields = 16 / Bits;
   constexpr int64_t kWidth = Vectors * kLanes;
   // Weights come from main memory, and the hardware's own prefetch stops at each page.
@@ -63,21 +62,20 @@ template <int Bits, int Vectors>
   }
   STROBE_UNROLLED_FOR(v, Vectors) {
     const int64_t count = v + 1 < Vectors ? kLanes : panel.columns - v * kLanes;
-    if (bias != nullptr) totals[v] += load_part(bias + v * kLanes, count);
     store_part(out + v * kLanes, totals[v], count);
   }
 }
 
 template <int Vectors = kTileVectors>
 void multiply_quantized(const QuantizedPanel& panel, const float* x, const float* block_sums,
-                        const float* bias, float* out) {
+                        float* out) {
   auto* multiply = panel.bits == 4   ? multiply_sized<4, Vectors>
                    : panel.bits == 8 ? multiply_sized<8, Vectors>
                                      : multiply_sized<2, Vectors>;
   if constexpr (Vectors > 1) {
     if (panel.columns <= (Vectors - 1) * kLanes) multiply = multiply_quantized<Vectors - 1>;
   }
-  multiply(panel, x, block_sums, bias, out);
+  multiply(panel, x, block_sums, out);
 }
 
 template <int Bits>

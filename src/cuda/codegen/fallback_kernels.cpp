@@ -145,10 +145,6 @@ KernelLaunch generic_kernel(const plan::ConvCall& call, const Target& target) {
   return code.store(code.epilogue(sum, call.epilogue, out, filter), out, extents, first_tap);
 }
 
-KernelLaunch generic_kernel(const plan::RoutineCall& call, const Target& target) {
-  return generate(call, target);
-}
-
 // The whole call, right for every shape and card, but with no tiles or tensor cores.
 template <typename Call>
 constexpr Candidate<Call> generic(std::string_view name) {
@@ -162,7 +158,6 @@ constexpr Candidate<Call> generic(std::string_view name) {
 
 extern constexpr auto kGenericMatMul = generic<plan::MatMulCall>("generic_matmul");
 extern constexpr auto kGenericConv = generic<plan::ConvCall>("generic_conv");
-extern constexpr auto kGenericRoutine = generic<plan::RoutineCall>("generic_routine");
 
 KernelLaunch epilogue_kernel(const plan::MatMulCall& call, const Target& target) {
   return matmul_kernel(call, target, false);

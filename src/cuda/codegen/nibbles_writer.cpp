@@ -1,11 +1,10 @@
-// The kernel that calls kernels/nibbles.cuh for an ir::QuantizedMatMul.
+// The kernel that calls kernels/nibbles.cuh.
 
 #include <algorithm>
 
 #include "base/rounding.h"
-#include "base/text.h"
+#include "cuda/codegen/quantized_writer.h"
 #include "cuda/codegen/schedule.h"
-#include "cuda/codegen/source_writer.h"
 #include "cuda/codegen/tensor_cores.h"
 #include "cuda/device_sources.h"
 #include "cuda/tuning/candidates.h"
@@ -21,40 +20,28 @@ constexpr int64_t kTripDepth = 128;
 constexpr int64_t kMaxRowTiles = 4;
 constexpr int64_t kMaxNibbleWarps = 8;
 
-std::optional<double> estimate_nibbles(const plan::RoutineCall& call, const Context& context) {
-  const auto* matmul = std::get_if<ir::QuantizedMatMul>(&call.routine);
-  const DType type = context.target.buffers[call.results[0].buffer].type;
-  if (matmul == nullptr || !suits_nibble_kernel(*matmul, type, context.target.card.architecture))
+std::optional<double> estimate_nibbles(const plan::MatMulCall& call, const Context& context) {
+  const plan::Quantization& weights = call.quantized_weights();
+  const DType type = context.target.buffers[call.out.start.buffer].type;
+  if (!suits_nibble_kernel(weights.codes, weights.block, type, context.target.card.architecture))
     return std::nullopt;
   return kTensorCoreCost;
 }
 
-std::optional<Actions> bind_nibbles(const plan::RoutineCall& call, const Context& context) {
-  using enum ir::QuantizedMatMul::Operand;
+std::optional<Actions> bind_nibbles(const plan::MatMulCall& call, const Context& context) {
   const Target& target = context.target;
-  const plan::Buffer& result = target.buffers[call.results[0].buffer];
-  const int64_t columns = target(call.results[0].shape.back());
-  const int64_t rows = target(result.elements) / columns;
-  const int64_t depth = target(call.operands[X].shape.back());
+  const plan::Quantization& weights = call.quantized_weights();
+  const int64_t columns = target(call.columns);
+  const int64_t rows = target(call.rows);
+  const int64_t depth = target(call.depth);
   const int64_t row_tiles = std::min(power_of_two_from(ceil_div(rows, kMmaRows)), kMaxRowTiles);
   // Two tiles share each load of x, if that leaves a block for every multiprocessor.
   const int64_t column_tiles = columns >= 2 * kMmaColumns * target.card.multiprocessors ? 2 : 1;
   const int64_t warps = std::min(ceil_div(depth, kTripDepth), kMaxNibbleWarps);
 
   SourceWriter out(target);
-  // The plan has each operand at the start of its buffer.
-  std::vector<std::string> arguments;
-  arguments.reserve(call.operands.size() + 3);
-  for (const plan::Operand& operand : call.operands) {
-    arguments.push_back(operand.buffer == ir::kAbsent
-                            ? fmt::format("(const {}*)nullptr", type_name(result.type))
-                            : out.buffer(operand.buffer, false));
-  }
-  arguments.insert(arguments.end(), {out.buffer(call.results[0].buffer, true),
-                                     out.number("rows", rows), out.number("columns", columns)});
-  out.line("multiply_nibbles<{}, {}, {}, {}, {}, {}>({});", depth,
-           std::get<ir::QuantizedMatMul>(call.routine).block, row_tiles, column_tiles, warps,
-           call.operands[Zeros].buffer != ir::kAbsent, join(arguments));
+  out.line("multiply_nibbles<{}, {}, {}, {}, {}, {}>({});", depth, weights.block, row_tiles,
+           column_tiles, warps, weights.zero.has_value(), quantized_arguments(call, target, out));
   return Actions{out.finish({.name = "strobe_quantized_mma",
                              .source = std::string(kMmaSource) + kNibblesSource,
                              .blocks = ceil_div(rows, kMmaRows * row_tiles) *
@@ -65,12 +52,11 @@ std::optional<Actions> bind_nibbles(const plan::RoutineCall& call, const Context
 }  // namespace
 
 // A thread reads 32 codes at once, which must have one scale.
-bool suits_nibble_kernel(const ir::QuantizedMatMul& matmul, DType type, int architecture) {
-  return architecture >= kFirstWithMma && byte_size(type) == 2 && matmul.bits == 4 &&
-         matmul.block >= 32;
+bool suits_nibble_kernel(DType codes, int64_t block, DType type, int architecture) {
+  return architecture >= kFirstWithMma && byte_size(type) == 2 && codes == DType::U4 && block >= 32;
 }
 
-extern constexpr Candidate<plan::RoutineCall> kNibbleMatMul{
+extern constexpr Candidate<plan::MatMulCall> kNibbleMatMul{
     {"nibble_matmul", estimate_nibbles, bind_nibbles}, true};
 
 }  // namespace strobe::cuda

@@ -212,25 +212,6 @@ class RoutineWriter {
     return kDecodeSource;
   }
 
-  const char* body(const ir::QuantizedMatMul& matmul) {
-    using enum ir::QuantizedMatMul::Operand;
-    const int64_t columns = shape_.back();
-    const ir::Size elements = target_.buffers[call_.results[0].buffer].elements;
-    const int64_t rows = target_(elements) / columns;
-    const int64_t warp_rows = rows == 1 ? 1 : 4;
-    // Several columns share each load of x, if there are enough to keep the GPU full.
-    const bool is_wide = columns >= int64_t{kWarp} * target_.card.multiprocessors;
-    const int64_t warp_columns = (is_wide ? 4 : 2) / (rows == 1 ? 1 : 2);
-    launch_.blocks =
-        ceil_div(ceil_div(rows, warp_rows) * ceil_div(columns, warp_columns) * kWarp, kThreads);
-    call(fmt::format("multiply_quantized<{}, {}, {}, {}>", matmul.bits, matmul.block, warp_rows,
-                     warp_columns),
-         {operand(X), operand(Codes), operand(Scales), operand(Zeros), operand(Bias), result(0),
-          number("rows", rows), number("columns", columns),
-          number("depth", target_(call_.operands[X].shape.back()))});
-    return kQuantizedSource;
-  }
-
   const plan::RoutineCall& call_;
   const Target& target_;
   SourceWriter out_;

@@ -9,6 +9,6 @@ namespace strobe::cuda {
 inline constexpr int kFirstWithMma = 80;
 
 bool suits_flash_attention(const plan::AttentionForm& form, int architecture, bool use_tf32);
-bool suits_nibble_kernel(const ir::QuantizedMatMul& matmul, DType type, int architecture);
+bool suits_nibble_kernel(DType codes, int64_t block, DType type, int architecture);
 
 }  // namespace strobe::cuda

@@ -1,4 +1,4 @@
-// ir::QuantizedMatMul of 4-bit codes and halves on tensor cores, for a few rows. The codes are read
+// A matmul of halves by blocks of 4-bit codes on tensor cores, for a few rows. The codes are read
 // as they are stored and widened in registers. A block takes `ColumnTiles` times 16 columns and
 // `RowTiles` times 8 rows, and its warps share the depth. `zeros` and `bias` may be null.
 

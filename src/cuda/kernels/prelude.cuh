@@ -11,6 +11,15 @@ using u64 = unsigned long long;
 using f32 = float;
 using f64 = double;
 using flag = unsigned char;
+// As strobe::SmallFloat.
+template <int Fraction, u32 Overflow>
+struct Float8 {
+  static constexpr int kDropped = 23 - Fraction;
+  static constexpr u32 kRebias = (127 - (0x7FU >> (Fraction + 1))) << 23;
+  u8 bits;
+};
+using f8e4m3 = Float8<3, 0x7F>;
+using f8e5m2 = Float8<2, 0x7C>;
 struct f16 {
   u16 bits;
 };
@@ -55,6 +64,34 @@ struct Convert<bf16, f32> {
     const u32 word = __float_as_uint(x);
     const u32 rounded = x != x ? word | 0x400000 : word + 0x7FFF + ((word >> 16) & 1);
     return {static_cast<u16>(rounded >> 16)};
+  }
+};
+// By hand, because the instructions need sm_89, and always saturate.
+template <int Fraction, u32 Overflow>
+struct Convert<f32, Float8<Fraction, Overflow>> {
+  using T = Float8<Fraction, Overflow>;
+  static DEVICE f32 apply(T x) {
+    const u32 magnitude = x.bits & 0x7F;
+    const u32 word = magnitude << T::kDropped | u32(x.bits) >> 7 << 31;
+    return magnitude >= Overflow
+               ? __uint_as_float(word | 0x7F800000)
+               : __uint_as_float(word) * __uint_as_float(T::kRebias + (127 << 23));
+  }
+};
+template <int Fraction, u32 Overflow>
+struct Convert<Float8<Fraction, Overflow>, f32> {
+  using T = Float8<Fraction, Overflow>;
+  static DEVICE T apply(f32 x) {
+    const u32 magnitude = __float_as_uint(x) & 0x7FFFFFFF;
+    const u32 rounder = T::kRebias + (T::kDropped + 1 << 23);
+    const u32 half_step = (1 << T::kDropped - 1) - 1 + (magnitude >> T::kDropped & 1);
+    const u32 code = magnitude < T::kRebias + (1 << 23)
+                         ? __float_as_uint(fabsf(x) + __uint_as_float(rounder)) - rounder
+                         : magnitude - T::kRebias + half_step >> T::kDropped;
+    return {u8((x != x            ? 0x7F
+                : code < Overflow ? code
+                                  : Overflow) |
+               __float_as_uint(x) >> 31 << 7)};
   }
 };
 

@@ -1,4 +1,4 @@
-// ir::QuantizedMatMul for a few rows. A warp takes `Rows` rows by `Columns` columns, and its lanes
+// A few rows by blocked weights. A warp takes `Rows` rows by `Columns` columns, and its lanes
 // take neighbouring words of each column's codes. `zeros` and `bias` may be null.
 
 template <int Bits, int Block, int Rows, int Columns, typename T>

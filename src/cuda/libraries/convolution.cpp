@@ -21,7 +21,7 @@ enum Uid : uint8_t { kX = 1, kW, kY, kAddend, kBias, kFirstVirtual };
 class GraphBuilder {
  public:
   explicit GraphBuilder(const Convolution& convolution)
-      : c_(convolution), compute_(cudnn_type(arithmetic_type(c_.type))) {}
+      : c_(convolution), compute_(cudnn_type(c_.accumulator)) {}
 
   std::vector<Descriptor> build() {
     std::vector<int64_t> channels(c_.y_dims.size(), 1);
@@ -42,7 +42,7 @@ class GraphBuilder {
     const plan::Order order = plan::channels_last(static_cast<int>(dims.size()));
     for (size_t i = order.size(); i-- > 0;)
       strides[order[i]] = std::exchange(stride, stride * dims[order[i]]);
-    return tensor_descriptor(uid, is_virtual ? arithmetic_type(c_.type) : c_.type, dims, strides,
+    return tensor_descriptor(uid, is_virtual ? c_.accumulator : c_.type, dims, strides,
                              alignment_of({is_virtual ? 0 : places_of(c_)[uid - 1].bytes}))
         .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, is_virtual)
         .finalize();

@@ -41,10 +41,11 @@ Owned<cublasLtMatrixLayout_t> layout_of(const Gemm& gemm, const Gemm::Operand& o
 
 Owned<cublasLtMatmulDesc_t> operation_of(const Gemm& gemm, bool use_tf32) {
   const CublasLt& api = cublaslt();
-  cublasComputeType_t compute = gemm.type == DType::F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
+  cublasComputeType_t compute =
+      gemm.accumulator == DType::F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
   if (gemm.type == DType::F32 && use_tf32) compute = CUBLAS_COMPUTE_32F_FAST_TF32;
   cublasLtMatmulDesc_t raw = nullptr;
-  check(api.MatmulDescCreate(&raw, compute, cuda_type(arithmetic_type(gemm.type))), kDescribe);
+  check(api.MatmulDescCreate(&raw, compute, cuda_type(gemm.accumulator)), kDescribe);
   Owned<cublasLtMatmulDesc_t> operation(raw, api.MatmulDescDestroy);
   const int32_t transpose = gemm.transposes_a ? CUBLAS_OP_T : CUBLAS_OP_N;
   set(api.MatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, transpose);
@@ -97,8 +98,8 @@ struct BoundGemm {
     static constexpr std::array<float, 2> kFloats{0, 1};
     static constexpr std::array<double, 2> kDoubles{0, 1};
     const auto scalar = [&](bool one) -> const void* {
-      return gemm.type == DType::F64 ? static_cast<const void*>(&kDoubles[one ? 1 : 0])
-                                     : &kFloats[one ? 1 : 0];
+      return gemm.accumulator == DType::F64 ? static_cast<const void*>(&kDoubles[one ? 1 : 0])
+                                            : &kFloats[one ? 1 : 0];
     };
     for (size_t repeat = 0; repeat < gemm.d.repeats.size(); ++repeat) {
       const auto at = [&](const Place& start, const Gemm::Operand& operand) {

@@ -60,6 +60,7 @@ std::optional<Gemm> gemm_of(const plan::MatMulCall& call, const ir::LinearHead& 
   };
   const bool by_rows = columns == 1 ? !call.b.row_stride.is(1) : call.b.column_stride.is(1);
   Gemm gemm{.type = target.buffers[call.out.start.buffer].type,
+            .accumulator = call.accumulator,
             .m = columns,
             .n = rows,
             .k = depth,
@@ -83,6 +84,7 @@ std::optional<Convolution> convolution_of(const plan::ConvCall& call, const ir::
                                           int zeros, const Target& target) {
   if (call.windows.size() > 3) return std::nullopt;
   Convolution result{.type = target.buffers[call.out.buffer].type,
+                     .accumulator = call.accumulator,
                      .x_dims = resolve(call.input_shape, target.values),
                      .w_dims = resolve(call.filter_shape, target.values),
                      .y_dims = resolve(call.output_shape, target.values),

@@ -116,7 +116,9 @@ bool fits_one_block(const plan::Step& step, ir::TapeValues values) {
   return buffers_of(step).size() <= kMaxChainedAccesses &&
          std::ranges::all_of(leaves_of(step), [&](const plan::Step& leaf) {
            const auto* routine = std::get_if<plan::RoutineCall>(&leaf.work);
-           return !std::holds_alternative<plan::AttentionCall>(leaf.work) &&
+           const auto* matmul = std::get_if<plan::MatMulCall>(&leaf.work);
+           return (matmul == nullptr || !matmul->quantized[1]) &&
+                  !std::holds_alternative<plan::AttentionCall>(leaf.work) &&
                   (routine == nullptr || std::holds_alternative<ir::Scatter>(routine->routine)) &&
                   leaf.bytes.in(values) <= kMaxBlockBytes &&
                   leaf.flops.in(values) <= kMaxBlockFlops;

@@ -2,14 +2,13 @@
 #include "cuda/passes/passes.h"
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
-#include "ir/routines.h"
+#include "ir/quantization.h"
 
 namespace strobe::cuda {
 namespace {
 
 using ir::Size;
 using ir::Tensor;
-using Quantized = ir::QuantizedMatMul;
 
 // With more rows, a matmul is bound by arithmetic, which cuBLASLt does faster than our kernels.
 constexpr int64_t kMaxScalarRows = 16;
@@ -21,25 +20,26 @@ constexpr int64_t kMaxDequantized = 1 << 24;
 constexpr int64_t kPieceMultiple = 64;
 
 // The matmul for `count` columns from `first` on.
-Tensor some_columns(const Quantized& quantized, const std::vector<Tensor>& operands, ir::Size first,
-                    ir::Size count) {
-  const Tensor x = operands[Quantized::X];
-  const ir::Size blocks = operands[Quantized::Scales].extent(1);
-  const auto rows_of = [&](int operand) { return slice(operands[operand], 0, first, count); };
-  // Each byte's fields get an axis of their own until the end, so that one kernel does it all.
-  const int fields = 8 / quantized.bits;
+Tensor some_columns(const ir::Value& value, const std::vector<Tensor>& operands, Size first,
+                    Size count) {
+  const ir::Quantization& quantized = *value.quantized_weights();
+  const Tensor x = operands[0];
+  const Size blocks = operands[quantized.scale].extent(1);
   const auto of_block = [&](int operand) {
-    return widen(reshape(rows_of(operand), {count, blocks, 1, 1}));
+    return widen(reshape(slice(operands[operand], 0, first, count), {count, blocks, 1, 1}));
   };
-  const Tensor bytes =
-      reshape(rows_of(Quantized::Codes), {count, blocks, quantized.block / fields});
-  const Tensor codes = cast(unpack_bits(bytes, quantized.bits), DType::F32);
-  const Tensor centred = operands[Quantized::Zeros].is_empty() ? codes - quantized.middle_code()
-                                                               : codes - of_block(Quantized::Zeros);
-  const Tensor weights = narrow(centred * of_block(Quantized::Scales), x.type());
-  const Tensor matrix = transpose(reshape(weights, {count, x.shape().back()}), {1, 0});
-  const Tensor result = matmul(x, matrix);
-  return operands[Quantized::Bias].is_empty() ? result : result + rows_of(Quantized::Bias);
+  // Each byte's fields get an axis of their own until the end, so that one kernel does it all.
+  const int bits = bit_width(operands[1].type());
+  const Tensor bytes = reshape(operands[1].operand(0).operand(0),
+                               {value.shape.back(), blocks, quantized.block * bits / 8});
+  const Tensor codes = cast(unpack_bits(slice(bytes, 0, first, count), bits), DType::F32);
+  const Tensor centred = quantized.zero == ir::kAbsent
+                             ? codes - static_cast<double>(quantized.zero_code)
+                             : codes - of_block(quantized.zero);
+  const Tensor weights = narrow(centred * of_block(quantized.scale), x.type());
+  const Tensor result = matmul(x, transpose(reshape(weights, {count, x.shape().back()}), {1, 0}));
+  const std::optional<ir::Access> bias = linear_head(value.contraction()->epilogue).bias;
+  return bias ? result + slice(operands[bias->buffer], 0, first, count) : result;
 }
 
 }  // namespace
@@ -49,12 +49,13 @@ ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, int architecture) {
       graph,
       [&](ir::Builder&, ir::ValueId id,
           const std::vector<Tensor>& operands) -> std::optional<Tensor> {
-        const auto* quantized = std::get_if<Quantized>(graph[id].as<ir::Routine>());
+        const ir::Quantization* quantized = graph[id].quantized_weights();
         if (quantized == nullptr) return std::nullopt;
         const ir::Shape& shape = graph[id].shape;
         if (element_count(std::span(shape).first(shape.size() - 1)) <=
-            (suits_nibble_kernel(*quantized, graph[id].type, architecture) ? kMaxNibbleRows
-                                                                           : kMaxScalarRows)) {
+            (suits_nibble_kernel(operands[1].type(), quantized->block, graph[id].type, architecture)
+                 ? kMaxNibbleRows
+                 : kMaxScalarRows)) {
           return std::nullopt;
         }
         const int64_t columns = shape.back().pin();
@@ -65,7 +66,7 @@ ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, int architecture) {
         std::vector<Tensor> pieces;
         for (int64_t first = 0; first < columns; first += most) {
           pieces.push_back(
-              some_columns(*quantized, operands, first, std::min(most, columns - first)));
+              some_columns(graph[id], operands, first, std::min(most, columns - first)));
         }
         return concat(pieces, graph[id].rank() - 1);
       });

@@ -24,7 +24,8 @@ const ir::Constant* shared_weight(const ir::Graph& graph, const ir::Value& gemm)
 
 bool is_linear_layer(const ir::Graph& graph, const ir::Value& value) {
   const auto* matmul = value.as<ir::MatMul>();
-  if (matmul == nullptr || shared_weight(graph, value) == nullptr) return false;
+  if (matmul == nullptr || value.quantized_weights() || shared_weight(graph, value) == nullptr)
+    return false;
   const ir::LinearHead head = linear_head(matmul->epilogue);
   return value.shape.back().is_static() && graph[value.operands[0]].shape.back().is_static() &&
          head.is_only_bias() &&

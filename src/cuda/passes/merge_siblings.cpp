@@ -5,6 +5,7 @@
 #include "cuda/passes/passes.h"
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
+#include "ir/quantization.h"
 
 namespace strobe::cuda {
 namespace {
@@ -33,12 +34,13 @@ Tensor merged_matmul(const ir::Graph& graph, const std::vector<ir::ValueId>& lay
   return apply_layer(x, {concat(matrices, 1), concat(biases, 0)}, epilogue);
 }
 
-// Whether it is a weight, or only moves one.
+// Whether it is a weight, or only moves or unpacks one.
 bool is_stored(const ir::Graph& graph, ir::ValueId id) {
   const ir::Value& value = graph[id];
   if (!std::ranges::all_of(value.shape, &ir::Size::is_static)) return false;
   const ir::View* view = value.plain_view();
-  if (value.as<ir::Merge>() || (view && std::ranges::all_of(view->map, &ir::Affine::is_static))) {
+  if (value.as<ir::Merge>() || value.as<ir::Unpack>() ||
+      (view && std::ranges::all_of(view->map, &ir::Affine::is_static))) {
     return is_stored(graph, value.operands[0]);
   }
   return value.as<ir::Constant>() || value.as<ir::Literal>();
@@ -52,42 +54,53 @@ Tensor build_again(ir::Builder& builder, const ir::Graph& graph, ir::ValueId id)
 }
 
 // Layers can be merged if they have the same input and kind: whether their columns are aligned,
-// which one odd sibling would spoil; or bits, block, and optional operands.
+// which one odd sibling would spoil; or their codes, block and whether they have zeros.
 using LayerKind = std::vector<int64_t>;
 
 std::optional<LayerKind> kind_of_layer(const ir::Graph& graph, const ir::Value& value) {
   if (is_linear_layer(graph, value)) {
     return LayerKind{value.operands[0], value.shape.back().sample() % kAlignedColumns == 0 ? 1 : 0};
   }
-  const auto* quantized = std::get_if<ir::QuantizedMatMul>(value.as<ir::Routine>());
-  if (quantized == nullptr) return std::nullopt;
-  LayerKind kind{value.operands[0], quantized->bits, quantized->block};
-  for (const ir::ValueId operand : std::span(value.operands).subspan(1)) {
-    if (!is_stored(graph, operand)) return std::nullopt;
-    kind.push_back(element_count(graph[operand].shape).is(0) ? 0 : 1);
-  }
-  return kind;
+  const ir::Quantization* weights = value.quantized_weights();
+  if (weights == nullptr) return std::nullopt;
+  const ir::Value& codes = graph[value.operands[1]];
+  const auto is_weight = [&](ValueId id) { return is_stored(graph, id); };
+  if (!is_weight(codes.operands[0]) ||
+      !std::ranges::all_of(std::span(value.operands).subspan(2), is_weight))
+    return std::nullopt;
+  return LayerKind{value.operands[0], bit_width(codes.type), weights->block, weights->zero};
 }
 
-// Every operand but the first has a row for each column of the result.
+// Each operand after the codes has a row for each column of the result. The last may be a bias.
 Tensor merged_quantized(const ir::Graph& graph, const std::vector<ir::ValueId>& layers, Tensor x) {
   ir::Builder& builder = x.builder();
   ir::Origins origins;
   for (const ir::ValueId id : layers) ir::unite(origins, graph[id].origins);
   builder.set_origins(origins);
-  const ir::Value& first = graph[layers[0]];
-  std::vector<Tensor> operands{x};
-  while (operands.size() < first.operands.size()) {
+  const ir::Value& fullest =
+      graph[std::ranges::max(layers, {}, [&](ValueId id) { return graph[id].operands.size(); })];
+  const auto joined = [&](const auto& part_of) {
     std::vector<Tensor> parts;
     parts.reserve(layers.size());
-    for (const ir::ValueId id : layers) {
-      parts.push_back(build_again(builder, graph, graph[id].operands[operands.size()]));
-    }
-    operands.push_back(concat(parts, 0));
+    for (const ir::ValueId id : layers) parts.push_back(part_of(graph[id]));
+    return concat(parts, 0);
+  };
+  const DType coded = graph[fullest.operands[1]].type;
+  const ir::Size depth = x.shape().back();
+  const Tensor bytes = joined([&](const ir::Value& layer) {
+    const Tensor codes = build_again(builder, graph, graph[layer.operands[1]].operands[0]);
+    return reshape(codes.operand(0), {layer.shape.back(), floor_div(depth, 8 / bit_width(coded))});
+  });
+  const Tensor plain = matmul(x, transpose(unpack(bytes, coded, {bytes.extent(0), depth}), {1, 0}));
+  std::vector<Tensor> operands{x, plain.operand(1)};
+  while (operands.size() < fullest.operands.size()) {
+    operands.push_back(joined([&](const ir::Value& layer) {
+      return operands.size() < layer.operands.size()
+                 ? build_again(builder, graph, layer.operands[operands.size()])
+                 : builder.number(layer.type, 0, {layer.shape.back()});
+    }));
   }
-  ir::Shape shape = first.shape;
-  shape.back() = operands[ir::QuantizedMatMul::Codes].extent(0);
-  return builder.add(first.primitive, operands, first.type, shape);
+  return builder.add(fullest.primitive, operands, fullest.type, plain.shape());
 }
 
 }  // namespace
@@ -110,7 +123,7 @@ ir::Graph merge_siblings(const ir::Graph& graph) {
                    const std::vector<ir::ValueId>& layers = layers_of_kind[*kind];
                    if (layers.size() > 1 && layers[0] == id) {
                      const auto merge =
-                         graph[id].as<ir::MatMul>() ? merged_matmul : merged_quantized;
+                         graph[id].quantized_weights() ? merged_quantized : merged_matmul;
                      const Tensor merged = merge(graph, layers, operands[0]);
                      ir::Size start = 0;
                      for (const ir::ValueId layer : layers) {

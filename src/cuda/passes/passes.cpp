@@ -10,6 +10,9 @@ plan::Passes gpu_passes(const plan::Settings& settings, int architecture, bool u
   using ir::Graph;
   const bool fuses = settings.fusion;
   const bool folds = static_cast<bool>(settings.fold);
+  const auto absorb_quantization = [](const Graph& graph) {
+    return plan::absorb_quantization(graph, plan::has_blocked_weights);
+  };
   const auto legalize = [](const Graph& graph) {
     return plan::legalize(graph, {DType::F16, DType::BF16, DType::F32, DType::F64});
   };
@@ -22,29 +25,30 @@ plan::Passes gpu_passes(const plan::Settings& settings, int architecture, bool u
   const auto dequantize_tall = [=](const Graph& graph) {
     return dequantize_tall_matmuls(graph, architecture);
   };
-  const auto absorb = [](const Graph& graph) {
+  const auto absorb_epilogues = [](const Graph& graph) {
     return plan::absorb_epilogues(graph, libraries_take);
   };
   return {
       .on_graph =
           {
+              {true, absorb_quantization},
               {true, legalize},
               {true, sort_scatters},
               {fuses, plan::gather_linear_heads},
               {folds, fold},
               {fuses, fuse_attention},
               {fuses && folds, suit_libraries},
-              {fuses, absorb},
+              {fuses, absorb_epilogues},
               {fuses && folds, separate_columns},
               {fuses && folds, merge_siblings},
               {fuses && folds, fold},
               {true, dequantize_tall},
-              {fuses, absorb},
+              {fuses, absorb_epilogues},
           },
       .on_loop_bodies = {{true, legalize},
                          {true, sort_scatters},
                          {fuses, plan::gather_linear_heads},
-                         {fuses, absorb}},
+                         {fuses, absorb_epilogues}},
       .align_rows = row_alignments,
       .on_steps = {{fuses, chain_small_steps}},
   };

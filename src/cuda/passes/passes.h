@@ -16,7 +16,8 @@ ir::Graph sort_scatters(const ir::Graph& graph);
 // joining of batch axes. The order of constant filters is left to fold.
 ir::Graph suit_libraries(const ir::Graph& graph);
 
-// As plan::TakesEpilogue: a bias, a residual and a ReLU, and a scale that can go into filters.
+// As plan::TakesEpilogue: a bias, a residual and a ReLU, and a scale that can go into filters. Our
+// kernels for quantised weights have only a bias.
 bool libraries_take(const ir::Value& contraction, const ir::Epilogue& epilogue, DType result);
 
 // Reorders the columns of a linear layer whose readers each take every n-th, as from interleaved
@@ -27,8 +28,8 @@ ir::Graph separate_columns(const ir::Graph& graph);
 // and value of attention do. The weights must be constants already; their join is left to fold.
 ir::Graph merge_siblings(const ir::Graph& graph);
 
-// Turns a QuantizedMatMul of many rows into MatMuls, each by some columns that are dequantised into
-// a temporary just before. Nothing may be folded afterwards.
+// Turns a matmul of many rows by blocked weights into plain ones, each by some columns that are
+// dequantised into a temporary just before. Nothing may be folded afterwards.
 ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, int architecture);
 
 }  // namespace strobe::cuda

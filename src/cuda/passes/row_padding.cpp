@@ -31,7 +31,7 @@ std::vector<int64_t> row_alignments(const ir::Graph& graph,
   };
   for (ir::ValueId id = 0; id < graph.size(); ++id) {
     const ir::Value& value = graph[id];
-    const auto* gemm = value.as<ir::MatMul>();
+    const auto* gemm = value.quantized_weights() ? nullptr : value.as<ir::MatMul>();
     // An addend lies as the result does.
     if (has_ragged_rows(value) && (!gemm || whole_operands(gemm->epilogue).empty()))
       padded[id] = kRowAlignment;

@@ -124,8 +124,9 @@ ir::Graph suit_libraries(const ir::Graph& graph) {
 }
 
 bool libraries_take(const ir::Value& contraction, const ir::Epilogue& epilogue, DType result) {
-  return result == contraction.type && loads_only(epilogue, result) &&
-         is_library_epilogue(contraction.as<ir::Conv>() ? without_scale(epilogue) : epilogue);
+  if (result != contraction.type || !loads_only(epilogue, result)) return false;
+  if (contraction.quantized_weights()) return linear_head(epilogue).is_only_bias();
+  return is_library_epilogue(contraction.as<ir::Conv>() ? without_scale(epilogue) : epilogue);
 }
 
 }  // namespace strobe::cuda

@@ -4,11 +4,11 @@ namespace strobe::cuda {
 
 STROBE_CANDIDATES(kMatMuls, Candidate<plan::MatMulCall>, kCublasLt, kCublasLtThenEpilogue,
                   kGenericMatMul);
+STROBE_CANDIDATES(kQuantizedMatMuls, Candidate<plan::MatMulCall>, kNibbleMatMul, kGenericQuantized);
 STROBE_CANDIDATES(kConvs, Candidate<plan::ConvCall>, kCudnnConv, kCudnnConvThenEpilogue,
                   kGenericConv);
 STROBE_CANDIDATES(kAttentions, Candidate<plan::AttentionCall>, kCudnnAttention, kFlashAttention,
                   kGenericAttention);
-STROBE_CANDIDATES(kRoutines, Candidate<plan::RoutineCall>, kNibbleMatMul, kGenericRoutine);
 
 namespace {
 
@@ -28,6 +28,8 @@ Actions select_checked(const auto& candidates, const auto& call, int result,
 }  // namespace
 
 Actions select_actions(const plan::MatMulCall& call, const Context& context) {
+  if (call.quantized[1])
+    return select_checked(kQuantizedMatMuls, call, call.out.start.buffer, context);
   return select_checked(kMatMuls, call, call.out.start.buffer, context);
 }
 
@@ -37,10 +39,6 @@ Actions select_actions(const plan::ConvCall& call, const Context& context) {
 
 Actions select_actions(const plan::AttentionCall& call, const Context& context) {
   return select_checked(kAttentions, call, call.out.start.buffer, context);
-}
-
-Actions select_actions(const plan::RoutineCall& call, const Context& context) {
-  return select_checked(kRoutines, call, call.results[0].buffer, context);
 }
 
 }  // namespace strobe::cuda

@@ -39,6 +39,5 @@ inline constexpr double kGenericCost = 100;
 Actions select_actions(const plan::ConvCall& call, const Context& context);
 Actions select_actions(const plan::MatMulCall& call, const Context& context);
 Actions select_actions(const plan::AttentionCall& call, const Context& context);
-Actions select_actions(const plan::RoutineCall& call, const Context& context);
 
 }  // namespace strobe::cuda

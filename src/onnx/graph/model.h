@@ -26,9 +26,9 @@ struct Value {
   ir::WeightPtr weight;
   // Empty if the rank is unknown; -1 for an unknown extent. Only a constant's can be relied on.
   std::optional<std::vector<int64_t>> dims;
-  // A constant of int4 or uint4. Its type is I8 or U8, and its weight a vector of U8 with two
-  // elements to a byte, the first in the low half.
-  bool is_packed = false;
+
+  // Only a constant can be. Its weight is then the vector of U8 that an ir::Unpack takes.
+  bool is_packed() const { return type && bit_width(*type) < 8; }
 };
 
 struct Node {

@@ -14,10 +14,6 @@ namespace {
 using Dims = std::vector<int64_t>;
 using KeepWeight = std::function<ir::WeightPtr(const std::string& name, Ort::ConstValue, DType)>;
 
-bool has_four_bits(ONNXTensorElementDataType type) {
-  return type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4 || type == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT4;
-}
-
 // Shares ORT's memory, since a copy would double the peak while both are alive. The tensor itself
 // dies with its graph, but a sequence made from it holds a counted reference to its contents.
 Block hold_contents(Ort::ConstValue tensor) {
@@ -33,7 +29,7 @@ Block hold_contents(Ort::ConstValue tensor) {
 // The type and extents of the weight that holds a tensor.
 std::pair<DType, Dims> stored_form(Ort::ConstValue tensor, DType type) {
   const Ort::TensorTypeAndShapeInfo info = tensor.GetTensorTypeAndShapeInfo();
-  if (!has_four_bits(info.GetElementType())) return {type, info.GetShape()};
+  if (bit_width(type) >= 8) return {type, info.GetShape()};
   return {DType::U8, {static_cast<int64_t>(info.GetElementCount() + 1) / 2}};
 }
 
@@ -71,11 +67,7 @@ onnx::Value describe_value(Ort::ConstValueInfo source) {
   const Ort::ConstTensorTypeAndShapeInfo tensor = info.GetTensorTypeAndShapeInfo();
   value.type = dtype_from_onnx(tensor.GetElementType());
   if (tensor.HasShape()) value.dims = tensor.GetShape();
-  value.is_packed = value.is_constant && has_four_bits(tensor.GetElementType());
-  if (value.is_packed) {
-    const bool is_signed = tensor.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4;
-    value.type = is_signed ? DType::I8 : DType::U8;
-  }
+  if (value.is_packed() && !value.is_constant) value.type.reset();
   return value;
 }
 

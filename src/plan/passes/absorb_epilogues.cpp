@@ -46,7 +46,7 @@ class Absorber {
     const ir::Value& value = graph_[id];
     Absorbed all{id, value.contraction()->epilogue, value.operands};
     if (all.epilogue.empty())
-      append(all.epilogue, {Reduction{ir::ScalarOp::Add}, {}, value.contraction()->accumulator});
+      append(all.epilogue, {Reduction{ir::ScalarOp::Add}, {}, arithmetic_type(value.type)});
     all.results[id] = static_cast<int>(all.epilogue.size()) - 1;
     std::set<ValueId> next(users_[id].begin(), users_[id].end());
     int open_uses = uses_[id];

@@ -20,7 +20,9 @@ constexpr double kLargestScale = 0x1p24;
 constexpr double kLowestScore = std::numeric_limits<float>::lowest();
 constexpr double kNoScore = -std::numeric_limits<double>::infinity();
 
-bool is_attention_type(DType type) { return is_float(type) && type != DType::F64; }
+bool is_attention_type(DType type) {
+  return is_float(type) && !is_float8(type) && type != DType::F64;
+}
 
 std::optional<double> real_literal(const ir::Graph& graph, ValueId id) {
   const auto* literal = graph[id].as<ir::Literal>();
@@ -171,7 +173,8 @@ class AttentionWalk {
   }
 
   std::optional<AttentionMatch> from_matmul(ValueId id) {
-    if (at(id).type != type_ || std::abs(std::log2(match_.scale)) > std::log2(kLargestScale))
+    if (at(id).type != type_ || at(id).quantized_weights() ||
+        std::abs(std::log2(match_.scale)) > std::log2(kLargestScale))
       return std::nullopt;
     // One bias cannot tell a key that has a finite score for being hidden from one whose addend is
     // minus infinity, nor add to the former.
@@ -214,7 +217,7 @@ bool is_idle_cast(const ir::Graph& graph, const ir::Value& value, DType type) {
 std::optional<AttentionMatch> match_attention(const ir::Graph& graph, const std::vector<int>& uses,
                                               ValueId id) {
   const ir::Value& mix = graph[id];
-  if (!mix.as<ir::MatMul>() || !is_attention_type(mix.type)) {
+  if (!mix.as<ir::MatMul>() || mix.quantized_weights() || !is_attention_type(mix.type)) {
     return std::nullopt;
   }
   std::optional<AttentionMatch> match = AttentionWalk(graph, mix).from_weights(mix.operands[0]);

@@ -30,9 +30,9 @@ bool has_static_sizes(const ir::Value& value) {
   return true;
 }
 
-// A folded graph has one result, so what has parts is left alone.
+// A folded graph has one result, of whole bytes.
 bool may_fold(const ir::Value& value) {
-  return !value.as<ir::Input>() && !value.as<ir::Recurrent>() &&
+  return !value.as<ir::Input>() && !value.as<ir::Recurrent>() && !value.as<ir::Unpack>() &&
          !std::get_if<ir::DecodeAttention>(value.as<ir::Routine>());
 }
 
@@ -69,8 +69,8 @@ std::vector<bool> choose_folds(const ir::Graph& graph) {
         (may_grow[id] || element_count(value.shape).sample() <= weight_elements[id] + kMaxGrowth);
     if (!needed[id] || folds[id]) continue;
     for (const ValueId operand : value.operands) needed[operand] = true;
-    if (std::get_if<ir::QuantizedMatMul>(value.as<ir::Routine>())) {
-      may_grow[value.operands[ir::QuantizedMatMul::Zeros]] = true;
+    if (const ir::Quantization* weights = value.quantized_weights()) {
+      if (weights->zero != ir::kAbsent) may_grow[value.operands[weights->zero]] = true;
     } else if (may_grow[id] && value.plain_view() != nullptr) {
       may_grow[value.operands[0]] = true;
     }

@@ -39,14 +39,6 @@ Tensor expand_conv(Tensor x, Tensor filters, const ir::Conv& conv, const Shape& 
   return reshape(sum(product, summed), result);
 }
 
-Tensor widen_quantized(const ir::Value& value, std::vector<Tensor> operands) {
-  for (Tensor& operand : operands) {
-    if (operand.type() == value.type) operand = widen(operand);
-  }
-  ir::Builder& builder = operands[0].builder();
-  return narrow(builder.add(value.primitive, operands, DType::F32, value.shape), value.type);
-}
-
 }  // namespace
 
 ir::Graph legalize(const ir::Graph& graph, const std::vector<DType>& types) {
@@ -56,16 +48,16 @@ ir::Graph legalize(const ir::Graph& graph, const std::vector<DType>& types) {
       [&](ir::Builder& builder, ir::ValueId id,
           const std::vector<Tensor>& operands) -> std::optional<Tensor> {
         const ir::Value& value = graph[id];
-        const auto* routine = value.as<ir::Routine>();
-        if (std::get_if<ir::QuantizedMatMul>(routine) && !in_library(value.type)) {
-          return widen_quantized(value, operands);
-        }
         if (value.contraction() == nullptr || in_library(value.type)) return std::nullopt;
-        const Tensor a = widen(operands[0]);
-        const Tensor b = widen(operands[1]);
-        if (in_library(a.type())) {
-          return narrow(builder.add(value.primitive, {a, b}, a.type(), value.shape), value.type);
+        std::vector<Tensor> wide = operands;
+        for (Tensor& operand : wide) {
+          if (operand.type() == value.type) operand = widen(operand);
         }
+        const DType type = arithmetic_type(value.type);
+        if (in_library(type) || value.quantized_weights())
+          return narrow(builder.add(value.primitive, wide, type, value.shape), value.type);
+        const Tensor a = wide[0];
+        const Tensor b = wide[1];
         const auto* conv = value.as<ir::Conv>();
         return narrow(conv != nullptr ? expand_conv(a, b, *conv, value.shape) : expand_matmul(a, b),
                       value.type);

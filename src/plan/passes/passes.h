@@ -3,10 +3,20 @@
 #include <functional>
 #include <vector>
 
-#include "ir/graph.h"
+#include "ir/builder.h"
 
 // Passes from graph to graph that any back end may list. Each is in the file of its name.
 namespace strobe::plan {
+
+// Offers the device each contraction of dequantised operands as one of their codes. Whatever it
+// declines, and every other Dequantize and Unpack, becomes arithmetic. It must come first.
+using TakesQuantized = bool (*)(ir::Tensor contraction);
+ir::Graph absorb_quantization(const ir::Graph& graph, TakesQuantized takes);
+
+// Whether it is a matmul of floats by unsigned codes that are unpacked column by column, in whole
+// blocks of a power of two from 16 up. Scales and zeros are [columns, blocks] and of the result's
+// type. With no zeros, the middle code is zero.
+bool has_blocked_weights(ir::Tensor contraction);
 
 // Leaves contractions only in these types. Halves are widened if that suffices; any other type
 // becomes a product and a sum, which every device can run.

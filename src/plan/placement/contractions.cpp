@@ -32,6 +32,30 @@ Epilogue epilogue_of(Placement& placement, const ir::Value& value, const Order& 
   return epilogue;
 }
 
+// Codes, and all that goes with them, are read in whole words, which a buffer's start is aligned
+// for.
+Access at_start(Placement& placement, const ir::Value& value, int position) {
+  const ValueId id = value.operands[position];
+  const Order order = row_major(placement.graph()[id].rank());
+  return placement.find(id).address.offset.is(0) ? dense_operand(placement, value, position, order)
+                                                 : emit_copy(placement, id, order, own_node(value));
+}
+
+Contraction parts_of(Placement& placement, const ir::Value& value, const Order& result_order) {
+  Contraction parts{
+      value.contraction()->accumulator, {}, epilogue_of(placement, value, result_order)};
+  const auto place = [&](int position) {
+    return position == kAbsent ? std::nullopt : std::optional(at_start(placement, value, position));
+  };
+  for (const int side : {0, 1}) {
+    if (const std::optional<ir::Quantization>& given = value.contraction()->quantized[side]) {
+      parts.quantized[side] = {placement.graph()[value.operands[side]].type, place(given->scale),
+                               place(given->zero), given->zero_code, given->block};
+    }
+  }
+  return parts;
+}
+
 // An operand of a matmul, with one of the given axes adjacent in memory.
 Matrix matrix_operand(Placement& placement, const ir::Value& gemm, int position,
                       const std::vector<int>& axes) {
@@ -73,19 +97,32 @@ void join_batches(MatMulCall& call, const Shape& result) {
 
 }  // namespace
 
+void place_unpack(Placement& placement, ValueId id) {
+  const ir::Value& value = placement.graph()[id];
+  placement.set(id, {at_start(placement, value, 0).buffer, row_major_address(value.shape)});
+}
+
 void emit_matmul(Placement& placement, ValueId id) {
   const ir::Value& value = placement.graph()[id];
   const int last = value.rank() - 1;
-  const Order order = order_of_matrices(placement, id);
-  MatMulCall call{.columns = value.shape[last],
-                  .depth = placement.graph()[value.operands[0]].shape[last],
-                  .a = matrix_operand(placement, value, 0, {last}),
-                  .b = matrix_operand(placement, value, 1, {last - 1, last}),
-                  .epilogue = epilogue_of(placement, value, order)};
-  call.out = {placement.allocate_result(id, order), 0, 1};
+  const bool is_quantized = value.quantized_weights() != nullptr;
+  const Order order = is_quantized ? row_major(value.rank()) : order_of_matrices(placement, id);
+  const Matrix a = is_quantized ? Matrix{at_start(placement, value, 0), 0, 1}
+                                : matrix_operand(placement, value, 0, {last});
+  const Matrix b = matrix_operand(placement, value, 1, {last - 1, last});
+  MatMulCall call{parts_of(placement, value, order),
+                  {},
+                  1,
+                  value.shape[last],
+                  placement.graph()[value.operands[0]].shape[last],
+                  a,
+                  b};
+  call.out = {is_quantized ? placement.allocate(id, order) : placement.allocate_result(id, order),
+              0, 1};
   placement.set(id, call.out.start);
   join_batches(call, value.shape);
-  placement.add_step({.work = std::move(call), .origins = value.origins}, "matmul", value.origins);
+  placement.add_step({.work = std::move(call), .origins = value.origins},
+                     is_quantized ? "quantized" : "matmul", value.origins);
 }
 
 void emit_attention(Placement& placement, ValueId id) {
@@ -122,16 +159,19 @@ void emit_conv(Placement& placement, ValueId id) {
   const ir::Graph& graph = placement.graph();
   const ir::Value& value = graph[id];
   const Order order = channels_last(value.rank());
-  ConvCall call{.input_shape = graph[value.operands[0]].shape,
-                .filter_shape = graph[value.operands[1]].shape,
-                .output_shape = value.shape,
-                .input = dense_operand(placement, value, 0, order),
-                .filters = placement.find(value.operands[1]),
-                .out = placement.allocate(id, order),
-                .windows = value.as<ir::Conv>()->windows,
-                .groups = value.as<ir::Conv>()->groups,
-                .epilogue = epilogue_of(placement, value, order),
-                .exact = value.as<ir::Conv>()->exact};
+  const ir::Conv& conv = *value.as<ir::Conv>();
+  const Access input = dense_operand(placement, value, 0, order);
+  const Access out = placement.allocate(id, order);
+  ConvCall call{parts_of(placement, value, order),
+                graph[value.operands[0]].shape,
+                graph[value.operands[1]].shape,
+                value.shape,
+                input,
+                placement.find(value.operands[1]),
+                out,
+                conv.windows,
+                conv.groups,
+                conv.exact};
   placement.set(id, call.out);
   placement.add_step({.work = std::move(call), .origins = value.origins}, "conv", value.origins);
 }

@@ -149,6 +149,8 @@ void emit_values(Placement& placement, const std::vector<Group>& groups, const I
                                   {.kind = Buffer::Kind::Weight, .weight = constant->weight}));
     } else if (value.as<ir::Merge>()) {
       place_merge(placement, id);
+    } else if (value.as<ir::Unpack>()) {
+      place_unpack(placement, id);
     } else if (value.as<ir::MatMul>()) {
       emit_matmul(placement, id);
     } else if (value.as<ir::Conv>()) {

@@ -47,7 +47,8 @@ std::vector<Order> wanted_orders(const ir::Graph& graph) {
       for (int position = 0; position < std::ssize(value.operands); ++position) {
         if (position != ir::Attention::Keys) want(value.operands[position], row_major);
       }
-    } else if (value.as<ir::Merge>() || value.as<ir::Routine>() || value.as<ir::Recurrent>()) {
+    } else if (value.as<ir::Merge>() || value.as<ir::Unpack>() || value.as<ir::Routine>() ||
+               value.as<ir::Recurrent>()) {
       for (const ValueId operand : value.operands) want(operand, row_major);
     } else if (value.as<ir::Map>()) {
       for (const ValueId operand : value.operands) later[operand] = later[id];

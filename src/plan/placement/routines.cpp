@@ -23,12 +23,7 @@ Operand place_operand(Placement& placement, const ir::Value& value, int position
       position <= ir::DecodeAttention::Value && is_dense(found.address, shape, {1, 2})) {
     return operand_of(found, shape);
   }
-  // Codes and x are read in whole words, which the start of a buffer is aligned for.
-  const bool misaligned =
-      std::holds_alternative<ir::QuantizedMatMul>(routine) && !found.address.offset.is(0);
-  return operand_of(misaligned ? emit_copy(placement, id, order, value.origins)
-                               : require_dense(placement, id, order, value.origins),
-                    shape);
+  return operand_of(require_dense(placement, id, order, value.origins), shape);
 }
 
 std::vector<Shape> result_shapes(const ir::Graph& graph, const ir::Value& value) {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/quantization.h"
 #include "onnx/call.h"
 
 namespace strobe::onnx {
@@ -25,7 +26,11 @@ Tensor variadic(Call& x) {
   return result;
 }
 
-Tensor to_output_type(Call& x) { return cast(x[0], x.output_type()); }
+Tensor to_output_type(Call& x) {
+  const DType type = x.output_type();
+  return is_float8(type) ? to_float8(x[0], type, x.node().flag("saturate", true))
+                         : cast(x[0], type);
+}
 
 Tensor power(Call& x) {
   const auto* literal = x[1].value().as<ir::Literal>();
@@ -122,10 +127,11 @@ Tensor bit_cast(Call& call) {
   return cast(call.builder().add(keep_bits, {x}, is_float(type) ? type : bits, x.shape()), type);
 }
 
-std::string refuse_half_bits(const Model& model, const Node& node) {
+std::string refuse_narrow_floats(const Model& model, const Node& node) {
   for (const int id : {node.input(0), node.output(0)}) {
-    if (model.values[id].type == DType::F16 || model.values[id].type == DType::BF16) {
-      return "kernels compute 16-bit floats as floats, and do not keep their bits";
+    const DType type = model.values[id].type.value_or(DType::F32);
+    if (is_float(type) && bit_width(type) < 32) {
+      return "kernels compute 8- and 16-bit floats as floats, and do not keep their bits";
     }
   }
   return "";
@@ -216,8 +222,8 @@ Operators elementwise_operators() {
       {.name = "BitCast",
        .lower = bit_cast,
        .attributes = {"to"},
-       .refuse = refuse_half_bits,
-       .declines = "16-bit floats"},
+       .refuse = refuse_narrow_floats,
+       .declines = "8- and 16-bit floats"},
 
       folding("Equal", direct<ScalarOp::Equal>),
       folding("Less", direct<ScalarOp::Less>),

@@ -61,7 +61,7 @@ template <bool IsQuantized>
 Tensor embed_layer_normalization(Call& x) {
   const auto real = [&](int input, Tensor part) {
     if (!IsQuantized) return widen(part);
-    return dequantize(part, scalar_input(x, input + 6), scalar_input(x, input + 11));
+    return dequantize(part, scalar_input(x, input + 11), scalar_input(x, input + 6));
   };
   require_rank(x[0], 2, "input_ids");
   require_rank(x[2], 2, "word_embedding");

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "base/rounding.h"
-#include "ir/routines.h"
+#include "ir/quantization.h"
 #include "onnx/compose.h"
 
 namespace strobe::onnx {
@@ -12,11 +12,11 @@ namespace {
 // accuracy_level only permits computing in less than the input's type, which Strobe never does.
 Tensor matmul_n_bits(Call& x) {
   const Node& node = x.node();
-  const ir::QuantizedMatMul matmul{static_cast<int>(node.integer("bits", 4)),
-                                   node.integer("block_size")};
+  const auto bits = static_cast<int>(node.integer("bits", 4));
+  const int64_t block = node.integer("block_size");
   const int64_t columns = node.integer("N");
   const int64_t depth = node.integer("K");
-  const int64_t blocks = ceil_div(depth, matmul.block);
+  const int64_t blocks = ceil_div(depth, block);
   const DType type = x[0].type();
   require(x[0].rank() > 0 && x[0].shape().back() == depth, "A has the shape {}, but K is {}",
           describe(x[0].shape()), depth);
@@ -28,24 +28,27 @@ Tensor matmul_n_bits(Call& x) {
     return reshape(x[input], {columns, length});
   };
 
-  const Tensor codes = by_column(1, "B", blocks * matmul.block * matmul.bits / 8);
+  const DType coded = bits == 8 ? DType::U8 : bits == 4 ? DType::U4 : DType::U2;
+  const Tensor codes =
+      unpack(by_column(1, "B", blocks * block * bits / 8), coded, {columns, blocks * block});
   const Tensor scales = by_column(2, "scales", blocks);
-  Tensor zeros = no_operand(x.builder(), type);
+  Tensor zeros = like(codes, 1 << (bits - 1));
   if (x.has(3) && x[3].type() == DType::U8) {
-    const int64_t bytes = ceil_div(blocks * matmul.bits, 8);
-    const Tensor fields = unpack_bits(by_column(3, "zero_points", bytes), matmul.bits);
-    zeros = cast(slice(reshape(fields, {columns, bytes * 8 / matmul.bits}), 1, 0, blocks), type);
+    const int64_t bytes = ceil_div(blocks * bits, 8);
+    zeros = unpack(by_column(3, "zero_points", bytes), coded, {columns, bytes * 8 / bits});
+    zeros = slice(zeros, 1, 0, blocks);
   } else if (x.has(3)) {
-    zeros = cast(by_column(3, "zero_points", blocks), type);
+    zeros = by_column(3, "zero_points", blocks);
   }
-  if (x.has(5)) require_shape(x[5], {columns}, "bias");
-  const Tensor bias = x.has(5) ? x[5] : no_operand(x.builder(), type);
+  const Tensor weights = narrow(dequantize(codes, zeros, scales, {1, block}), type);
 
   Shape shape = x[0].shape();
-  shape.back() = blocks * matmul.block;
+  shape.back() = blocks * block;
   const Tensor whole_blocks = pad(x[0], Shape(shape.size()), shape, like(x[0], 0));
-  shape.back() = columns;
-  return x.builder().add(matmul, {whole_blocks, codes, scales, zeros, bias}, type, shape);
+  const Tensor result = numpy_matmul(whole_blocks, transpose(weights, {1, 0}));
+  if (!x.has(5)) return result;
+  require_shape(x[5], {columns}, "bias");
+  return result + x[5];
 }
 
 std::string refuse_other_formats(const Model&, const Node& node) {

@@ -12,8 +12,8 @@ Tensor scalar_zero(Call& x, int input, DType type) {
 
 // Inputs `first` to `first + 2` are values, their scale and their zero point.
 Tensor real_input(Call& x, int first) {
-  return dequantize(x[first], scalar_input(x, first + 1),
-                    scalar_zero(x, first + 2, x[first].type()));
+  return dequantize(x[first], scalar_zero(x, first + 2, x[first].type()),
+                    scalar_input(x, first + 1));
 }
 
 // Inputs `first` and `first + 1` are the output's scale and zero point.

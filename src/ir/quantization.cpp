@@ -1,0 +1,92 @@
+#include "ir/quantization.h"
+
+#include "ir/arithmetic.h"
+#include "ir/movement.h"
+
+namespace strobe::ir {
+namespace {
+
+std::optional<double> number_in(Tensor x) {
+  const auto* literal = x.value().as<Literal>();
+  if (literal == nullptr) return std::nullopt;
+  return is_float(x.type()) ? literal->value.real : static_cast<double>(literal->value.integer);
+}
+
+// If `x` is what `saturate` made with this zero point, the whole floats that it had before adding
+// that. Going back to them saves more than half the work of a Q/DQ pair.
+std::optional<Tensor> steps_behind(Tensor x, Tensor zero) {
+  const auto is = [](Tensor tensor, ScalarOp op) { return tensor.value().is_map(op); };
+  const std::optional<double> at = number_in(zero);
+  if (!at || is_float(x.type()) || byte_size(x.type()) >= 4 || !is(x, ScalarOp::Cast))
+    return std::nullopt;
+  const auto is_with = [&](Tensor tensor, ScalarOp op, int64_t number) {
+    return is(tensor, op) && number_in(tensor.operand(1)) == static_cast<double>(number);
+  };
+  const auto offset = static_cast<int64_t>(*at);
+  const Tensor moved = x.operand(0);
+  if (moved.type() != DType::F32 || !is_with(moved, ScalarOp::Add, offset)) return std::nullopt;
+  const Tensor steps = moved.operand(0);
+  const bool is_saturated =
+      is_with(steps, ScalarOp::Min, highest(x.type()).integer - offset) &&
+      is_with(steps.operand(0), ScalarOp::Max, lowest(x.type()).integer - offset) &&
+      is(steps.operand(0).operand(0), ScalarOp::Round);
+  return is_saturated ? std::optional(steps) : std::nullopt;
+}
+
+}  // namespace
+
+Tensor unpack(Tensor bytes, DType type, Shape shape) {
+  return bytes.builder().add(Unpack{}, {bytes}, type, std::move(shape));
+}
+
+Tensor dequantize(Tensor codes, Tensor zero, std::optional<Tensor> scale, Dequantize blocks) {
+  std::vector<Tensor> operands{codes, zero};
+  if (scale) operands.push_back(*scale);
+  // A parameter that does not fit fails here, while the node is known.
+  for (const Tensor operand : operands) {
+    if (blocks.block == 0 && operand.rank() > 0) broadcast(operand, codes.shape());
+  }
+  const DType type = scale || is_float(codes.type()) ? DType::F32 : DType::I32;
+  return codes.builder().add(blocks, operands, type, codes.shape());
+}
+
+Tensor to_float8(Tensor x, DType type, bool saturates) {
+  const double largest = type == DType::F8E4M3 ? 448 : 57'344;
+  x = cast(x, DType::F32);
+  return cast(saturates ? clamp(x, -largest, largest) : x, type);
+}
+
+Tensor saturate(Tensor x, Tensor zero) {
+  if (is_float8(zero.type())) return to_float8(x, zero.type(), true);
+  const auto low = static_cast<double>(lowest(zero.type()).integer);
+  const auto high = static_cast<double>(highest(zero.type()).integer);
+  const Tensor rounded = round_even(x);
+  const std::optional<double> at = number_in(zero);
+  return cast(at ? clamp(rounded, low - *at, high - *at) + *at
+                 : clamp(rounded + cast(zero, x.type()), low, high),
+              zero.type());
+}
+
+Tensor less_zero_point(Tensor codes, Tensor zero) {
+  if (const std::optional<Tensor> steps = steps_behind(codes, zero)) return *steps;
+  // Floats hold the narrower types exactly.
+  const DType exact = byte_size(codes.type()) < 4 ? DType::F32 : codes.type();
+  if (number_in(zero) == 0) return cast(codes, DType::F32);
+  return cast(cast(codes, exact) - broadcast(cast(zero, exact), codes.shape()), DType::F32);
+}
+
+Tensor unpack_bits(Tensor bytes, int bits) {
+  Shape shape = bytes.shape();
+  shape.emplace_back(8 / bits);
+  const Tensor wide = cast(view(bytes, identity_map(bytes.shape()), shape), DType::I32);
+  if (bits == 8) return wide;
+  const Tensor shifts = bytes.builder().iota(Affine::of_axis(0, bits), {8 / bits});
+  return bit_and(shift_right(wide, cast(shifts, DType::I32)), (1 << bits) - 1);
+}
+
+Tensor repeat_blocks(Tensor parameter, int axis, int64_t block, Size extent) {
+  const Tensor positions = indices_along(parameter.builder(), extent, 0, 1);
+  return take(parameter, positions / static_cast<double>(block), axis);
+}
+
+}  // namespace strobe::ir
