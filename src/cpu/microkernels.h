@@ -136,6 +136,10 @@ struct Scores {
   float scale;
   const float* bias;  // May be null.
   int64_t bias_stride;
+  // Row r sees the keys from r + lowest to r + highest. Those beyond have this bias, unless it is
+  // null.
+  int64_t lowest, highest;
+  const float* beyond;
   const float* hidden;  // If not null, the score wherever the bias is minus infinity.
   float* peaks;
   float* totals;

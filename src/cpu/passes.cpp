@@ -12,8 +12,12 @@ plan::Passes cpu_passes(const plan::Settings& settings) {
   };
   const auto legalize = [](const Graph& graph) { return plan::legalize(graph, {DType::F32}); };
   const auto fold = [&](const Graph& graph) { return plan::fold_constants(graph, settings.fold); };
-  const auto fuse_attention = [](const Graph& graph) {
-    return plan::fuse_attention(graph, [](const plan::AttentionForm&) { return true; });
+  const auto takes = [=](const plan::AttentionForm& form) { return fuses || form.decodes; };
+  const auto expand_attention = [=](const Graph& graph) {
+    return plan::expand_attention(graph, takes);
+  };
+  const auto fuse_attention = [=](const Graph& graph) {
+    return plan::fuse_attention(graph, takes);
   };
   const auto absorb_epilogues = [](const Graph& graph) {
     return plan::absorb_epilogues(graph, takes_epilogue);
@@ -22,10 +26,12 @@ plan::Passes cpu_passes(const plan::Settings& settings) {
       .on_graph =
           {
               {true, absorb_quantization},
+              {true, expand_attention},
               {true, legalize},
               {fuses, plan::gather_linear_heads},
               {static_cast<bool>(settings.fold), fold},
               {fuses, fuse_attention},
+              {fuses, plan::structure_masks},
               {fuses, absorb_epilogues},
           },
       .on_loop_bodies = {{true, legalize},

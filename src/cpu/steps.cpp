@@ -11,6 +11,7 @@ STROBE_CANDIDATES(kQuantizedMatMuls, Candidate<plan::MatMulCall>, kBlockedMatMul
 STROBE_CANDIDATES(kConvs, Candidate<plan::ConvCall>, kWinogradConv, kNarrowConv, kGroupedConv,
                   kDenseConv);
 STROBE_CANDIDATES(kAttentions, Candidate<plan::AttentionCall>, kTiledAttention);
+STROBE_CANDIDATES(kDecoders, Candidate<plan::AttentionCall>, kDecodeAttention);
 
 namespace {
 
@@ -51,6 +52,8 @@ BoundStep bind_step(const plan::Step& step, const Binding& binding) {
                           return runtime::select(kConvs, call, binding, binding.choices);
                         },
                         [&](const plan::AttentionCall& call) {
+                          if (!call.appends.empty())
+                            return runtime::select(kDecoders, call, binding, binding.choices);
                           return runtime::select(kAttentions, call, binding, binding.choices);
                         },
                         [&](const plan::RoutineCall& call) {

@@ -22,7 +22,7 @@ class Tensor {
   const Shape& shape() const { return value().shape; }
   int rank() const { return value().rank(); }
   Size extent(int axis) const { return shape()[axis]; }
-  bool is_empty() const { return element_count(shape()).is(0); }
+  bool is_empty() const { return value().is_empty(); }
   Tensor operand(int position) const { return {*builder_, value().operands[position]}; }
 
  private:

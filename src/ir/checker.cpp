@@ -62,14 +62,6 @@ bool fits_routine(const Graph& graph, const Value& value, const Routine& routine
                    is(Append::Starts, DType::I32, {out[0]}) &&
                    shape(Append::Rows)[2].sample() <= out[2].sample();
           },
-          [&](const DecodeAttention&) {
-            using enum DecodeAttention::Operand;
-            const Shape row{out.at(0), shape(Key).at(1), out.at(2)};
-            const Shape past{row[0], row[1], shape(PastKeys).at(2), row[2]};
-            return is(Query, type, out) && is(Key, type, row) && is(Value, type, row) &&
-                   is(PastKeys, type, past) && is(PastValues, type, past) &&
-                   is(Starts, DType::I32, {out[0]}) && out[1].sample() % row[1].sample() == 0;
-          },
           [&](const Suppress&) {
             return is(Suppress::Boxes, DType::F32, {out.at(0), out.at(1), 4}) &&
                    is(Suppress::Candidates, DType::Bool, out) &&
@@ -85,22 +77,27 @@ bool fits_attention(const Graph& graph, const Value& value) {
     return graph[value.operands.at(position)];
   };
   const int row = value.rank() - 2;
-  const auto is = [&](int position, Size rows, Size columns) {
+  const auto is = [&](int position, DType type, Size rows, Size columns) {
     const Value& given = operand(position);
-    if (given.rank() != value.rank()) return false;
+    const bool may_repeat = position >= Bias;
+    if (may_repeat && given.is_empty()) return true;
+    if (given.rank() != value.rank() || given.type != type) return false;
     for (int axis = 0; axis <= row; ++axis) {
-      if (position == Bias && given.shape[axis].is(1)) continue;
-      if (given.shape[axis].sample() != (axis < row ? value.shape[axis] : rows).sample())
-        return false;
+      const int64_t extent = given.shape[axis].sample();
+      const int64_t wanted = (axis < row ? value.shape[axis] : rows).sample();
+      const bool is_shared =
+          position != Query && axis == row - 1 && extent > 0 && wanted % extent == 0;
+      if (extent != wanted && !is_shared && !(may_repeat && extent == 1)) return false;
     }
-    return given.shape.back().sample() == columns.sample() &&
-           given.type == (position == Bias ? DType::F32 : value.type);
+    return given.shape.back().sample() == columns.sample();
   };
   const Size rows = value.shape.at(row);
   const Size depth = operand(Query).shape.back();
   const Size keys = operand(Keys).shape.back();
-  return is(Query, rows, depth) && is(Keys, depth, keys) && is(Values, keys, value.shape.back()) &&
-         (value.operands.size() == Bias || is(Bias, rows, keys));
+  return is(Query, value.type, rows, depth) && is(Keys, value.type, depth, keys) &&
+         is(Values, value.type, keys, value.shape.back()) && is(Starts, DType::I32, 1, 1) &&
+         is(Bias, arithmetic_type(value.type), value.as<Attention>()->counts_beyond ? 2 : rows,
+            keys);
 }
 
 bool fits_contraction(const Graph& graph, const Value& value, const Contraction& contraction) {

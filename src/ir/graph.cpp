@@ -29,6 +29,11 @@ const Quantization* Value::quantized_weights() const {
   return weights ? &*weights : nullptr;
 }
 
+bool decodes(const Graph& graph, const Value& attention) {
+  return attention.as<Attention>()->has_cache && attention.shape[attention.rank() - 2].is(1) &&
+         graph[attention.operands[Attention::Bias]].is_empty();
+}
+
 std::vector<int> count_uses(const Graph& graph) {
   std::vector<int> uses(graph.size());
   for (const Output& output : graph.outputs) ++uses[output.value];

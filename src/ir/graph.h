@@ -97,16 +97,34 @@ struct Conv : Contraction {
   bool exact = false;
 };
 
-// softmax(scale * q k + bias) v, of q [batch..., rows, depth], k [batch..., depth, keys] and
-// v [batch..., keys, value depth]. The bias, if there is one, is f32 [batch..., rows, keys], except
-// that any extent but the last may be 1. Only a rewrite makes one, for a device that asks.
+// A score this low weighs exactly nothing beside any that is not. The lowest float is, with which
+// exporters hide keys.
+inline constexpr float kFaintScore = -1e37F;
+
+// softmax(cap(scale * q k) + bias) v, of q [batch..., rows, depth], k [batch..., depth, keys] and
+// v [batch..., keys, value depth]. On the last batch axis k and v may have fewer heads, of which
+// each then serves a run of q's.
+//
+// The bias is [batch..., rows, keys] in the arithmetic type, and the starts are i32 [batch..., 1,
+// 1]. Either may be empty, and any extent but that of the keys may be 1.
 struct Attention {
-  enum Operand : uint8_t { Query, Keys, Values, Bias };
-  float scale;  // Positive and finite.
+  enum Operand : uint8_t { Query, Keys, Values, Bias, Starts };
+  // What becomes of a row whose softmax is NaN, as it is if all its scores are minus infinity.
+  enum class NanRows : uint8_t { Kept, ZeroedIfEmpty, Zeroed };
+
+  double scale = 1;
+  float softcap = 0;  // 0 for none.
+  // The band: row i sees the keys from i + start + lowest to i + start + highest.
+  std::optional<Size> lowest, highest;
+  // Whether keys beyond the band still count. The bias then has two rows, of which the first is for
+  // the keys in the band, and the second for those beyond it.
+  bool counts_beyond = false;
   // If given, this is the score wherever the bias is minus infinity, even if q k is NaN there.
   std::optional<float> hidden;
-  // Whether a row whose scores are all minus infinity gives zeros, and not NaN.
-  bool zeroes_empty_rows = false;
+  NanRows nan_rows = NanRows::Kept;
+  // Whether k and v are Appends at the starts, and may hold anything after the last row's band.
+  // With one row and no bias they are whole, and a device does all three in one step: it decodes.
+  bool has_cache = false;
 };
 
 struct Graph;
@@ -120,7 +138,7 @@ struct Recurrent {
   bool reverse;
 };
 
-// A further result of its operand, which precedes it with only other parts between them.
+// A further result of a Recurrent, which precedes it with only other parts between them.
 struct Part {
   int index;
 };
@@ -144,6 +162,7 @@ struct Value {
   const T* as() const {
     return std::get_if<T>(&primitive);
   }
+  bool is_empty() const { return element_count(shape).is(0); }
   int rank() const { return static_cast<int>(shape.size()); }
   bool is_map(ScalarOp op) const { return as<Map>() && as<Map>()->op == op; }
   // A view that never leaves its source, and so is only another way to address it.
@@ -176,6 +195,9 @@ struct Graph {
   int size() const { return static_cast<int>(values.size()); }
   const Value& operator[](ValueId id) const { return values[id]; }
 };
+
+// See Attention::has_cache.
+bool decodes(const Graph& graph, const Value& attention);
 
 // How often each value is an output or an operand of a live value. Dead values count 0.
 std::vector<int> count_uses(const Graph& graph);

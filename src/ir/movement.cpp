@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/arithmetic.h"
+#include "ir/index_analysis.h"
 
 namespace strobe::ir {
 namespace {
@@ -37,6 +38,14 @@ Tensor view(Tensor source, const IndexMap& map, Shape shape) {
     return builder.literal(value.type, literal->value, std::move(shape));
   }
   if (const auto* iota = value.as<Iota>()) return builder.iota(compose(iota->index, map), shape);
+  // One extent of a shape is then a constant if it is static, whatever the others are.
+  if (value.type == DType::I64 && value.rank() == 1 && value.shape[0].is_static() &&
+      element_count(shape).is(1) && map[0].is_static()) {
+    const auto [id, index] =
+        behind_movement(builder.graph(), {source.id(), compose(map, identity_map(shape))}, shape);
+    if (builder.graph()[id].as<Literal>() || builder.graph()[id].as<Iota>())
+      return view({builder, id}, index, shape);
+  }
 
   View result{compose(map, identity_map(shape))};
   if (is_identity(result.map, value.shape, shape)) return source;

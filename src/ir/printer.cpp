@@ -126,9 +126,15 @@ std::string print_epilogue(const Epilogue& epilogue, std::string_view buffers) {
 }
 
 std::string print(const Attention& attention) {
-  return fmt::format("scale {}", attention.scale) +
-         (attention.hidden ? fmt::format(" hidden {}", *attention.hidden) : "") +
-         (attention.zeroes_empty_rows ? " zeroing empty rows" : "");
+  std::string text = fmt::format("scale {}", static_cast<float>(attention.scale));
+  if (attention.softcap > 0) text += fmt::format(" softcap {}", attention.softcap);
+  if (attention.lowest) text += fmt::format(" from diagonal {}", *attention.lowest);
+  if (attention.highest) text += fmt::format(" to diagonal {}", *attention.highest);
+  if (attention.counts_beyond) text += " and beyond";
+  if (attention.hidden) text += fmt::format(" hidden {}", *attention.hidden);
+  if (attention.has_cache) text += " cached";
+  constexpr std::array kNanRows{"", " zeroing empty rows", " zeroing NaN rows"};
+  return text + kNanRows[static_cast<size_t>(attention.nan_rows)];
 }
 
 std::string print(const Routine& routine) {
@@ -140,10 +146,6 @@ std::string print(const Routine& routine) {
       [](const Scatter& scatter) {
         return fmt::format(" {}{}", scatter.op ? format_as(*scatter.op) : "Replace",
                            scatter.distinct ? " distinct" : "");
-      },
-      [](const DecodeAttention& attention) {
-        return fmt::format(" capacity {} scale {} softcap {} window {}", attention.capacity,
-                           attention.scale, attention.softcap, attention.window);
       },
       [](const auto&) { return std::string(); },
   };

@@ -3,22 +3,20 @@
 
 #include "base/error.h"
 #include "ir/arithmetic.h"
+#include "ir/index_analysis.h"
 #include "ir/movement.h"
 #include "ir/routines.h"
 
 namespace strobe::ir {
 
 std::string_view name_of(const Routine& routine) {
-  constexpr std::array kNames{"scan", "sort", "scatter", "append", "attention", "suppress"};
+  constexpr std::array kNames{"scan", "sort", "scatter", "append", "suppress"};
   static_assert(kNames.size() == std::variant_size_v<Routine>);
   return kNames[routine.index()];
 }
 
-int updated_operand(const Routine& routine, int result) {
-  if (std::holds_alternative<Scatter>(routine)) return Scatter::Base;
-  if (std::holds_alternative<Append>(routine)) return Append::Past;
-  if (!std::holds_alternative<DecodeAttention>(routine) || result == 0) return kAbsent;
-  return result == 1 ? DecodeAttention::PastKeys : DecodeAttention::PastValues;
+bool updates_operand(const Routine& routine) {
+  return std::holds_alternative<Scatter>(routine) || std::holds_alternative<Append>(routine);
 }
 
 Tensor check_range(Tensor x, Size low, Size high, std::string what) {
@@ -37,8 +35,6 @@ std::string out_of_range(std::string_view what, int64_t value, int64_t low, int6
   return fmt::format("{} {} is out of range; it must be from {} to {}", what, value, low, high);
 }
 
-Tensor no_operand(Builder& builder, DType type) { return builder.number(type, 0, {0}); }
-
 Tensor sort_order(Tensor x, int axis, bool descending, Size kept) {
   std::vector<int> last = axis_range(0, x.rank());
   std::swap(last[axis], last.back());
@@ -53,6 +49,10 @@ Tensor sort_order(Tensor x, int axis, bool descending, Size kept) {
 
 Tensor scatter(Tensor base, int axes, Tensor positions, Tensor updates, Scatter how) {
   if (updates.is_empty() || base.is_empty()) return base;
+  // PyTorch's exporter spells an assignment to a whole tensor so.
+  if (!how.op && counts_up(positions.builder().graph(), positions.id()) &&
+      std::ranges::equal(updates.shape(), base.shape(), alike))
+    return updates;
   const DType type = base.type();
   if (how.op) base = widen(base), updates = widen(updates);
   const Size slots = element_count(std::span(base.shape()).first(axes));
@@ -65,10 +65,6 @@ Tensor scatter(Tensor base, int axes, Tensor positions, Tensor updates, Scatter 
                           reshape(updates, {count, width})},
                          base.type(), {slots, width});
   return narrow(reshape(result, base.shape()), type);
-}
-
-Tensor part_of(Tensor whole, int index, Shape shape) {
-  return whole.builder().add(Part{index}, {whole}, whole.type(), std::move(shape));
 }
 
 std::vector<Tensor> recur(const std::vector<Tensor>& initial, const std::vector<Tensor>& sequences,
@@ -97,7 +93,8 @@ std::vector<Tensor> recur(const std::vector<Tensor>& initial, const std::vector<
     Shape shape = state.shape();
     shape.insert(shape.begin(), sequences[0].extent(0));
     stacks.push_back(stacks.empty() ? outer.add(recurrent, operands, state.type(), shape)
-                                    : part_of(stacks[0], static_cast<int>(stacks.size()), shape));
+                                    : outer.add(Part{static_cast<int>(stacks.size())}, {stacks[0]},
+                                                stacks[0].type(), shape));
   }
   return stacks;
 }

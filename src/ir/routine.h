@@ -8,8 +8,7 @@
 #include "ir/size.h"
 
 // Routines are the primitives that fit neither the kernel form nor a library, so that each device
-// has code of its own for them. They read and write row-major tensors, and an optional operand
-// that is left out is an empty one.
+// has code of its own for them. They read and write row-major tensors.
 namespace strobe::ir {
 
 // Running sums or products along one axis.
@@ -43,17 +42,6 @@ struct Append {
   enum Operand : uint8_t { Past, Rows, Starts };
 };
 
-// One token's attention. Appends a key and a value [batch, cache heads, size] to their caches,
-// which are parts 1 and 2, and attends to those with the query [batch, heads, size]. The i32
-// starts are read on the device, so nothing about the step changes while a cache fills.
-struct DecodeAttention {
-  enum Operand : uint8_t { Query, Key, Value, PastKeys, PastValues, Starts };
-  Size capacity;
-  float scale;
-  float softcap;   // 0 for none.
-  int64_t window;  // How many of the latest keys are seen; 0 for all.
-};
-
 // Greedy suppression in each row of f32 boxes [rows, n, 4], given as low corner and high corner.
 // Of the Bool candidates [rows, n], it keeps in turn those whose intersection over union with every
 // box kept so far is at most the f32 threshold, until it has an i64 limit of them.
@@ -61,13 +49,13 @@ struct Suppress {
   enum Operand : uint8_t { Boxes, Candidates, Threshold, Limit };
 };
 
-using Routine = std::variant<Scan, Sort, Scatter, Append, DecodeAttention, Suppress>;
+using Routine = std::variant<Scan, Sort, Scatter, Append, Suppress>;
 
 // One word, for the names of steps and kernels.
 std::string_view name_of(const Routine& routine);
 
-// The operand that this result starts as a copy of, or -1. The routine must work, and skip the
-// copy, if the two are one buffer.
-int updated_operand(const Routine& routine, int result);
+// Whether the result starts as a copy of operand 0. The routine must work, and skip the copy, if
+// the two are one buffer.
+bool updates_operand(const Routine& routine);
 
 }  // namespace strobe::ir

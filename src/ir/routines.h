@@ -16,11 +16,8 @@ Tensor checked_index(Tensor index, Size extent);
 
 // The message for such an element.
 std::string out_of_range(std::string_view what, int64_t value, int64_t low, int64_t high);
-// What that message calls one of the starts of an Append or a DecodeAttention.
+// What that message calls one of the starts of an Append.
 inline constexpr std::string_view kPastLength = "the past length";
-
-// What stands for an optional operand that is left out.
-Tensor no_operand(Builder& builder, DType type);
 
 // The positions along `axis` of the first `kept` elements in sorted order.
 Tensor sort_order(Tensor x, int axis, bool descending, Size kept);
@@ -28,9 +25,6 @@ Tensor sort_order(Tensor x, int axis, bool descending, Size kept);
 // `base` with `updates` put at `positions`, which count over its first `axes` axes in row-major
 // order and are not checked. The updates have the positions' shape and then the rest of base's.
 Tensor scatter(Tensor base, int axes, Tensor positions, Tensor updates, Scatter how = {});
-
-// A further result of `whole`. Nothing but its other parts may be built between the two.
-Tensor part_of(Tensor whole, int index, Shape shape);
 
 // Given the states, the slices of the sequences and the wholes, returns the next states.
 using Transition = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;

@@ -3,8 +3,6 @@
 #include <map>
 #include <span>
 
-#include "base/overloaded.h"
-
 namespace strobe::plan {
 namespace {
 
@@ -78,6 +76,28 @@ Size count(const ConvCall& call, Traffic& traffic) {
   return results * element_count(std::span(call.filter_shape).subspan(1)) * 2;
 }
 
+// How much of a cache is in use is known only on the device, so all of it counts.
+Size count(const RoutineCall& call, Traffic& traffic) {
+  for (const Operand& operand : call.operands) {
+    if (operand.buffer != kAbsent) touch(traffic, {operand.buffer}, element_count(operand.shape));
+  }
+  const Size results = element_count(call.result.shape);
+  touch(traffic, {call.result.buffer}, results);
+  const auto* scatter = std::get_if<ir::Scatter>(&call.routine);
+  if (scatter && scatter->op) return element_count(call.operands[ir::Scatter::Updates].shape);
+  return std::holds_alternative<ir::Scan>(call.routine) ? results : 0;
+}
+
+// Those in the band. With starts, the rows are taken to be the last tokens.
+Size scores_of(const AttentionCall& call) {
+  if (!call.highest) return call.rows * call.keys;
+  const Size first_row = call.starts ? call.keys - call.rows : 0;
+  const Size side = smaller(larger(call.keys - 1 - first_row - *call.highest, 0), call.rows);
+  const Size causal = call.rows * call.keys - floor_div(side * (side + 1), 2);
+  if (!call.lowest) return causal;
+  return smaller(causal, call.rows * smaller(*call.highest - *call.lowest + 1, call.keys));
+}
+
 Size count(const AttentionCall& call, Traffic& traffic) {
   const auto read = [&](const Matrix& matrix, Size rows, Size columns) {
     touch(traffic, matrix.start, distinct(matrix.start.address, call.batch) * rows * columns);
@@ -87,30 +107,11 @@ Size count(const AttentionCall& call, Traffic& traffic) {
   read(call.v, call.keys, call.value_depth);
   read(call.out, call.rows, call.value_depth);
   if (call.bias) read(*call.bias, call.bias->row_stride.is(0) ? 1 : call.rows, call.keys);
+  for (const RoutineCall& append : call.appends) count(append, traffic);
   // Each score is scaled, compared, shifted, raised, summed and divided.
   const int64_t softmax = call.bias ? 7 : 6;
-  return element_count(call.batch) * call.rows * call.keys *
+  return element_count(call.batch) * scores_of(call) *
          ((call.depth + call.value_depth) * 2 + softmax);
-}
-
-// How much of a cache is in use is known only on the device, so all of it counts.
-Size count(const RoutineCall& call, Traffic& traffic) {
-  for (const auto* operands : {&call.operands, &call.results}) {
-    for (const Operand& operand : *operands) {
-      if (operand.buffer != kAbsent) touch(traffic, {operand.buffer}, element_count(operand.shape));
-    }
-  }
-  const Size results = element_count(call.results[0].shape);
-  return std::visit(
-      Overloaded{
-          [&](const ir::Scan&) { return results; },
-          [&](const ir::Scatter& scatter) {
-            return scatter.op ? element_count(call.operands[ir::Scatter::Updates].shape) : 0;
-          },
-          [&](const ir::DecodeAttention& attention) { return results * attention.capacity * 4; },
-          [](const auto&) { return Size(); },
-      },
-      call.routine);
 }
 
 Size count(const LoopCall& call, Traffic& traffic);

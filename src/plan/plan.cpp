@@ -34,51 +34,45 @@ std::vector<Access> Contraction::parameters() const {
 }
 
 std::vector<int> buffers_of(const Step& step) {
-  const auto with_parameters = [](std::vector<int> buffers, const Contraction& call) {
+  std::vector<int> buffers;
+  const auto add = [&](const Contraction& call, std::initializer_list<int> own) {
+    buffers = own;
     for (const Access& access : call.parameters()) buffers.push_back(access.buffer);
-    return buffers;
   };
-  return std::visit(
-      Overloaded{
-          [](const Kernel& kernel) {
-            std::vector<int> buffers;
-            for (const Access* access : accesses_of(kernel)) buffers.push_back(access->buffer);
-            return buffers;
-          },
-          [&](const MatMulCall& call) {
-            return with_parameters(
-                {call.a.start.buffer, call.b.start.buffer, call.out.start.buffer}, call);
-          },
-          [&](const ConvCall& call) {
-            return with_parameters({call.input.buffer, call.filters.buffer, call.out.buffer}, call);
-          },
-          [](const AttentionCall& call) {
-            std::vector buffers{call.q.start.buffer, call.k.start.buffer, call.v.start.buffer,
-                                call.out.start.buffer};
-            if (call.bias) buffers.push_back(call.bias->start.buffer);
-            return buffers;
-          },
-          [](const RoutineCall& call) {
-            std::vector<int> buffers;
-            for (const auto* operands : {&call.operands, &call.results}) {
-              for (const Operand& operand : *operands) buffers.push_back(operand.buffer);
-            }
-            std::erase(buffers, kAbsent);
-            return buffers;
-          },
-          [](const LoopCall& call) {
-            std::vector<int> buffers;
-            for (const Cursor& cursor : call.cursors) {
-              buffers.push_back(cursor.along.buffer);
-              if (cursor.start != kAbsent) buffers.push_back(cursor.start);
-            }
-            for (const Step& inner : call.body) {
-              for (const int buffer : buffers_of(inner)) buffers.push_back(buffer);
-            }
-            return buffers;
-          },
-      },
-      step.work);
+  std::visit(Overloaded{
+                 [&](const Kernel& kernel) {
+                   for (const Access* access : accesses_of(kernel))
+                     buffers.push_back(access->buffer);
+                 },
+                 [&](const MatMulCall& call) {
+                   add(call, {call.a.start.buffer, call.b.start.buffer, call.out.start.buffer});
+                 },
+                 [&](const ConvCall& call) {
+                   add(call, {call.input.buffer, call.filters.buffer, call.out.buffer});
+                 },
+                 [&](const AttentionCall& call) {
+                   buffers = {call.q.start.buffer, call.k.start.buffer, call.v.start.buffer,
+                              call.out.start.buffer};
+                   for (const auto* mask : {&call.bias, &call.starts}) {
+                     if (*mask) buffers.push_back((*mask)->start.buffer);
+                   }
+                 },
+                 [](const RoutineCall&) {},
+                 [&](const LoopCall& call) {
+                   for (const Cursor& cursor : call.cursors)
+                     buffers.insert(buffers.end(), {cursor.along.buffer, cursor.start});
+                   for (const Step& inner : call.body) {
+                     for (const int buffer : buffers_of(inner)) buffers.push_back(buffer);
+                   }
+                 },
+             },
+             step.work);
+  for (const RoutineCall& call : routines_of(step)) {
+    for (const Operand& operand : call.operands) buffers.push_back(operand.buffer);
+    buffers.push_back(call.result.buffer);
+  }
+  std::erase(buffers, kAbsent);
+  return buffers;
 }
 
 std::vector<int> results_of(const Step& step) {
@@ -88,10 +82,7 @@ std::vector<int> results_of(const Step& step) {
                    for (const Store& store : kernel.stores) buffers.push_back(store.access.buffer);
                  },
                  [&](const ConvCall& call) { buffers.push_back(call.out.buffer); },
-                 [&](const RoutineCall& call) {
-                   for (const Operand& result : call.results) buffers.push_back(result.buffer);
-                   std::erase(buffers, kAbsent);
-                 },
+                 [](const RoutineCall&) {},
                  [&](const LoopCall& call) {
                    for (const Step& inner : call.body) {
                      for (const int buffer : results_of(inner)) buffers.push_back(buffer);
@@ -103,7 +94,14 @@ std::vector<int> results_of(const Step& step) {
                  [&](const auto& call) { buffers.push_back(call.out.start.buffer); },
              },
              step.work);
+  for (const RoutineCall& call : routines_of(step)) buffers.push_back(call.result.buffer);
   return buffers;
+}
+
+std::span<const RoutineCall> routines_of(const Step& step) {
+  if (const auto* attention = std::get_if<AttentionCall>(&step.work)) return attention->appends;
+  const auto* call = std::get_if<RoutineCall>(&step.work);
+  return {call, call != nullptr ? 1U : 0U};
 }
 
 std::span<const Step> leaves_of(const Step& step) {

@@ -108,33 +108,34 @@ struct ConvCall : Contraction {
   bool exact = false;
 };
 
-// An ir::Attention in memory. `q` is rows by depth, `k` depth by keys, `v` keys by value depth, and
-// the f32 bias rows by keys. All but `k` have adjacent columns; `k` has adjacent rows or columns.
-// Any other stride of an operand may be 0. There are at least two keys.
-struct AttentionCall {
-  Shape batch;
-  Size rows, keys, depth, value_depth;
-  Matrix q, k, v, out;
-  std::optional<Matrix> bias;
-  float scale;
-  std::optional<float> hidden;
-  bool zeroes_empty_rows = false;
-};
-
 // A row-major tensor. One that is empty has no buffer.
 struct Operand {
   int buffer = kAbsent;
   Size offset;
-  // Along axis 0. Only a DecodeAttention's query, key and value may have gaps there.
+  // Along axis 0. Only an Append's new rows may have gaps there.
   Size stride;
   Shape shape;
 };
 
 struct RoutineCall {
   ir::Routine routine;
-  std::vector<Operand> operands, results;
+  std::vector<Operand> operands;
+  Operand result;
   // The node to name when an operand is out of range.
   std::string blame;
+};
+
+// `q` is rows by depth, `k` depth by keys, `v` keys by value depth, the bias rows by keys, and the
+// starts 1 by 1. All but `k` have adjacent columns; `k` has adjacent rows or columns. Any other
+// stride of an operand may be 0. Unless it decodes, there are at least two keys.
+struct AttentionCall : ir::Attention {
+  Shape batch;
+  Size rows, keys, depth, value_depth;
+  Matrix q, k, v, out;
+  std::optional<Matrix> bias, starts;
+  // If it decodes, the two whose results are `k` and `v`. The batch is then [sequences, heads], and
+  // `q` and `out` are dense, except that `q` may have gaps between its sequences.
+  std::vector<RoutineCall> appends;
 };
 
 // A buffer that is, in each trip of a loop, another slice along axis 0 of `along`.
@@ -179,6 +180,9 @@ std::vector<int> buffers_of(const Step& step);
 
 // Those of them that it writes.
 std::vector<int> results_of(const Step& step);
+
+// Its work if that is a routine, or those that its work includes.
+std::span<const RoutineCall> routines_of(const Step& step);
 
 // The steps of its body if it is a loop, and otherwise the step itself.
 std::span<const Step> leaves_of(const Step& step);

@@ -63,21 +63,23 @@ std::string show(const ConvCall& call) {
                      show(call.filters), show_parts(call));
 }
 
-std::string show(const AttentionCall& call) {
-  return fmt::format(
-      "  batch [{}] rows {} keys {} depth {} value depth {} {}\n  {} = softmax({} x {}{}) x {}\n",
-      join(call.batch), call.rows, call.keys, call.depth, call.value_depth,
-      ir::print(ir::Attention{call.scale, call.hidden, call.zeroes_empty_rows}), show(call.out),
-      show(call.q), show(call.k), call.bias ? " + " + show(*call.bias) : "", show(call.v));
-}
-
 std::string show(const RoutineCall& call) {
   const auto describe = [](const Operand& operand) {
     if (operand.buffer == kAbsent) return std::string("none");
     return fmt::format("b{}[{}] as [{}]", operand.buffer, operand.offset, join(operand.shape));
   };
-  return fmt::format("  {} = {} ({})\n", join(call.results, ", ", describe),
-                     ir::print(call.routine), join(call.operands, ", ", describe));
+  return fmt::format("  {} = {} ({})\n", describe(call.result), ir::print(call.routine),
+                     join(call.operands, ", ", describe));
+}
+
+std::string show(const AttentionCall& call) {
+  return join(call.appends, "", [](const RoutineCall& append) { return show(append); }) +
+         fmt::format(
+             "  batch [{}] rows {} keys {} depth {} value depth {} {}{}\n  {} = softmax({} x {}{}) "
+             "x {}\n",
+             join(call.batch), call.rows, call.keys, call.depth, call.value_depth, ir::print(call),
+             call.starts ? " starting at " + show(call.starts->start) : "", show(call.out),
+             show(call.q), show(call.k), call.bias ? " + " + show(*call.bias) : "", show(call.v));
 }
 
 std::string show(const Step& step);

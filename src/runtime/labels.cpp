@@ -24,8 +24,8 @@ ir::Shape extents_of(const Work& work) {
     ir::Shape extents = work.batch;
     extents.insert(extents.end(), {work.rows, work.columns, work.depth});
     return extents;
-  } else if constexpr (requires { work.results; }) {
-    return work.results[0].shape;
+  } else if constexpr (requires { work.result; }) {
+    return work.result.shape;
   } else {
     return {work.trips};
   }

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "cpu/passes.h"
+#include "ir/printer.h"
 #include "model_builder.h"
 #include "onnx/lower.h"
 #include "plan/planner.h"
@@ -42,9 +43,9 @@ class FusedAttention : public testing::Test {
 
   // The one AttentionCall of the plan, or null.
   const plan::AttentionCall* plan_for(int output) {
-    plan::Passes passes = cpu::cpu_passes({});
-    if (!wanted_) passes.on_graph.clear();
-    plan_ = make_plan(onnx::lower(model_.finish(output), shapes_, {}), passes, {});
+    const plan::Settings settings;
+    plan_ = make_plan(onnx::lower(model_.finish(output), shapes_, {}), cpu::cpu_passes(settings),
+                      settings);
     return std::get_if<plan::AttentionCall>(&plan_.steps.back().work);
   }
   int64_t elements_of(const std::optional<plan::Matrix>& matrix) const {
@@ -54,7 +55,6 @@ class FusedAttention : public testing::Test {
   ModelBuilder model_;
   std::vector<ir::Shape> shapes_;
   plan::Plan plan_;
-  bool wanted_ = true;
 };
 
 TEST_F(FusedAttention, TransposesAndScalesCostNoStep) {
@@ -98,8 +98,13 @@ TEST_F(FusedAttention, BatchAxesMayBeRegroupedAroundTheMask) {
 }
 
 TEST_F(FusedAttention, NotIfTheDeviceDeclines) {
-  wanted_ = false;
-  EXPECT_EQ(plan_for(attended(scores())), nullptr);
+  const int output = attended(scores());
+  const ir::Graph lowered = onnx::lower(model_.finish(output), shapes_, {});
+  for (const bool takes : {false, true}) {
+    const ir::Graph graph =
+        plan::fuse_attention(lowered, [&](const plan::AttentionForm&) { return takes; });
+    EXPECT_EQ(print(graph).find("attention") != std::string::npos, takes);
+  }
 }
 
 TEST_F(FusedAttention, NotIfTheScoresHaveAnotherUse) {

@@ -3,11 +3,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/rounding.h"
+#include "cpu/attention/mask.h"
 #include "cpu/candidates.h"
 #include "cpu/gemm/gemv.h"
 #include "cpu/threading/tasks.h"
+#include "ir/limits.h"
 
 namespace strobe::cpu {
 namespace {
@@ -49,13 +52,14 @@ class FusedAttention {
         v_(call.v, call.batch, binding),
         out_(call.out, call.batch, binding),
         bias_(call.bias ? Matrices(*call.bias, call.batch, binding) : Matrices()),
+        starts_(call.starts ? Matrices(*call.starts, call.batch, binding) : Matrices()),
         rows_(binding(call.rows)),
         keys_(binding(call.keys)),
         depth_(binding(call.depth)),
         value_depth_(binding(call.value_depth)),
-        scale_(call.scale),
-        hidden_(call.hidden),
-        least_total_(call.zeroes_empty_rows ? 1 : 0),
+        lowest_(binding(call.lowest.value_or(-ir::kMaxElements))),
+        highest_(binding(call.highest.value_or(ir::kMaxElements))),
+        how_(call),
         run_keys_(round_up(even_piece(keys_, kScoreKeys), microkernels_.panel_width)) {
     const int64_t matrices = std::ssize(out_.starts);
     tasks_ = task_count(matrices * (rows_ + 16) * (keys_ + 32) * (depth_ + value_depth_ + 24) /
@@ -98,19 +102,36 @@ class FusedAttention {
     std::array<float, kScoreRows> fading;
     std::fill_n(peaks.begin(), count, -kInfinity);
     std::fill_n(totals.begin(), count, 0.0F);
-    for (int64_t key = 0; key < keys_; key += run_keys_) {
-      const int64_t keys = std::min(run_keys_, keys_ - key);
+    int32_t start = 0;
+    if (const float* given = starts_.at(launch, matrix, 0, 0))
+      std::memcpy(&start, given, sizeof(start));
+    const int64_t bias_stride = how_.counts_beyond ? 0 : bias_.strides.row;
+    const auto beyond = [&](int64_t key) {
+      return how_.counts_beyond ? bias_.at(launch, matrix, 1, key) : nullptr;
+    };
+    Mask mask(keys_, lowest_ + start, highest_ + start);
+    if (!bias_.starts.empty() && bias_stride == 0)
+      mask.read_bias(bias_.at(launch, matrix, 0, 0), beyond(0), how_.hidden);
+    // Runs and panels begin where they would with no mask, so that one changes no sum's order.
+    const int64_t panel = microkernels_.panel_width;
+    const KeyRange all = mask.range(first, count);
+    const int64_t first_key = all.first / panel * panel;
+    for (int64_t key = first_key; key < all.end; key = round_up(key + 1, run_keys_)) {
+      const int64_t run = std::min(round_up(key + 1, run_keys_), all.end) - key;
       const float* k = k_.at(launch, matrix, 0, key);
       const float* v = v_.at(launch, matrix, key, 0);
       if (packs) {
-        pack_part(k, k_.strides, depth_, keys, packed_keys);
-        pack_part(v, v_.strides, keys, value_depth_, packed_values);
+        pack_part(k, k_.strides, depth_, run, packed_keys);
+        pack_part(v, v_.strides, run, value_depth_, packed_values);
       }
       for (int64_t row = 0; row < count; row += kScoreRows) {
         const int64_t rows = std::min(kScoreRows, count - row);
+        const int64_t end = std::clamp(mask.range(first + row, rows).end, first_key + 1, all.end);
+        if (end <= key) continue;
+        const int64_t keys = std::min(round_up(end - key, panel), run);
         const float* q = q_.at(launch, matrix, first + row, 0);
         if (packs) {
-          multiply(q, q_.strides.row, keys,
+          multiply(q, q_.strides.row, keys, depth_,
                    {.rows = rows,
                     .depth = depth_,
                     .b = packed_keys,
@@ -121,35 +142,37 @@ class FusedAttention {
           multiply_row(microkernels_, q + i * q_.strides.row, k, k_.strides, depth_, keys,
                        scores + i * stride);
         }
-        microkernels_.weigh({rows, keys, scores, stride, scale_,
-                             bias_.at(launch, matrix, first + row, key), bias_.strides.row,
-                             hidden_ ? &*hidden_ : nullptr, &peaks[row], &totals[row],
-                             fading.data()});
+        if (how_.softcap > 0) cap(scores, stride, rows, keys);
+        const int64_t diagonal = start + first + row - key;
+        microkernels_.weigh(
+            {rows, keys, scores, stride, how_.softcap > 0 ? 1 : static_cast<float>(how_.scale),
+             bias_.at(launch, matrix, how_.counts_beyond ? 0 : first + row, key), bias_stride,
+             lowest_ + diagonal, highest_ + diagonal, beyond(key),
+             how_.hidden ? &*how_.hidden : nullptr, &peaks[row], &totals[row], fading.data()});
         float* out = out_.at(launch, matrix, first + row, 0);
-        if (key > 0) rescale(out, rows, fading.data());
+        if (key > first_key) rescale(out, rows, fading.data());
         for (int64_t i = 0; i < rows && !packs; ++i) {
           float* sums = out + i * out_.strides.row;
-          if (key == 0) std::fill_n(sums, value_depth_, 0.0F);
+          if (key == first_key) std::fill_n(sums, value_depth_, 0.0F);
           microkernels_.add_rows(v, v_.strides.row, keys, value_depth_, scores + i * stride, sums);
         }
         if (packs) {
-          multiply(scores, stride, value_depth_,
+          multiply(scores, stride, value_depth_, run,
                    {.rows = rows,
                     .depth = keys,
                     .b = packed_values,
                     .out = out,
                     .out_stride = out_.strides.row,
-                    .resumes = key > 0});
+                    .resumes = key > first_key});
         }
-        if (key + keys < keys_) continue;
-        for (int64_t i = 0; i < rows; ++i) fading[i] = 1 / std::max(totals[row + i], least_total_);
-        rescale(out, rows, fading.data());
+        if (key + keys >= end) normalise(out, rows, &totals[row]);
       }
     }
   }
 
   // Given a tile but for its left side and its columns, which may be several panels.
-  void multiply(const float* left, int64_t stride, int64_t columns, Tile tile) const {
+  void multiply(const float* left, int64_t stride, int64_t columns, int64_t packed_depth,
+                Tile tile) const {
     std::array<const float*, kScoreRows> rows;
     for (int64_t i = 0; i < tile.rows; ++i) rows[i] = left + i * stride;
     tile.a = rows.data();
@@ -159,9 +182,33 @@ class FusedAttention {
       tile.columns = std::min(columns, microkernels_.panel_width);
       microkernels_.dense.run(tile);
       if (columns <= microkernels_.panel_width) break;
-      tile.b += tile.depth * microkernels_.panel_width;
+      tile.b += packed_depth * microkernels_.panel_width;
       tile.out += microkernels_.panel_width;
     }
+  }
+
+  void cap(float* scores, int64_t stride, int64_t rows, int64_t keys) const {
+    using enum Link::Op;
+    static constexpr std::array<Link, 7> kLinks{
+        {{Load, 0}, {Mul, 1}, {Div, 2}, {Tanh}, {Mul, 2}, {Store, 0}, {End}}};
+    std::array numbers{static_cast<float>(how_.scale), how_.softcap};
+    const std::array<Patch, 3> patches{{{reinterpret_cast<std::byte*>(scores), {stride, 1}},
+                                        {reinterpret_cast<std::byte*>(numbers.data()), {0, 0}},
+                                        {reinterpret_cast<std::byte*>(&numbers[1]), {0, 0}}}};
+    microkernels_.run_pipeline(kLinks.data(), patches.data(), rows, keys);
+  }
+
+  // Only an empty row's total is under 1.
+  void normalise(float* out, int64_t rows, float* totals) const {
+    using enum ir::Attention::NanRows;
+    for (int64_t i = 0; i < rows; ++i) {
+      if (how_.nan_rows == Zeroed && !(totals[i] > 0)) {
+        std::fill_n(out + i * out_.strides.row, value_depth_, 0.0F);
+        totals[i] = 1;
+      }
+      totals[i] = 1 / std::max(totals[i], how_.nan_rows == Kept ? 0.0F : 1.0F);
+    }
+    rescale(out, rows, totals);
   }
 
   void rescale(float* out, int64_t rows, float* factors) const {
@@ -173,11 +220,10 @@ class FusedAttention {
   }
 
   const Microkernels& microkernels_;
-  Matrices q_, k_, v_, out_, bias_;
+  Matrices q_, k_, v_, out_, bias_, starts_;
   int64_t rows_, keys_, depth_, value_depth_;
-  float scale_;
-  std::optional<float> hidden_;
-  float least_total_;  // Only an empty row's is under 1.
+  int64_t lowest_, highest_;
+  const ir::Attention& how_;
   int64_t run_keys_;
   int64_t tasks_ = 0, blocks_ = 0;
 };

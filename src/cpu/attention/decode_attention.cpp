@@ -1,4 +1,4 @@
-// The routines of a key-value cache: Append and DecodeAttention.
+// A key-value cache: Append, and one token's attention.
 
 #include <algorithm>
 #include <bit>
@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/rounding.h"
+#include "cpu/candidates.h"
 #include "cpu/routines/operand.h"
 #include "cpu/steps.h"
 #include "cpu/threading/tasks.h"
@@ -21,6 +22,14 @@ using ir::ScalarOp;
 constexpr int64_t kChunkRows = 32;
 
 struct CacheUpdate {
+  CacheUpdate(const plan::RoutineCall& call, const Binding& binding)
+      : past(call.operands[ir::Append::Past], binding),
+        rows(call.operands[ir::Append::Rows], binding),
+        starts(call.operands[ir::Append::Starts], binding),
+        present(call.result, binding),
+        count(rows.shape[2]),
+        blame(&call.blame) {}
+
   Operand past, rows, starts, present;
   int64_t count;
   const std::string* blame;
@@ -59,15 +68,16 @@ struct CacheUpdate {
 
 class BoundAttention {
  public:
-  BoundAttention(const ir::DecodeAttention& attention, const plan::RoutineCall& call,
-                 const Binding& binding)
-      : attention_(attention),
-        microkernels_(binding.microkernels),
-        query_(call.operands[ir::DecodeAttention::Query], binding),
-        out_(call.results[0], binding),
-        keys_(update_of(call, ir::DecodeAttention::Key, 1, binding)),
-        values_(update_of(call, ir::DecodeAttention::Value, 2, binding)),
-        size_(out_.shape[2]) {}
+  BoundAttention(const plan::AttentionCall& call, const Binding& binding)
+      : microkernels_(binding.microkernels),
+        query_(by_heads(call.q, call), binding),
+        out_(by_heads(call.out, call), binding),
+        keys_(call.appends[0], binding),
+        values_(call.appends[1], binding),
+        size_(binding(call.depth)),
+        window_(call.lowest ? 1 - binding(*call.lowest) : binding(call.keys)),
+        scale_(static_cast<float>(call.scale)),
+        softcap_(call.softcap) {}
 
   void operator()(const Launch& launch) const {
     keys_(launch);
@@ -84,14 +94,9 @@ class BoundAttention {
   }
 
  private:
-  static CacheUpdate update_of(const plan::RoutineCall& call, int rows, int result,
-                               const Binding& binding) {
-    return {{call.operands[updated_operand(call.routine, result)], binding},
-            {call.operands[rows], binding},
-            {call.operands[ir::DecodeAttention::Starts], binding},
-            {call.results[result], binding},
-            1,
-            &call.blame};
+  static plan::Operand by_heads(const plan::Matrix& matrix, const plan::AttentionCall& call) {
+    const auto& [buffer, address] = matrix.start;
+    return {buffer, address.offset, address.stride(0), call.batch};
   }
 
   static float* floats(Scratch& scratch, int64_t count) {
@@ -129,10 +134,10 @@ class BoundAttention {
                                               reinterpret_cast<std::byte*>(&total));
       return total;
     };
-    if (attention_.softcap > 0) {
-      for (float& score : scores) score /= attention_.softcap;
+    if (softcap_ > 0) {
+      for (float& score : scores) score /= softcap_;
       map(ScalarOp::Tanh);
-      for (float& score : scores) score *= attention_.softcap;
+      for (float& score : scores) score *= softcap_;
     }
     const float peak = reduction(ScalarOp::Max, -std::numeric_limits<float>::infinity());
     for (float& score : scores) score -= peak;
@@ -147,7 +152,7 @@ class BoundAttention {
     const std::vector<int64_t>& cache = keys_.present.shape;
     const int64_t sequence = head / out_.shape[1];
     const int64_t end = keys_.starts.in<int32_t>(launch)[sequence] + int64_t{1};
-    const int64_t count = attention_.window > 0 ? std::min(end, attention_.window) : end;
+    const int64_t count = std::min(end, window_);
     const int64_t first_row = head / (out_.shape[1] / cache[1]) * cache[2] + end - count;
     const auto for_chunks = [&](const Operand& rows, const auto& visit) {
       const int64_t step = out_.type == DType::F32 ? count : kChunkRows;
@@ -161,7 +166,7 @@ class BoundAttention {
     float* vector = floats(for_vector, size_);
     const float* query =
         widened(query_.in(launch), sequence * query_.stride + head % out_.shape[1] * size_, size_);
-    for (int64_t i = 0; i < size_; ++i) vector[i] = query[i] * attention_.scale;
+    for (int64_t i = 0; i < size_; ++i) vector[i] = query[i] * scale_;
     for_chunks(keys_.present, [&](const float* rows, int64_t at, int64_t length) {
       microkernels_.dot_rows(rows, size_, length, size_, vector, scores + at);
     });
@@ -181,26 +186,24 @@ class BoundAttention {
     std::memcpy(out_.in(launch) + head * bytes, vector, bytes);
   }
 
-  ir::DecodeAttention attention_;
   const Microkernels& microkernels_;
   Operand query_, out_;
   CacheUpdate keys_, values_;
-  int64_t size_;
+  int64_t size_, window_;
+  float scale_, softcap_;
 };
 
 }  // namespace
 
 BoundStep bind_routine(const ir::Append&, const plan::RoutineCall& call, const Binding& binding) {
-  const std::vector<Operand> operands = settle(call.operands, binding);
-  using enum ir::Append::Operand;
-  return CacheUpdate{operands[Past],          operands[Rows],
-                     operands[Starts],        {call.results[0], binding},
-                     operands[Rows].shape[2], &call.blame};
+  return CacheUpdate(call, binding);
 }
 
-BoundStep bind_routine(const ir::DecodeAttention& attention, const plan::RoutineCall& call,
-                       const Binding& binding) {
-  return BoundAttention(attention, call, binding);
-}
+extern constexpr Candidate<plan::AttentionCall> kDecodeAttention{
+    {"decode_attention",
+     [](const plan::AttentionCall&, const Binding&) { return std::optional(kDenseCost); },
+     [](const plan::AttentionCall& call, const Binding& binding) -> std::optional<BoundStep> {
+       return BoundAttention(call, binding);
+     }}};
 
 }  // namespace strobe::cpu

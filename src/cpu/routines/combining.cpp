@@ -63,7 +63,7 @@ int64_t product(auto first, auto end) {
 BoundStep bind_routine(const ir::Scan& scan, const plan::RoutineCall& call,
                        const Binding& binding) {
   const Operand input(call.operands[0], binding);
-  const Operand out(call.results[0], binding);
+  const Operand out(call.result, binding);
   const auto axis = out.shape.begin() + scan.axis;
   const int64_t outer = product(out.shape.begin(), axis);
   const int64_t inner = product(axis + 1, out.shape.end());
@@ -87,7 +87,7 @@ BoundStep bind_routine(const ir::Scan& scan, const plan::RoutineCall& call,
 
 BoundStep bind_routine(const ir::Scatter& scatter, const plan::RoutineCall& call,
                        const Binding& binding) {
-  const Operand out(call.results[0], binding);
+  const Operand out(call.result, binding);
   const Combine combine = scatter.op ? find_combine(*scatter.op, out.type) : nullptr;
   return [=, operands = settle(call.operands, binding)](const Launch& launch) {
     const int64_t width = out.shape[1];

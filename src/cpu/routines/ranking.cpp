@@ -86,7 +86,7 @@ bool overlap_more_than(const float* a, const float* b, float threshold) {
 BoundStep bind_routine(const ir::Sort& sort, const plan::RoutineCall& call,
                        const Binding& binding) {
   const Operand input(call.operands[0], binding);
-  const Operand out(call.results[0], binding);
+  const Operand out(call.result, binding);
   const auto choose = with_type(input.type, []<typename T>(T) { return &choose_best<T>; });
   return [=](const Launch& launch) {
     const int64_t length = input.shape[1];
@@ -106,7 +106,7 @@ BoundStep bind_routine(const ir::Sort& sort, const plan::RoutineCall& call,
 
 BoundStep bind_routine(const ir::Suppress&, const plan::RoutineCall& call, const Binding& binding) {
   return [operands = settle(call.operands, binding),
-          out = Operand(call.results[0], binding)](const Launch& launch) {
+          out = Operand(call.result, binding)](const Launch& launch) {
     using enum ir::Suppress::Operand;
     const float threshold = *operands[Threshold].in<float>(launch);
     const int64_t limit = *operands[Limit].in<int64_t>(launch);

@@ -16,10 +16,10 @@ inline float bias_row(const Scores& scores, int64_t row) {
   const Floats scale(scores.scale);
   const int64_t keys = scores.keys;
   Floats peak(-kInfinity);
-  const auto score_at = [&](int64_t at, int64_t count) {
+  const auto score_at = [&](int64_t at, int64_t count, const float* terms) {
     const Floats product = load_part(values + at, count);
-    if (bias == nullptr) return product * scale;
-    const Floats added = load_part(bias + at, count);
+    if (terms == nullptr) return product * scale;
+    const Floats added = load_part(terms + at, count);
     const Floats score = xsimd::fma(product, scale, added);
     return hides ? xsimd::select(added == -kInfinity, hidden, score) : score;
   };
@@ -27,12 +27,26 @@ inline float bias_row(const Scores& scores, int64_t row) {
     score.store_aligned(values + at);
     peak = at_least(peak, score);
   };
+  const int64_t first = row + scores.lowest;
+  const int64_t end = row + scores.highest < keys ? row + scores.highest + 1 : keys;
+  const auto take_part = [&](int64_t at) {
+    const auto lanes_before = [&](int64_t key) {
+      return (uint64_t{1} << (key < at ? 0 : key - at < kLanes ? key - at : kLanes)) - 1;
+    };
+    const int64_t count = keys - at < kLanes ? keys - at : kLanes;
+    const auto fill = [&](Floats score, uint64_t lanes, const float* terms) {
+      if (lanes == 0) return score;
+      return xsimd::select(Floats::batch_bool_type::from_mask(lanes), score_at(at, count, terms),
+                           score);
+    };
+    const Floats seen = fill(Floats(-kInfinity), lanes_before(end) & ~lanes_before(first), bias);
+    take(at,
+         scores.beyond ? fill(seen, lanes_before(keys) & ~lanes_before(end), scores.beyond) : seen);
+  };
   int64_t at = 0;
-  for (; at + kLanes <= keys; at += kLanes) take(at, score_at(at, kLanes));
-  if (at < keys) {
-    const auto is_key = Floats::batch_bool_type::from_mask((uint64_t{1} << (keys - at)) - 1);
-    take(at, xsimd::select(is_key, score_at(at, keys - at), Floats(-kInfinity)));
-  }
+  for (; at < first && at < keys; at += kLanes) take_part(at);
+  for (; at + kLanes <= end; at += kLanes) take(at, score_at(at, kLanes, bias));
+  for (; at < keys; at += kLanes) take_part(at);
   return xsimd::reduce_max(peak);
 }
 

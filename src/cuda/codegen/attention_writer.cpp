@@ -40,7 +40,7 @@ bool is_aligned(const plan::AttentionCall& call, int64_t element_bytes) {
 }
 
 // A kernel whose blocks each give `block_rows` rows of one matrix to `function`, which is named up
-// to its last template argument.
+// to the end of its template arguments.
 KernelLaunch write_attention(const plan::AttentionCall& call, const Target& target,
                              const std::string& function, int64_t block_rows, KernelLaunch launch) {
   const int64_t row_blocks = ceil_div(target(call.rows), block_rows);
@@ -74,10 +74,25 @@ KernelLaunch write_attention(const plan::AttentionCall& call, const Target& targ
   declare("out", call.out, true);
   const std::string rows = out.number("rows", target(call.rows));
   const std::string keys = out.number("keys", target(call.keys));
-  out.line("{}, Bias::{}>(", function, !call.bias ? "None" : call.hidden ? "Hides" : "Adds");
-  out.line("    q, k, v, {}, out, {}, {}, blockIdx.x % u32(row_blocks) * {}LL, {{{}, {}, {:d}}});",
-           call.bias ? "bias" : "{}", rows, keys, block_rows, literal({call.scale}, DType::F32),
-           literal({call.hidden.value_or(0)}, DType::F32), call.zeroes_empty_rows);
+  if (call.starts) declare("starts", *call.starts, false);
+  const auto diagonal = [&](const std::optional<ir::Size>& given, const std::string& name) {
+    if (!given) return std::string("0");
+    return out.number(name, target(*given)) + (call.starts ? " + *starts.start" : "");
+  };
+  const std::string lowest = diagonal(call.lowest, "lowest");
+  out.line("const Mask<Bias::{}, {}, {}> mask{{{}, {}, {}, {}}};",
+           !call.bias                    ? "None"
+           : call.counts_beyond          ? "TwoRows"
+           : call.bias->row_stride.is(0) ? "ByKey"
+                                         : "Dense",
+           call.lowest.has_value(), call.highest.has_value(), call.bias ? "bias" : "{}", keys,
+           lowest, diagonal(call.highest, "highest"));
+  out.line("const Scoring scoring{{{}, {}, {}, {}, NanRows({})}};",
+           literal({call.scale}, DType::F32), literal({call.softcap}, DType::F32),
+           call.bias && call.hidden, literal({call.hidden.value_or(0)}, DType::F32),
+           static_cast<int>(call.nan_rows));
+  out.line("{}>(q, k, v, mask, out, {}, blockIdx.x % u32(row_blocks) * {}LL, scoring);", function,
+           rows, block_rows);
   return out.finish(std::move(launch));
 }
 

@@ -4,14 +4,13 @@
 
 #include "base/rounding.h"
 #include "base/text.h"
+#include "cuda/codegen/routine_writer.h"
 #include "cuda/codegen/schedule.h"
 #include "cuda/device_sources.h"
 #include "cuda/tuning/candidates.h"
 
 namespace strobe::cuda {
 namespace {
-
-constexpr int kQuantizedThreads = 256;
 
 std::optional<Actions> bind_quantized(const plan::MatMulCall& call, const Context& context) {
   const Target& target = context.target;
@@ -29,8 +28,8 @@ std::optional<Actions> bind_quantized(const plan::MatMulCall& call, const Contex
            out.number("depth", target(call.depth)));
   return Actions{out.finish({.name = "strobe_quantized",
                              .source = std::string(kCommonSource) + kQuantizedSource,
-                             .blocks = ceil_div(warps * kWarp, kQuantizedThreads),
-                             .threads = kQuantizedThreads})};
+                             .blocks = ceil_div(warps * kWarp, kRoutineThreads),
+                             .threads = kRoutineThreads})};
 }
 
 }  // namespace

@@ -14,26 +14,84 @@ DEVICE f32 no_score() { return __uint_as_float(0xFF800000); }
 // Finite, so that keys of minus infinity weigh nothing and are not NaN.
 constexpr f32 kLowestPeak = -3.40282347e38f;
 
-enum class Bias { None, Adds, Hides };
+// As ir::kFaintScore.
+constexpr f32 kFaintScore = -1e37f;
 
+enum class NanRows { Kept, ZeroedIfEmpty, Zeroed };
+
+// Its members are literals, so what is unused costs nothing.
 struct Scoring {
-  f32 scale;
-  f32 hidden;       // With Bias::Hides, the score where the bias is minus infinity.
-  f32 least_total;  // 1 makes a row of minus infinity zeros, and 0 makes it NaN.
+  f32 scale, softcap;
+  bool hides;
+  f32 hidden;
+  NanRows nan_rows;
 
-  template <Bias Biased>
   DEVICE f32 score(f32 product, f32 bias) const {
-    if (Biased == Bias::None) return product * scale;
-    return Biased == Bias::Hides && bias == no_score() ? hidden : fmaf(product, scale, bias);
+    if (hides && bias == no_score()) return hidden;
+    return softcap > 0 ? fmaf(tanhf(product * scale / softcap), softcap, bias)
+                       : fmaf(product, scale, bias);
+  }
+  DEVICE f32 mean(f32 sum, f32 total) const {
+    if (nan_rows == NanRows::Zeroed && !(total > 0)) return 0;
+    return sum * (1 / fmaxf(total, nan_rows == NanRows::Kept ? 0 : 1));
+  }
+};
+
+enum class Bias { None, Dense, ByKey, TwoRows };
+
+struct KeyRange {
+  i64 first, end;
+};
+
+// Row r's band is from r + lowest to r + highest, as far as it has those.
+template <Bias Biased, bool HasLowest, bool HasHighest>
+struct Mask {
+  static constexpr bool kHasBias = Biased != Bias::None;
+  static constexpr bool kCountsBeyond = Biased == Bias::TwoRows;
+  Matrix<const f32> bias;
+  i64 keys, lowest, highest;
+
+  // The keys that a row weighs, and the first that is beyond its band.
+  DEVICE KeyRange counted(i64 row) const {
+    return {HasLowest ? row + lowest : 0, kCountsBeyond ? keys : Min(beyond(row), keys)};
+  }
+  DEVICE i64 beyond(i64 row) const { return HasHighest ? row + highest + 1 : keys; }
+  DEVICE const f32* terms(i64 row, bool is_beyond, i64 key) const {
+    return bias.at(kCountsBeyond ? is_beyond : row, key);
+  }
+
+  // As cpu::Mask::range, for a whole warp. The bias is read only if over `few` keys are left.
+  DEVICE KeyRange range(i64 first_row, i64 last_row, Scoring scoring, int few) const {
+    KeyRange seen{counted(first_row).first, counted(last_row).end};
+    if constexpr (!HasLowest && (Biased == Bias::ByKey || kCountsBeyond)) {
+      if (seen.end > few) {
+        const auto is_faint = [&](int row, i64 key) {
+          return scoring.score(0, *bias.at(row, key)) < kFaintScore;
+        };
+        KeyRange shown{keys, 0};
+        for (i64 key = threadIdx.x % 32; key < keys; key += 32) {
+          if (!is_faint(0, key)) shown = {Min(shown.first, key), key + 1};
+          if (kCountsBeyond && !is_faint(1, key)) shown.first = -1;
+        }
+        shown.first =
+            combine_neighbours<32, 32>(shown.first, [](i64 a, i64 b) { return Min(a, b); });
+        shown.end = combine_neighbours<32, 32>(shown.end, [](i64 a, i64 b) { return Max(a, b); });
+        if (shown.first >= 0 && shown.first < Min(beyond(first_row), keys) &&
+            scoring.score(0, *bias.at(0, shown.first)) > kFaintScore / 2) {
+          seen = {shown.first, Min(beyond(last_row), shown.end)};
+        }
+      }
+    }
+    seen.first = Min(Max(seen.first, 0LL), keys - 1);
+    return {seen.first, Max(seen.end, seen.first + 1)};
   }
 };
 
 // A warp takes one row through the keys, of which each lane scores one at a time. `k` has a row for
 // each key.
-template <int Depth, int ValueDepth, Bias Biased, typename T>
-DEVICE void generic_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v,
-                              Matrix<const f32> bias, Matrix<T> out, i64 rows, i64 keys,
-                              i64 first_row, Scoring scoring) {
+template <int Depth, int ValueDepth, typename Masked, typename T>
+DEVICE void generic_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v, Masked mask,
+                              Matrix<T> out, i64 rows, i64 first_row, Scoring scoring) {
   constexpr int kTrips = (ValueDepth + 31) / 32;
   const i64 row = first_row + threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
@@ -41,14 +99,17 @@ DEVICE void generic_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const
   f32 sums[kTrips] = {};
   f32 total = 0;
   f32 peak = kLowestPeak;
-  for (i64 first = 0; first < keys; first += 32) {
+  const KeyRange seen = mask.range(row, row, scoring, 32);
+  const KeyRange counted = mask.counted(row);
+  for (i64 first = seen.first / 32 * 32; first < seen.end; first += 32) {
     f32 score = no_score();
-    if (const i64 key = first + lane; key < keys) {
+    if (const i64 key = first + lane; key >= counted.first && key < Min(counted.end, seen.end)) {
       f32 product = 0;
       for (int i = 0; i < Depth; ++i) {
         product = fmaf(convert<f32>(*q.at(row, i)), convert<f32>(*k.at(key, i)), product);
       }
-      score = scoring.score<Biased>(product, Biased == Bias::None ? 0 : *bias.at(row, key));
+      score = scoring.score(product,
+                            mask.kHasBias ? *mask.terms(row, key >= mask.beyond(row), key) : 0);
     }
     const f32 higher =
         combine_neighbours<32, 32>(fmaxf(peak, score), [](f32 a, f32 b) { return fmaxf(a, b); });
@@ -57,7 +118,7 @@ DEVICE void generic_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const
     peak = higher;
     total = fmaf(total, fade, own_weight);
     UNROLLED(t, kTrips) sums[t] *= fade;
-    ROLLED(j, Min(keys - first, 32LL)) {
+    ROLLED(j, Min(seen.end - first, 32LL)) {
       const f32 weight = __shfl_sync(0xFFFFFFFF, own_weight, j);
       UNROLLED(t, kTrips) {
         const int column = Min(t * 32 + lane, ValueDepth - 1);
@@ -65,8 +126,9 @@ DEVICE void generic_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const
       }
     }
   }
-  const f32 factor = 1 / fmaxf(sum_of_lanes<32>(total), scoring.least_total);
+  total = sum_of_lanes<32>(total);
   UNROLLED(t, kTrips) {
-    if (t * 32 + lane < ValueDepth) *out.at(row, t * 32 + lane) = convert<T>(sums[t] * factor);
+    if (t * 32 + lane < ValueDepth)
+      *out.at(row, t * 32 + lane) = convert<T>(scoring.mean(sums[t], total));
   }
 }

@@ -1,5 +1,5 @@
-// ir::Append and ir::DecodeAttention. `Size` is the head size. Every row of every tensor is aligned
-// for `Width` elements.
+// ir::Append, and one token's attention. `Size` is the head size. Every row of every tensor is
+// aligned for `Width` elements.
 
 template <typename T>
 struct Cache {

@@ -51,10 +51,10 @@ struct Tile {
 };
 
 // `k` has a row for each key. Each warp takes 16 rows.
-template <int Depth, int ValueDepth, int Keys, int Threads, bool Aligned, Bias Biased, typename T>
-DEVICE void flash_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v,
-                            Matrix<const f32> bias, Matrix<T> out, i64 rows, i64 keys,
-                            i64 first_row, Scoring scoring) {
+template <int Depth, int ValueDepth, int Keys, int Threads, bool Aligned, typename Masked,
+          typename T>
+DEVICE void flash_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v, Masked mask,
+                            Matrix<T> out, i64 rows, i64 first_row, Scoring scoring) {
   using KeyTile = Tile<T, Keys, Depth, Threads, Aligned>;
   using ValueTile = Tile<T, Keys, ValueDepth, Threads, Aligned>;
   constexpr int kWidth = KeyTile::kWidth;
@@ -69,10 +69,14 @@ DEVICE void flash_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T
     return first_row + threadIdx.x / 32 * 16 + half * 8 + lane_row();
   };
 
+  const i64 last_row = Min(first_row + Threads / 2, rows) - 1;
+  const KeyRange seen = mask.range(first_row, last_row, scoring, 2 * Keys);
+  const i64 first_key = seen.first / Keys * Keys;
+  const i64 keys = seen.end;
   KeyTile next_keys;
   ValueTile next_values;
-  next_keys.fetch(k, 0, keys);
-  next_values.fetch(v, 0, keys);
+  next_keys.fetch(k, first_key, keys);
+  next_values.fetch(v, first_key, keys);
   u32 query[kSteps][4];
   UNROLLED(step, kSteps) UNROLLED(i, 4) {
     const int start = (2 * step + i / 2) * kWidth + lane_word() * kWidth / 4;
@@ -85,16 +89,19 @@ DEVICE void flash_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T
   f32 totals[2] = {};
   f32 peaks[2] = {kLowestPeak, kLowestPeak};
 
-  for (i64 first = 0; first < keys; first += Keys) {
-    const int left = Min(keys - first, i64(Keys)) - column;
+  for (i64 first = first_key; first < keys; first += Keys) {
+    // Where a key is among this lane's columns of the tile.
+    const auto place = [&](i64 key) { return int(Min(Max(key - first, 0LL), i64(Keys))) - column; };
+    const int left = place(keys);
     f32 terms[Keys / 8][4] = {};
-    if constexpr (Biased != Bias::None) {
+    if constexpr (Masked::kHasBias) {
       UNROLLED(n, Keys / 8) UNROLLED(i, 4) {
-        const f32* row = bias.at(Min(row_of(i / 2), rows - 1), first + column);
+        const bool is_beyond = n * 8 + i % 2 >= place(mask.beyond(row_of(i / 2)));
+        const f32* row = mask.terms(Min(row_of(i / 2), rows - 1), is_beyond, first + column);
         terms[n][i] = n * 8 + i % 2 < left ? row[n * 8 + i % 2] : 0;
       }
     }
-    if (first > 0) __syncthreads();
+    if (first > first_key) __syncthreads();
     next_keys.put(shared_keys);
     next_values.put(shared_values);
     __syncthreads();
@@ -113,11 +120,15 @@ DEVICE void flash_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T
     }
     UNROLLED(n, Keys / 8) UNROLLED(i, 4) {
       f32& score = scores[n][i];
-      score = scoring.score<Biased>(score, terms[n][i]);
+      score = scoring.score(score, terms[n][i]);
     }
-    if (first + Keys > keys) {
+    if (first + Keys > Min(mask.counted(first_row).end, keys) ||
+        first < mask.counted(last_row).first) {
       UNROLLED(n, Keys / 8) UNROLLED(i, 4) {
-        if (n * 8 + i % 2 >= left) scores[n][i] = no_score();
+        const KeyRange counted = mask.counted(row_of(i / 2));
+        const int at = n * 8 + i % 2;
+        if (at >= left || at >= place(counted.end) || at < place(counted.first))
+          scores[n][i] = no_score();
       }
     }
 
@@ -165,12 +176,12 @@ DEVICE void flash_attention(Matrix<const T> q, Matrix<const T> k, Matrix<const T
   }
 
   UNROLLED(half, 2) {
-    const f32 factor = 1 / fmaxf(sum_of_lanes<4>(totals[half]), scoring.least_total);
+    const f32 total = sum_of_lanes<4>(totals[half]);
     UNROLLED(n, kOutTiles) {
       const int start = n * 8 + column;
       if (row_of(half) >= rows || start >= ValueDepth) continue;
       T pair[2];
-      UNROLLED(j, 2) pair[j] = convert<T>(sums[n][2 * half + j] * factor);
+      UNROLLED(j, 2) pair[j] = convert<T>(scoring.mean(sums[n][2 * half + j], total));
       T* to = out.at(row_of(half), start);
       if constexpr (Aligned) {
         store_vector(to, pair);

@@ -29,8 +29,9 @@ Place place_of(const std::optional<plan::Access>& access, const Target& target) 
 // cuDNN compiles for most of a second for each shape, and its operation has no mask. The limits on
 // a head's size are those of cudnn-frontend on every GPU.
 bool repays_cudnn(const plan::AttentionCall& call, const Target& target) {
-  return !call.bias && call.rows.is_static() && call.keys.is_static() &&
-         (target(call.depth) | target(call.value_depth)) % 8 == 0;
+  return !call.bias && !call.lowest && !call.highest && call.softcap == 0 &&
+         call.nan_rows != ir::Attention::NanRows::Zeroed && call.rows.is_static() &&
+         call.keys.is_static() && (target(call.depth) | target(call.value_depth)) % 8 == 0;
 }
 
 // cuBLASLt refuses epilogues on row-major results. The transpose of a * b is b' * a', and a
@@ -156,7 +157,7 @@ std::optional<Attention> attention_of(const plan::AttentionCall& call, const Tar
                       operand(call.k, shares_heads, call.keys, call.k.column_stride, call.depth),
                       operand(call.v, shares_heads, call.keys, call.v.row_stride, call.value_depth),
                       operand(call.out, false, call.rows, call.out.row_stride, call.value_depth),
-                      call.scale};
+                      static_cast<float>(call.scale)};
   return expressible ? std::optional(std::move(attention)) : std::nullopt;
 }
 

@@ -17,10 +17,15 @@ plan::Passes gpu_passes(const plan::Settings& settings, int architecture, bool u
     return plan::legalize(graph, {DType::F16, DType::BF16, DType::F32, DType::F64});
   };
   const auto fold = [&](const Graph& graph) { return plan::fold_constants(graph, settings.fold); };
+  const auto takes = [=](const plan::AttentionForm& form) {
+    return form.decodes ? suits_decode_attention(form)
+                        : fuses && suits_flash_attention(form, architecture, use_tf32);
+  };
+  const auto expand_attention = [=](const Graph& graph) {
+    return plan::expand_attention(graph, takes);
+  };
   const auto fuse_attention = [=](const Graph& graph) {
-    return plan::fuse_attention(graph, [=](const plan::AttentionForm& form) {
-      return suits_flash_attention(form, architecture, use_tf32);
-    });
+    return plan::fuse_attention(graph, takes);
   };
   const auto dequantize_tall = [=](const Graph& graph) {
     return dequantize_tall_matmuls(graph, architecture);
@@ -32,11 +37,13 @@ plan::Passes gpu_passes(const plan::Settings& settings, int architecture, bool u
       .on_graph =
           {
               {true, absorb_quantization},
+              {true, expand_attention},
               {true, legalize},
               {true, sort_scatters},
               {fuses, plan::gather_linear_heads},
               {folds, fold},
               {fuses, fuse_attention},
+              {fuses, plan::structure_masks},
               {fuses && folds, suit_libraries},
               {fuses, absorb_epilogues},
               {fuses && folds, separate_columns},

@@ -9,6 +9,7 @@ STROBE_CANDIDATES(kConvs, Candidate<plan::ConvCall>, kCudnnConv, kCudnnConvThenE
                   kGenericConv);
 STROBE_CANDIDATES(kAttentions, Candidate<plan::AttentionCall>, kCudnnAttention, kFlashAttention,
                   kGenericAttention);
+STROBE_CANDIDATES(kDecoders, Candidate<plan::AttentionCall>, kDecodeAttention);
 
 namespace {
 
@@ -38,6 +39,7 @@ Actions select_actions(const plan::ConvCall& call, const Context& context) {
 }
 
 Actions select_actions(const plan::AttentionCall& call, const Context& context) {
+  if (!call.appends.empty()) return select_checked(kDecoders, call, call.out.start.buffer, context);
   return select_checked(kAttentions, call, call.out.start.buffer, context);
 }
 

@@ -17,7 +17,6 @@ constexpr size_t kMaxScoreTerms = 5;
 constexpr size_t kMaxInnerValues = 48;
 // So that the product of all of an attention's scales is a normal float.
 constexpr double kLargestScale = 0x1p24;
-constexpr double kLowestScore = std::numeric_limits<float>::lowest();
 constexpr double kNoScore = -std::numeric_limits<double>::infinity();
 
 bool is_attention_type(DType type) {
@@ -41,7 +40,7 @@ class AttentionWalk {
   }
 
   std::optional<AttentionMatch> from_weights(ValueId id) {
-    id = enter_softmax(skip_regrouping(id));
+    id = enter_softmax(skip_nan_guard(skip_regrouping(id)));
     return id != kAbsent ? from_scores(id) : std::nullopt;
   }
 
@@ -99,15 +98,24 @@ class AttentionWalk {
            skip_casts(value.operands[0]) == source;
   }
 
-  // The x of max(x, floor).
-  ValueId enter_floor(ValueId id, double floor) {
-    const bool is_floor =
-        id != kAbsent && at(id).is_map(ScalarOp::Max) && literal(at(id).operands[1]) == floor;
-    return is_floor ? take(id).operands[0] : kAbsent;
+  // The x of select(x != x, 0, x), with which PyTorch guards its softmax.
+  ValueId skip_nan_guard(ValueId id) {
+    const ir::Value& guard = at(id);
+    if (!guard.is_map(ScalarOp::Select) || literal(guard.operands[1]) != 0) return id;
+    const ValueId x = guard.operands[2];
+    const ir::Value& negation = at(guard.operands[0]);
+    if (!negation.is_map(ScalarOp::Equal)) return id;
+    const ir::Value& test = at(negation.operands[0]);
+    const auto* zero = at(negation.operands[1]).as<ir::Literal>();
+    if (!test.is_map(ScalarOp::Equal) || test.operands != std::vector{x, x} || !zero ||
+        zero->value.integer != 0)
+      return id;
+    match_.inner.insert(match_.inner.end(), {id, guard.operands[0], negation.operands[0]});
+    match_.nan_rows = ir::Attention::NanRows::Zeroed;
+    return skip_regrouping(x);
   }
 
-  // The x of e / sum(e) or e * (1 / sum(e)), where e is exp(x - max(x)). The attention operators
-  // put floors under that sum and that maximum, which turn a row of minus infinity into zeros.
+  // The x of e / sum(e) or e * (1 / sum(e)), where e is exp(x - max(x)).
   ValueId enter_softmax(ValueId id) {
     const ir::Value& weights = take(id);
     const bool multiplies = weights.is_map(ScalarOp::Mul);
@@ -118,10 +126,6 @@ class AttentionWalk {
       if (!inverse.is_map(ScalarOp::Div) || literal(inverse.operands[0]) != 1) return kAbsent;
       total = inverse.operands[1];
     }
-    if (const ValueId unfloored = enter_floor(total, 1); unfloored != kAbsent) {
-      match_.zeroes_empty_rows = true;
-      total = unfloored;
-    }
     const ValueId powers = skip_casts(weights.operands[0]);
     if (!reduces_rows_by(total, ScalarOp::Add, powers) || !at(powers).is_map(ScalarOp::Exp)) {
       return kAbsent;
@@ -129,8 +133,7 @@ class AttentionWalk {
     const ir::Value& shifted = take(skip_casts(take(powers).operands[0]));
     if (!shifted.is_map(ScalarOp::Sub)) return kAbsent;
     const ValueId scores = skip_casts(shifted.operands[0]);
-    ValueId peak = enter_repeat(shifted.operands[1]);
-    if (match_.zeroes_empty_rows) peak = enter_floor(peak, kLowestScore);
+    const ValueId peak = enter_repeat(shifted.operands[1]);
     return reduces_rows_by(peak, ScalarOp::Max, scores) ? scores : kAbsent;
   }
 
@@ -149,8 +152,7 @@ class AttentionWalk {
     if (!value.is_map(ScalarOp::Add)) return std::nullopt;
     for (const int side : {0, 1}) {
       AttentionWalk branch = *this;
-      branch.match_.terms.push_back(
-          {ScoreTerm::Kind::Adds, value.operands[1 - side], value.origins});
+      branch.match_.terms.push_back({value.operands[1 - side], value.origins});
       if (auto match = branch.from_scores(value.operands[side])) return match;
     }
     return std::nullopt;
@@ -164,8 +166,7 @@ class AttentionWalk {
         const auto hidden = static_cast<float>(*fill);
         if (match_.hidden.value_or(hidden) != hidden) return std::nullopt;
         match_.hidden = hidden;
-        has_finite_fill_ = has_finite_fill_ || *fill != kNoScore;
-        match_.terms.push_back({ScoreTerm::Kind::Hides, select.operands[0], select.origins, shown});
+        match_.terms.push_back({select.operands[0], select.origins, hidden, shown});
         return from_scores(scores);
       }
     }
@@ -177,10 +178,11 @@ class AttentionWalk {
         std::abs(std::log2(match_.scale)) > std::log2(kLargestScale))
       return std::nullopt;
     // One bias cannot tell a key that has a finite score for being hidden from one whose addend is
-    // minus infinity, nor add to the former.
-    if (has_finite_fill_ && std::ranges::count(match_.terms, ScoreTerm::Kind::Hides,
-                                               &ScoreTerm::kind) != std::ssize(match_.terms)) {
-      return std::nullopt;
+    // minus infinity, nor add to the former. But to add a faint score is to replace by it.
+    if (match_.hidden.value_or(kNoScore) != kNoScore &&
+        std::ranges::any_of(match_.terms, [](const ScoreTerm& term) { return !term.fill; })) {
+      if (match_.hidden >= ir::kFaintScore) return std::nullopt;
+      match_.hidden.reset();
     }
     match_.gemm = id;
     return std::move(match_);
@@ -189,7 +191,6 @@ class AttentionWalk {
   const ir::Graph* graph_;
   DType type_;
   AttentionMatch match_;
-  bool has_finite_fill_ = false;
 };
 
 }  // namespace

@@ -10,14 +10,12 @@ namespace strobe::plan {
 
 // One thing that is done to the scaled scores before their softmax.
 struct ScoreTerm {
-  enum class Kind : uint8_t {
-    Adds,   // `operand` is added.
-    Hides,  // The score is replaced where the Bool `operand` differs from `shown`.
-  };
-  Kind kind;
   // Has the scores' shape, with their batch axes perhaps grouped otherwise.
   ir::ValueId operand;
   ir::Origins origins;
+  // If given, it replaces the score where the Bool operand differs from `shown`. Otherwise the
+  // operand is added.
+  std::optional<float> fill;
   bool shown = true;
 };
 
@@ -27,7 +25,7 @@ struct AttentionMatch {
   std::vector<ScoreTerm> terms;  // The last to be done comes first.
   // As in ir::Attention.
   std::optional<float> hidden;
-  bool zeroes_empty_rows = false;
+  ir::Attention::NanRows nan_rows{};
   // Of the scores, where their batch axes are split the finest.
   ir::Shape shape;
   // The values from the first matmul to the second, which nothing else uses.

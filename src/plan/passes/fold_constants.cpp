@@ -30,10 +30,10 @@ bool has_static_sizes(const ir::Value& value) {
   return true;
 }
 
-// A folded graph has one result, of whole bytes.
+// A folded graph has one result, of whole bytes. An attention may count on its Appends.
 bool may_fold(const ir::Value& value) {
   return !value.as<ir::Input>() && !value.as<ir::Recurrent>() && !value.as<ir::Unpack>() &&
-         !std::get_if<ir::DecodeAttention>(value.as<ir::Routine>());
+         !value.as<ir::Attention>() && !std::get_if<ir::Append>(value.as<ir::Routine>());
 }
 
 bool costs_nothing(const ir::Graph& graph, const ir::Value& value) {

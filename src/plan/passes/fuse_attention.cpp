@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/arithmetic.h"
+#include "ir/attention.h"
 #include "ir/movement.h"
 #include "plan/passes/attention_match.h"
 #include "plan/passes/passes.h"
@@ -13,8 +14,7 @@ namespace {
 
 using ir::Tensor;
 
-// How far back a mask is followed to find that it repeats, and an operand to find its scale.
-constexpr int kMaxMaskDepth = 16;
+// How far back an operand is followed to find its scale.
 constexpr int kMaxScaleDepth = 8;
 
 bool has_same_extents(const ir::Shape& a, const ir::Shape& b) {
@@ -24,58 +24,6 @@ bool has_same_extents(const ir::Shape& a, const ir::Shape& b) {
 Tensor regrouped(Tensor x, const ir::Shape& shape) {
   return has_same_extents(x.shape(), shape) ? x : reshape(x, shape);
 }
-
-// Gives a tensor extent 1 on each axis along which it is seen to repeat. Layers that share a mask
-// share its small form too.
-class Shrinker {
- public:
-  Tensor operator()(Tensor x, int depth = 0) {
-    if (const auto found = known_.find(x.id()); found != known_.end()) return found->second;
-    if (depth == kMaxMaskDepth) return x;
-    const ir::Origins origins = x.builder().origins();
-    x.builder().set_origins(x.value().origins);
-    const Tensor small = rebuild(x, depth + 1);
-    x.builder().set_origins(origins);
-    return known_.emplace(x.id(), has_same_extents(small.shape(), x.shape()) ? x : small)
-        .first->second;
-  }
-
- private:
-  static ir::Shape used_part(ir::Shape shape, const ir::IndexMap& map) {
-    for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      const auto uses_it = [&](const ir::Affine& index) { return index.uses(axis); };
-      if (std::ranges::none_of(map, uses_it)) shape[axis] = 1;
-    }
-    return shape;
-  }
-
-  Tensor rebuild(Tensor x, int depth) {
-    const ir::Value& value = x.value();
-    if (value.as<ir::Literal>()) return view(x, {}, ir::Shape(x.rank(), 1));
-    if (const auto* iota = value.as<ir::Iota>()) {
-      return x.builder().iota(iota->index, used_part(x.shape(), {iota->index}));
-    }
-    if (const ir::View* moved = value.plain_view()) {
-      const Tensor source = (*this)(x.operand(0), depth);
-      ir::IndexMap map = moved->map;
-      for (int axis = 0; axis < source.rank(); ++axis) {
-        if (source.extent(axis).is(1)) map[axis] = {};
-      }
-      return view(source, map, used_part(x.shape(), map));
-    }
-    if (!value.as<ir::Map>()) return x;
-    std::vector<Tensor> operands;
-    ir::Shape shape;
-    for (int position = 0; position < std::ssize(value.operands); ++position) {
-      operands.push_back((*this)(x.operand(position), depth));
-      shape = broadcast_shape(shape, operands.back().shape());
-    }
-    for (Tensor& operand : operands) operand = broadcast(operand, shape);
-    return x.builder().add(value.primitive, operands, value.type, shape);
-  }
-
-  std::map<ir::ValueId, Tensor> known_;
-};
 
 class AttentionBuilder {
  public:
@@ -99,12 +47,13 @@ class AttentionBuilder {
     operands.push_back(now(mix.operands[1]));
     builder.set_origins(origins_);
     for (Tensor& operand : operands) operand = regrouped(operand, by_batch(operand.shape()));
-    if (!match.terms.empty()) operands.push_back(bias(match));
+    ir::Attending parts{operands[0],
+                        operands[1],
+                        operands[2],
+                        {.scale = scale_, .hidden = match.hidden, .nan_rows = match.nan_rows}};
+    if (!match.terms.empty()) parts.bias = bias(match);
     builder.set_origins(origins_);
-    const Tensor result = builder.add(
-        ir::Attention{static_cast<float>(scale_), match.hidden, match.zeroes_empty_rows}, operands,
-        mix.type, by_batch(mix.shape));
-    return regrouped(result, mix.shape);
+    return regrouped(parts.as_primitive(), mix.shape);
   }
 
   // The matmul of an attention that stays apart, with its operands' scales on its result. There
@@ -166,46 +115,26 @@ class AttentionBuilder {
     return source;
   }
 
-  // A term's operand at the rank of the scores, but no larger than it need be.
-  Tensor small_operand(const ScoreTerm& term, const ir::Shape& scores) {
-    const Tensor given = now(term.operand);
-    const Tensor small = shrink_(given);
-    if (has_same_extents(given.shape(), scores)) return small;
-    // Unit axes go first, since dropping them by a reshape would hide what repeats.
-    std::vector<int> units = ir::axis_range(0, given.rank() - 2);
-    std::erase_if(units, [&](int axis) { return !given.extent(axis).is(1); });
-    return shrink_(reshape(squeeze(broadcast(small, given.shape()), units), scores));
-  }
-
   Tensor bias(const AttentionMatch& match) {
     const Tensor zero = builder_->number(DType::F32, 0);
-    Tensor sum = zero;
+    std::optional<Tensor> sum;
     for (auto term = match.terms.rbegin(); term != match.terms.rend(); ++term) {
       builder_->set_origins(term->origins);
-      const Tensor operand = small_operand(*term, match.shape);
-      if (term->kind == ScoreTerm::Kind::Adds) {
-        sum = sum.id() == zero.id() ? widened(operand) : sum + widened(operand);
+      const Tensor operand = regrouped(now(term->operand), match.shape);
+      if (!term->fill) {
+        sum = sum ? *sum + widen(operand) : widen(operand);
         continue;
       }
-      const Tensor hidden = like(sum, -std::numeric_limits<double>::infinity());
-      sum = term->shown ? select(operand, sum, hidden) : select(operand, hidden, sum);
+      const Tensor fill =
+          like(zero, match.hidden ? -std::numeric_limits<double>::infinity() : *term->fill);
+      const Tensor kept = sum.value_or(zero);
+      sum = term->shown ? select(operand, kept, fill) : select(operand, fill, kept);
     }
-    ir::Shape shape = sum.shape();
-    shape.back() = match.shape.back();
-    return broadcast(sum, shape);
-  }
-
-  // Once for all the layers that share it.
-  Tensor widened(Tensor x) {
-    const auto found = widened_.find(x.id());
-    if (found != widened_.end()) return found->second;
-    return widened_.emplace(x.id(), widen(x)).first->second;
+    return sum.value_or(zero);
   }
 
   const ir::Graph& graph_;
   const std::vector<int>& uses_;
-  Shrinker shrink_;
-  std::map<ir::ValueId, Tensor> widened_;
   // Of the attention being built.
   ir::Builder* builder_ = nullptr;
   ir::Origins origins_;
@@ -214,8 +143,7 @@ class AttentionBuilder {
 
 }  // namespace
 
-ir::Graph fuse_attention(const ir::Graph& graph,
-                         const std::function<bool(const AttentionForm&)>& is_wanted) {
+ir::Graph fuse_attention(const ir::Graph& graph, const TakesAttention& takes) {
   const std::vector<int> uses = count_uses(graph);
   std::map<ir::ValueId, AttentionMatch> matches;
   std::set<ir::ValueId> matmuls_apart;
@@ -223,8 +151,7 @@ ir::Graph fuse_attention(const ir::Graph& graph,
     std::optional<AttentionMatch> match = match_attention(graph, uses, id);
     if (!match) continue;
     const ir::Shape& query = graph[graph[match->gemm].operands[0]].shape;
-    if (is_wanted(
-            {graph[id].type, query[query.size() - 2], query.back(), graph[id].shape.back()})) {
+    if (takes({graph[id].type, query[query.size() - 2], query.back(), graph[id].shape.back()})) {
       matches.emplace(id, std::move(*match));
     } else if (graph[id].type != DType::F16) {
       matmuls_apart.insert(match->gemm);  // Unscaled scores can overflow float16.

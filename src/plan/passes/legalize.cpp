@@ -48,7 +48,9 @@ ir::Graph legalize(const ir::Graph& graph, const std::vector<DType>& types) {
       [&](ir::Builder& builder, ir::ValueId id,
           const std::vector<Tensor>& operands) -> std::optional<Tensor> {
         const ir::Value& value = graph[id];
-        if (value.contraction() == nullptr || in_library(value.type)) return std::nullopt;
+        const bool attends = value.as<ir::Attention>() && !decodes(graph, value);
+        if ((value.contraction() == nullptr && !attends) || in_library(value.type))
+          return std::nullopt;
         std::vector<Tensor> wide = operands;
         for (Tensor& operand : wide) {
           if (operand.type() == value.type) operand = widen(operand);

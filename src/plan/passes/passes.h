@@ -18,8 +18,8 @@ ir::Graph absorb_quantization(const ir::Graph& graph, TakesQuantized takes);
 // type. With no zeros, the middle code is zero.
 bool has_blocked_weights(ir::Tensor contraction);
 
-// Leaves contractions only in these types. Halves are widened if that suffices; any other type
-// becomes a product and a sum, which every device can run.
+// Leaves contractions and attention only in these types. Halves are widened if that suffices; any
+// other type becomes a product and a sum, which every device can run.
 ir::Graph legalize(const ir::Graph& graph, const std::vector<DType>& types);
 
 // Brings the scales, biases and residual that follow a contraction into the order of an
@@ -35,12 +35,20 @@ ir::Graph absorb_epilogues(const ir::Graph& graph, TakesEpilogue takes);
 struct AttentionForm {
   DType type;  // F16, BF16 or F32.
   ir::Size rows, depth, value_depth;
+  bool decodes = false;
 };
+using TakesAttention = std::function<bool(const AttentionForm&)>;
 
-// Makes an Attention of each matmul, softmax and matmul that the device wants so. Scales must be
+// Spells in plain primitives each Attention of an operator that the device declines.
+ir::Graph expand_attention(const ir::Graph& graph, const TakesAttention& takes);
+
+// Makes an Attention of each matmul, softmax and matmul that the device takes so. Scales must be
 // literals already. Of the others, it moves the scales of queries and keys into the softmax.
-ir::Graph fuse_attention(const ir::Graph& graph,
-                         const std::function<bool(const AttentionForm&)>& is_wanted);
+ir::Graph fuse_attention(const ir::Graph& graph, const TakesAttention& takes);
+
+// Computes each Attention's bias at the smallest shape that it can, once for all the layers that
+// share it. A causal mask becomes the band, and leaves at most two numbers for each key.
+ir::Graph structure_masks(const ir::Graph& graph);
 
 // Computes a graph that has static sizes, no input and one output.
 using Folder = std::function<ir::WeightPtr(const ir::Graph&)>;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "plan/fusion/kernels.h"
 
 namespace strobe::plan {
@@ -95,6 +96,38 @@ void join_batches(MatMulCall& call, const Shape& result) {
   for (Shape* sizes : {&call.batch, &a.strides, &b.strides, &out.strides}) sizes->pop_back();
 }
 
+// Gives each run of query heads that share their keys an axis, and then joins what axes it can.
+void join_batches(AttentionCall& call, const Shape& keys) {
+  std::vector addresses{&call.q.start.address, &call.out.start.address};
+  for (auto* mask : {&call.bias, &call.starts}) {
+    if (*mask) addresses.push_back(&(*mask)->start.address);
+  }
+  const int head = static_cast<int>(call.batch.size()) - 1;
+  if (head >= 0 && !same(call.batch[head], keys[head])) {
+    call.batch.push_back(floor_div(call.batch[head], keys[head]));
+    call.batch[head] = keys[head];
+    for (Affine* address : addresses) {
+      address->set_stride(head + 1, address->stride(head));
+      address->set_stride(head, address->stride(head) * call.batch.back());
+    }
+    for (Matrix* shared : {&call.k, &call.v}) shared->start.address.set_stride(head + 1, 0);
+  }
+  addresses.insert(addresses.end(), {&call.k.start.address, &call.v.start.address});
+  call.batch =
+      regroup_axes(call.batch, {row_major(static_cast<int>(call.batch.size()))}, addresses)[0];
+}
+
+// Takes out of the plan the routine, among its latest steps, that writes a buffer.
+RoutineCall take_writer(Plan& plan, int buffer) {
+  const auto writer = std::find_if(plan.steps.rbegin(), plan.steps.rend(), [&](const Step& step) {
+    return results_of(step) == std::vector{buffer};
+  });
+  require(writer != plan.steps.rend(), "internal error: a cache is not appended to");
+  RoutineCall call = std::get<RoutineCall>(std::move(writer->work));
+  plan.steps.erase(std::next(writer).base());
+  return call;
+}
+
 }  // namespace
 
 void place_unpack(Placement& placement, ValueId id) {
@@ -131,26 +164,36 @@ void emit_attention(Placement& placement, ValueId id) {
   const ir::Value& value = graph[id];
   const int last = value.rank() - 1;
   const Shape& keys = graph[value.operands[Keys]].shape;
-  AttentionCall call{.rows = value.shape[last - 1],
-                     .keys = keys[last],
-                     .depth = keys[last - 1],
-                     .value_depth = value.shape[last],
-                     .q = matrix_operand(placement, value, Query, {last}),
-                     .k = matrix_operand(placement, value, Keys, {last - 1, last}),
-                     .v = matrix_operand(placement, value, Values, {last}),
-                     .scale = value.as<ir::Attention>()->scale,
-                     .hidden = value.as<ir::Attention>()->hidden,
-                     .zeroes_empty_rows = value.as<ir::Attention>()->zeroes_empty_rows};
-  std::vector addresses{&call.q.start.address, &call.k.start.address, &call.v.start.address,
-                        &call.out.start.address};
-  if (value.operands.size() > Bias) {
-    addresses.push_back(
-        &call.bias.emplace(matrix_operand(placement, value, Bias, {last})).start.address);
-  }
-  const Access out = placement.allocate(id, order_of_matrices(placement, id));
+  const bool decodes = ir::decodes(graph, value);
+  const auto optional = [&](int position) -> std::optional<Matrix> {
+    if (graph[value.operands[position]].is_empty()) return std::nullopt;
+    return matrix_operand(placement, value, position, {last});
+  };
+  AttentionCall call{*value.as<ir::Attention>(),
+                     Shape(value.shape.begin(), value.shape.end() - 2),
+                     value.shape[last - 1],
+                     keys[last],
+                     keys[last - 1],
+                     value.shape[last],
+                     matrix_operand(placement, value, Query, {last}),
+                     matrix_operand(placement, value, Keys, {last - 1, last}),
+                     matrix_operand(placement, value, Values, {last}),
+                     {},
+                     optional(Bias),
+                     optional(Starts)};
+  const Access out =
+      placement.allocate(id, decodes ? row_major(value.rank()) : order_of_matrices(placement, id));
   placement.set(id, out);
   call.out = {out, out.address.stride(last - 1), 1};
-  call.batch = regroup_axes(value.shape, {row_major(last - 1)}, addresses)[0];
+  if (decodes) {
+    if (!is_dense(call.q.start.address, value.shape, {1, 3}))
+      call.q.start =
+          emit_copy(placement, value.operands[Query], row_major(value.rank()), own_node(value));
+    call.appends = {take_writer(placement.plan(), call.k.start.buffer),
+                    take_writer(placement.plan(), call.v.start.buffer)};
+  } else {
+    join_batches(call, keys);
+  }
   placement.add_step({.work = std::move(call), .origins = value.origins}, "attention",
                      value.origins);
 }

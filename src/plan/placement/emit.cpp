@@ -130,7 +130,10 @@ void emit_loop(Placement& outer, ValueId id, const Passes& passes, bool fusion) 
   }
   call.body.assign(plan.steps.begin() + first_step, plan.steps.end());
   plan.steps.erase(plan.steps.begin() + first_step, plan.steps.end());
-  place_results(outer, id, stacks);
+  outer.set(id, stacks[0]);
+  const ir::Graph& graph = outer.graph();
+  for (ValueId part = id + 1; part < graph.size() && graph[part].as<ir::Part>(); ++part)
+    outer.set(part, stacks.at(graph[part].as<ir::Part>()->index));
   outer.add_step({.work = std::move(call), .origins = value.origins}, "loop", value.origins);
 }
 

@@ -12,46 +12,45 @@ namespace {
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-// A product for each head of `a`, where a head of `b` may serve several.
-Tensor matmul_by_heads(Tensor a, Tensor b) {
-  const Size heads = a.extent(1);
-  const Size groups = b.extent(1);
-  if (heads == groups) return matmul(a, b);
-  require(groups > 0 && floor_div(heads, groups) * groups == heads,
-          "{} query heads cannot share {} key and value heads", heads.sample(), groups.sample());
-  const Tensor product =
-      matmul(reshape(a, {a.extent(0), groups, floor_div(heads, groups), a.extent(2), a.extent(3)}),
-             reshape(b, {b.extent(0), groups, 1, b.extent(2), b.extent(3)}));
-  return reshape(product, {a.extent(0), heads, a.extent(2), b.extent(3)});
-}
-
 // A mask that is shorter than the keys hides the rest.
-Tensor apply_mask(Tensor scores, Tensor mask) {
+Tensor bias_of(Tensor mask, const Shape& scores, DType type) {
   const bool is_boolean = mask.type() == DType::Bool;
-  if (!is_boolean) mask = cast(mask, scores.type());
-  if (mask.rank() > 0 && mask.shape().back() < scores.extent(3)) {
+  if (!is_boolean) mask = cast(mask, type);
+  if (mask.rank() > 0 && mask.shape().back() < scores[3]) {
     Shape shape = mask.shape();
-    shape.back() = scores.extent(3);
+    shape.back() = scores[3];
     mask = pad(mask, Shape(shape.size()), shape, like(mask, is_boolean ? 0 : kHidden));
   }
-  if (is_boolean) return hide(scores, mask);
-  // The mask alone decides what is hidden, even where a score is NaN or infinite.
-  mask = broadcast(mask, scores.shape());
-  return select(equal(mask, kHidden), kHidden, scores + mask);
+  mask = broadcast(mask, scores);
+  return is_boolean ? select(mask, mask.builder().number(type, 0), kHidden) : mask;
 }
 
-// Hides the keys that lie too far before or after their query. `first` is as for `is_causal`.
-Tensor apply_window(const Node& node, Tensor scores, Tensor first) {
+void add_masks(Call& x, ir::Attending& heads) {
+  const Shape scores = heads.scores_shape();
+  const DType type = arithmetic_type(heads.q.type());
+  const Size past = x.has(4) ? x[4].extent(2) : 0;
   const auto reach = [&](const char* side) {
-    return std::min(node.integer(side, -1), ir::kMaxElements);
+    return std::min(x.node().integer(side, -1), ir::kMaxElements);
   };
-  ir::Builder& builder = scores.builder();
-  if (const int64_t left = reach("left_window_size"); left >= 0) {
-    scores = hide(scores, !is_causal(scores, first - builder.iota({left + 1})));
+  const bool is_causal = x.node().flag("is_causal");
+  if (const int64_t left = reach("left_window_size"); left >= 0) heads.how.lowest = past - left;
+  if (const int64_t right = is_causal ? 0 : reach("right_window_size"); right >= 0)
+    heads.how.highest = past + right;
+  // The mask alone decides what is hidden, even where a score is NaN or infinite.
+  heads.how.hidden = kHidden;
+  if (x.has(3)) heads.bias = bias_of(x[3], scores, type);
+  if (!x.has(6)) return;
+
+  require_shape(x[6], {scores[0]}, "nonpad_kv_seqlen");
+  const Tensor lengths = along_axis(x[6], 0, 4);
+  // The queries are the last tokens of such a cache, by ONNX's correction to opset 24.
+  if (!x.has(4) && (heads.how.lowest || heads.how.highest)) {
+    const Tensor first = lengths - x.builder().iota({scores[2]});
+    heads.starts = cast(clamp(first, -0x1p30, 0x1p30), DType::I32);
+    if (is_causal) return;
   }
-  if (node.flag("is_causal")) return hide(scores, is_causal(scores, first));
-  const int64_t right = reach("right_window_size");
-  return right >= 0 ? hide(scores, is_causal(scores, first + builder.iota({right}))) : scores;
+  const Tensor is_real = less(x.builder().iota(Affine::of_axis(3), scores), lengths);
+  heads.bias = select(is_real, heads.bias.value_or(x.builder().number(type, 0)), kHidden);
 }
 
 Tensor attention(Call& x) {
@@ -74,27 +73,19 @@ Tensor attention(Call& x) {
   x.set(1, k);
   x.set(2, v);
 
-  const Tensor scaled = attention_scores(
-      q, k,
+  ir::Attending heads = attending(
+      q, k, v,
       node.attributes.contains("scale") ? std::optional(node.real("scale", 1)) : std::nullopt);
-  const float cap = node.real("softcap", 0);
-  const Tensor capped = cap > 0 ? tanh(scaled / cap) * cap : scaled;
-  Tensor masked = x.has(3) ? apply_mask(capped, x[3]) : capped;
-  Tensor first = x.builder().iota({x.has(4) ? x[4].extent(2) : 0});
-  if (x.has(6)) {
-    require_shape(x[6], {q.extent(0)}, "nonpad_kv_seqlen");
-    const Tensor lengths = along_axis(x[6], 0, 4);
-    masked = hide(masked, less(indices_along(x.builder(), k.extent(2), 3, 4), lengths));
-    // The queries are the last tokens of such a cache, by ONNX's correction to opset 24.
-    if (!x.has(4)) first = lengths - x.builder().iota({q.extent(2)});
-  }
-  masked = apply_window(node, masked, first);
+  heads.how.softcap = std::max(node.real("softcap", 0), 0.0F);
+  add_masks(x, heads);
+  const auto by_tokens = [&](Tensor result) { return is_flat ? merge_heads(result) : result; };
   // Softmax is never computed in less than float, so only double asks for more.
   const bool in_double = dtype_from_onnx(node.integer("softmax_precision")) == DType::F64;
-  const Tensor weights = attention_weights(in_double ? cast(masked, DType::F64) : masked);
+  if (!in_double && !x.has_output(3)) return by_tokens(heads.as_primitive());
+  const auto [scaled, capped, masked] = heads.scores();
+  const Tensor weights = ir::Attending::weights(in_double ? cast(masked, DType::F64) : masked);
   x.set(3, std::vector{scaled, capped, masked, weights}.at(node.integer("qk_matmul_output_mode")));
-  const Tensor result = attend(weights, v);
-  return is_flat ? merge_heads(result) : result;
+  return by_tokens(heads.mix(weights));
 }
 
 std::string refuse_unknown_modes(const Model&, const Node& node) {
@@ -118,43 +109,22 @@ Tensor merge_heads(Tensor x) {
   return reshape(transpose(x, {0, 2, 1, 3}), {x.extent(0), x.extent(2), x.extent(1) * x.extent(3)});
 }
 
-Tensor attention_scores(Tensor q, Tensor k, std::optional<double> scale) {
+ir::Attending attending(Tensor q, Tensor k, Tensor v, std::optional<double> scale) {
   require(q.extent(0) == k.extent(0) && q.extent(3) == k.extent(3),
           "queries {} and keys {} differ in batch or head size", describe(q.shape()),
           describe(k.shape()));
-  const double factor = scale ? *scale : 1 / std::sqrt(static_cast<double>(q.extent(3).pin()));
-  const Tensor keys = transpose(k, {0, 1, 3, 2});
-  // Unscaled scores can overflow float16.
-  if (q.type() == DType::F16) {
-    return widen(matmul_by_heads(narrow(widen(q) * factor, q.type()), keys));
-  }
-  return widen(matmul_by_heads(q, keys)) * factor;
-}
-
-Tensor is_causal(Tensor scores, Tensor first) {
-  ir::Builder& builder = scores.builder();
-  const Tensor ahead = builder.iota(Affine::of_axis(1) + Affine::of_axis(0, -1),
-                                    {scores.extent(2), scores.extent(3)});
-  return less_equal(ahead, first);
-}
-
-Tensor hide(Tensor scores, Tensor visible) {
-  return select(broadcast(visible, scores.shape()), scores, kHidden);
-}
-
-Tensor attention_weights(Tensor scores) {
-  const double floor = scores.type() == DType::F64 ? std::numeric_limits<double>::lowest()
-                                                   : std::numeric_limits<float>::lowest();
-  const Tensor powers = exp(scores - maximum(reduce(ScalarOp::Max, scores, {3}), floor));
-  // Any other row's peak adds 1 to its total.
-  return powers * (1 / maximum(sum(powers, {3}), 1));
-}
-
-Tensor attend(Tensor weights, Tensor v) {
-  require(weights.extent(0) == v.extent(0) && weights.extent(3) == v.extent(2),
-          "values {} do not fit {} sequences of {} keys", describe(v.shape()),
-          weights.extent(0).sample(), weights.extent(3).sample());
-  return matmul_by_heads(narrow(weights, v.type()), v);
+  require(k.extent(0) == v.extent(0) && k.extent(1) == v.extent(1) && k.extent(2) == v.extent(2),
+          "values {} do not fit keys {}", describe(v.shape()), describe(k.shape()));
+  const Size groups = k.extent(1);
+  require(q.extent(1) == groups ||
+              (groups > 0 && floor_div(q.extent(1), groups) * groups == q.extent(1)),
+          "{} query heads cannot share {} key and value heads", q.extent(1).sample(),
+          groups.sample());
+  return {q,
+          transpose(k, {0, 1, 3, 2}),
+          v,
+          {.scale = scale ? *scale : 1 / std::sqrt(static_cast<double>(q.extent(3).pin())),
+           .nan_rows = ir::Attention::NanRows::ZeroedIfEmpty}};
 }
 
 Operators attention_operators() {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "ir/attention.h"
 #include "onnx/compose.h"
 
 // The parts that all attention operators share. Queries, keys and values are
@@ -19,21 +20,8 @@ Tensor merge_heads(Tensor x);
 Tensor rotate(Tensor x, Tensor cos, Tensor sin, bool interleaved,
               std::optional<Tensor> positions = {});
 
-// scale * q k', in float or wider. The default scale is 1 / sqrt(head size).
-Tensor attention_scores(Tensor q, Tensor k, std::optional<double> scale);
-
-// Whether each key is at or before its query, when the first query has the position `first`: an
-// i64 that broadcasts against the scores.
-Tensor is_causal(Tensor scores, Tensor first);
-
-// The scores with minus infinity wherever `visible`, which broadcasts to them, is false.
-Tensor hide(Tensor scores, Tensor visible);
-
-// Softmax over the keys, except that a row of minus infinity gets zeros. Padding makes such rows,
-// and a NaN in one would reach real tokens in the next layer.
-Tensor attention_weights(Tensor scores);
-
-// The weighted sums of the values.
-Tensor attend(Tensor weights, Tensor v);
+// With no masks yet. The default scale is 1 / sqrt(head size). A row that sees no key gives zeros:
+// padding makes such rows, and a NaN in one would reach real tokens in the next layer.
+ir::Attending attending(Tensor q, Tensor k, Tensor v, std::optional<double> scale);
 
 }  // namespace strobe::onnx

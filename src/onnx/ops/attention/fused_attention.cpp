@@ -58,37 +58,37 @@ Tensor visible_keys(Tensor mask, const Shape& scores) {
 }
 
 // Whether each key is in its query's past, at the shape of the scores.
-Tensor is_in_past(Tensor scores, Size past) {
-  ir::Builder& builder = scores.builder();
-  const Size queries = scores.extent(2);
-  Tensor causal = is_causal(scores, builder.iota({past}));
+Tensor is_in_past(ir::Builder& builder, const Shape& scores, Size past) {
+  const Size queries = scores[2];
+  const Tensor causal =
+      less_equal(builder.iota(Affine{0, {0, 0, -1, 1}}, scores), builder.iota({past}));
+  if (past + queries >= scores[3]) return causal;
   // With more keys than that, ORT shows the last query all of them.
-  if (past + queries < scores.extent(3)) {
-    causal = causal | equal(indices_along(builder, queries, 0, 2), builder.iota({queries - 1}));
-  }
-  return broadcast(causal, scores.shape());
+  return causal | equal(indices_along(builder, queries, 0, 2), builder.iota({queries - 1}));
 }
 
-// The input of softmax. `past` is how many keys came from the cache. These operators hide nothing:
-// they add a finite penalty, so a query whose every key is padding still weighs those keys.
-Tensor masked_scores(Call& x, const Projections& heads, Size past, Optionals inputs) {
+// `past` is how many keys came from the cache. These operators hide nothing: they add a finite
+// penalty, so a query whose every key is padding still weighs those keys.
+ir::Attending with_penalties(Call& x, const Projections& heads, Size past, Optionals inputs) {
   const float scale = x.node().real("scale", 0);
-  const Tensor scores =
-      attention_scores(heads.q, heads.k, scale != 0 ? std::optional(scale) : std::nullopt);
-  const Tensor none = like(scores, 0);
-  Tensor penalty = none;
+  ir::Attending result =
+      attending(heads.q, heads.k, heads.v, scale != 0 ? std::optional(scale) : std::nullopt);
+  const Shape scores = result.scores_shape();
+  const Tensor none = x.builder().number(arithmetic_type(heads.q.type()), 0);
+  std::optional<Tensor>& penalty = result.bias;
   if (x.has(inputs.mask)) {
-    penalty = select(visible_keys(x[inputs.mask], scores.shape()), none,
+    penalty = select(visible_keys(x[inputs.mask], scores), none,
                      x.node().real("mask_filter_value", -10000));
   }
   if (x.node().flag("unidirectional")) {
-    penalty = select(is_in_past(scores, past), penalty, std::numeric_limits<float>::lowest());
+    penalty = select(is_in_past(x.builder(), scores, past), penalty.value_or(none),
+                     std::numeric_limits<float>::lowest());
   }
   if (x.has(inputs.bias)) {
-    const Tensor bias = broadcast(widen(x[inputs.bias]), scores.shape());
-    penalty = penalty.id() == none.id() ? bias : penalty + bias;
+    const Tensor bias = broadcast(widen(x[inputs.bias]), scores);
+    penalty = penalty ? *penalty + bias : bias;
   }
-  return penalty.id() == none.id() ? scores : scores + penalty;
+  return result;
 }
 
 // How much of a cache is filled. One that is shared with the output has room to spare.
@@ -147,7 +147,7 @@ Tensor self_attention(Call& x, Tensor projected, int cache_input, Optionals inpu
     shape.insert(shape.begin(), 1);
     x.set(1, ir::concat({reshape(present[0], shape), reshape(present[1], shape)}, 0));
   }
-  return merge_heads(attend(attention_weights(masked_scores(x, heads, past, inputs)), heads.v));
+  return merge_heads(with_penalties(x, heads, past, inputs).as_primitive());
 }
 
 Tensor with_projection_bias(Call& x, Tensor projected) {
@@ -240,9 +240,11 @@ Tensor multi_head_attention(Call& x) {
   };
   heads.k = with_cache(heads.k, 6, 1);
   heads.v = with_cache(heads.v, 7, 2);
-  const Tensor scores = masked_scores(x, heads, past, {.mask = 4, .bias = 5});
+  const ir::Attending masked = with_penalties(x, heads, past, {.mask = 4, .bias = 5});
+  if (!x.has_output(3)) return merge_heads(masked.as_primitive());
+  const Tensor scores = masked.scores().masked;
   x.set(3, scores);
-  return merge_heads(attend(attention_weights(scores), heads.v));
+  return merge_heads(masked.mix(ir::Attending::weights(scores)));
 }
 
 std::string refuse_unknown_form(const Model&, const Node& node) {

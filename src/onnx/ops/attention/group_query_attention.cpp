@@ -1,8 +1,8 @@
-// com.microsoft.GroupQueryAttention. One token is a routine; more are products, as in Attention.
+// com.microsoft.GroupQueryAttention.
 
-#include <array>
 #include <cmath>
 
+#include "ir/limits.h"
 #include "ir/routines.h"
 #include "onnx/ops/attention/attention.h"
 
@@ -24,9 +24,6 @@ enum GroupQueryInput : uint8_t {
   kSinks,
   kGroupQueryInputs,
 };
-
-// A GPU's block holds a head for each group of its threads in shared memory.
-constexpr int64_t kLargestDecodedHead = 512;
 
 // Each is [batch, heads, length, head size].
 struct QueryKeyValue {
@@ -74,7 +71,6 @@ void rotate_heads(Call& x, QueryKeyValue& heads, Tensor starts, bool is_first) {
 bool smooths(const Call& x) { return x.has(kSinks) || x.node().integer("smooth_softmax") == 1; }
 
 Tensor softmax_with_sinks(Call& x, Tensor scores) {
-  if (!smooths(x)) return attention_weights(scores);
   Tensor sinks = like(scores, 0);
   if (x.has(kSinks)) {
     require_shape(x[kSinks], {scores.extent(1)}, "head_sink");
@@ -84,28 +80,6 @@ Tensor softmax_with_sinks(Call& x, Tensor scores) {
   const Tensor weights = exp(scores - peak);
   const Tensor total = sum(weights, {3});
   return weights / (total + exp(sinks - peak));
-}
-
-// `heads` has the caches up to the total length. `starts` and `lasts` are i64 over the batch.
-Tensor attend_by_matmuls(Call& x, QueryKeyValue heads, float scale, Tensor starts, Tensor lasts,
-                         bool is_first) {
-  Tensor scores = attention_scores(heads.q, heads.k, scale);
-  if (const float cap = x.node().real("softcap", 0); cap > 0) scores = tanh(scores / cap) * cap;
-  if (x.has(kBias)) {
-    require_rank(x[kBias], 4, "attention_bias");
-    scores = scores + broadcast(widen(x[kBias]), scores.shape());
-  }
-  starts = along_axis(starts, 0, 4);
-  scores = hide(scores, is_causal(scores, starts));
-  if (const int64_t window = x.node().integer("local_window_size", -1); window > 0) {
-    scores = hide(scores, !is_causal(scores, starts - static_cast<double>(window)));
-  }
-  if (!is_first) {
-    // What a shared cache holds past a sequence's end may be NaN, which a weight of zero keeps.
-    const Tensor places = indices_along(x.builder(), heads.v.extent(2), 2, 4);
-    heads.v = select(less_equal(places, along_axis(lasts, 0, 4)), heads.v, 0);
-  }
-  return attend(softmax_with_sinks(x, scores), heads.v);
 }
 
 Tensor group_query_attention(Call& x) {
@@ -139,38 +113,38 @@ Tensor group_query_attention(Call& x) {
   // Prompts that start a batch are padded on the right, and all begin at 0.
   const bool is_one_token = length.is(1);
   const bool is_first = !is_one_token && length == total;
-  const bool decodes = is_one_token && !x.has(kBias) && !smooths(x) && size <= kLargestDecodedHead;
-  Tensor lasts = reshape(x[kLastPositions], {batch});
-  Tensor starts = lasts;
+  // The length of one token's past is read on the device, so nothing changes while a cache fills.
+  const bool decodes = is_one_token && !x.has(kBias) && !smooths(x);
+  Tensor starts = reshape(x[kLastPositions], {batch});
   if (!decodes) {
-    lasts = check_range(lasts, is_first ? 0 : length - 1, total - 1, "seqlens_k");
+    const Tensor lasts = check_range(starts, is_first ? 0 : length - 1, total - 1, "seqlens_k");
     starts = is_first ? builder.number(DType::I64, 0, {batch}) : lasts - builder.iota({length - 1});
   }
   if (node.flag("do_rotary")) rotate_heads(x, heads, starts, is_first);
   float scale = node.real("scale", 0);
   if (scale == 0) scale = 1 / std::sqrt(static_cast<float>(size));
 
-  if (decodes) {
-    const Tensor q = squeeze(heads.q, {2});
-    const Tensor result = builder.add(
-        ir::DecodeAttention{cache[2], scale, node.real("softcap", 0),
-                            std::max<int64_t>(node.integer("local_window_size", -1), 0)},
-        {q, squeeze(heads.k, {2}), squeeze(heads.v, {2}), past[0], past[1], starts}, type,
-        q.shape());
-    const std::array present{part_of(result, 1, cache), part_of(result, 2, cache)};
-    x.set(1, present[0]);
-    x.set(2, present[1]);
-    return reshape(result, {batch, 1, q.extent(1) * size});
-  }
-  const Tensor narrow_starts = cast(starts, DType::I32);
+  starts = cast(starts, DType::I32);
   int index = 0;
   for (Tensor* rows : {&heads.k, &heads.v}) {
-    const Tensor present =
-        builder.add(ir::Append{}, {past[index], *rows, narrow_starts}, type, cache);
+    const Tensor present = builder.add(ir::Append{}, {past[index], *rows, starts}, type, cache);
     x.set(++index, present);
-    if (!is_first) *rows = slice(present, 2, 0, total);
+    if (!is_first) *rows = decodes ? present : slice(present, 2, 0, total);
   }
-  return merge_heads(attend_by_matmuls(x, heads, scale, starts, lasts, is_first));
+
+  ir::Attending all = attending(heads.q, heads.k, heads.v, scale);
+  all.how.softcap = std::max(node.real("softcap", 0), 0.0F);
+  all.how.highest = 0;
+  if (const int64_t window = node.integer("local_window_size", -1); window > 0)
+    all.how.lowest = 1 - std::min(window, ir::kMaxElements);
+  all.how.has_cache = !is_first;
+  if (!is_first) all.starts = along_axis(starts, 0, 4);
+  if (x.has(kBias)) {
+    require_rank(x[kBias], 4, "attention_bias");
+    all.bias = widen(x[kBias]);
+  }
+  return merge_heads(smooths(x) ? all.mix(softmax_with_sinks(x, all.scores().masked))
+                                : all.as_primitive());
 }
 
 std::string refuse_other_forms(const Model& model, const Node& node) {

@@ -1,0 +1,96 @@
+#include "ir/attention.h"
+
+#include <limits>
+
+#include "ir/arithmetic.h"
+#include "ir/movement.h"
+
+namespace strobe::ir {
+namespace {
+
+constexpr double kNoScore = -std::numeric_limits<double>::infinity();
+
+// A product for each head of `a`, where a head of `b` may serve several.
+Tensor matmul_by_heads(Tensor a, Tensor b) {
+  const int axis = a.rank() - 3;
+  if (axis < 0 || a.extent(axis) == b.extent(axis)) return matmul(a, b);
+  Shape shape = a.shape();
+  shape[axis] = floor_div(a.extent(axis), b.extent(axis));
+  shape.insert(shape.begin() + axis, b.extent(axis));
+  const Tensor product = matmul(reshape(a, shape), insert_axis(b, axis + 1));
+  shape = a.shape();
+  shape.back() = b.shape().back();
+  return reshape(product, shape);
+}
+
+}  // namespace
+
+Shape Attending::scores_shape() const {
+  Shape shape = q.shape();
+  shape.back() = k.shape().back();
+  return shape;
+}
+
+Tensor Attending::as_primitive() const {
+  const Tensor none = q.builder().number(DType::I32, 0, {0});
+  Shape shape = scores_shape();
+  const Tensor terms = bias ? broadcast(*bias, shape) : none;
+  shape.back() = shape[q.rank() - 2] = 1;
+  const Tensor positions = starts ? broadcast(*starts, shape) : none;
+  shape = q.shape();
+  shape.back() = v.shape().back();
+  return q.builder().add(how, {q, k, v, terms, positions}, q.type(), shape);
+}
+
+Attending::Scores Attending::scores() const {
+  // Unscaled scores can overflow float16.
+  const Tensor scaled = q.type() == DType::F16
+                            ? widen(matmul_by_heads(narrow(widen(q) * how.scale, q.type()), k))
+                            : widen(matmul_by_heads(q, k)) * how.scale;
+  const Tensor capped = how.softcap > 0 ? tanh(scaled / how.softcap) * how.softcap : scaled;
+  Tensor masked = capped;
+  const Shape& shape = scaled.shape();
+  if (bias) masked = masked + broadcast(*bias, shape);
+  if (bias && how.hidden)
+    masked = select(equal(broadcast(*bias, shape), kNoScore), *how.hidden, masked);
+  // The tests have the shape of the scores, so that the softmax's kernel does them.
+  const auto ahead_of = [&](Size reach) {
+    const Affine ahead = Affine::of_axis(q.rank() - 1) + Affine::of_axis(q.rank() - 2, -1, -reach);
+    return q.builder().iota(ahead, shape);
+  };
+  const Tensor start = starts ? cast(broadcast(*starts, shape), DType::I64) : q.builder().iota({});
+  if (how.lowest) masked = select(less(ahead_of(*how.lowest), start), kNoScore, masked);
+  if (how.highest) masked = select(less(start, ahead_of(*how.highest)), kNoScore, masked);
+  return {scaled, capped, masked};
+}
+
+Tensor Attending::weights(Tensor scores) {
+  const int keys = scores.rank() - 1;
+  const double floor = scores.type() == DType::F64 ? std::numeric_limits<double>::lowest()
+                                                   : std::numeric_limits<float>::lowest();
+  const Tensor powers = exp(scores - maximum(reduce(ScalarOp::Max, scores, {keys}), floor));
+  // Any other row's peak adds 1 to its total.
+  return powers * (1 / maximum(sum(powers, {keys}), 1));
+}
+
+Tensor Attending::mix(Tensor weights) const {
+  Tensor values = v;
+  if (how.has_cache && starts && how.highest) {
+    // What a cache holds beyond that may be NaN, which a weight of zero keeps.
+    const int row = v.rank() - 2;
+    const Affine beyond = Affine::of_axis(row, 1, -q.extent(row) - *how.highest);
+    const Tensor start = cast(broadcast(without_repeats(*starts, row), v.shape()), DType::I64);
+    values = select(less(v.builder().iota(beyond, v.shape()), start), v, 0);
+  }
+  return matmul_by_heads(narrow(weights, v.type()), values);
+}
+
+Attending attending(const Attention& how, const std::vector<Tensor>& operands) {
+  const auto given = [&](int position) {
+    return operands[position].is_empty() ? std::nullopt : std::optional(operands[position]);
+  };
+  using enum Attention::Operand;
+  return {operands[Query], operands[Keys], operands[Values], how, given(Bias), given(Starts)};
+}
+
+}  // namespace strobe::ir

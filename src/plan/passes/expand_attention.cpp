@@ -1,0 +1,31 @@
+#include <algorithm>
+#include <cmath>
+
+#include "ir/attention.h"
+#include "plan/passes/passes.h"
+
+namespace strobe::plan {
+
+ir::Graph expand_attention(const ir::Graph& graph, const TakesAttention& takes) {
+  const auto is_declined = [&](const ir::Value& value) {
+    const auto* attention = value.as<ir::Attention>();
+    if (attention == nullptr) return false;
+    const ir::Shape& keys = graph[value.operands[ir::Attention::Keys]].shape;
+    const AttentionForm form{value.type, value.shape[value.rank() - 2], keys[value.rank() - 2],
+                             value.shape.back(), decodes(graph, value)};
+    const auto scale = static_cast<float>(attention->scale);
+    const bool is_usual = !keys.back().is(0) && !keys.back().is(1) && !form.depth.is(0) &&
+                          scale > 0 && std::isfinite(scale);
+    return value.type == DType::F64 || !(is_usual || form.decodes) || !takes(form);
+  };
+  if (std::ranges::none_of(graph.values, is_declined)) return graph;
+  return rewrite(graph,
+                 [&](ir::Builder&, ir::ValueId id,
+                     const std::vector<ir::Tensor>& operands) -> std::optional<ir::Tensor> {
+                   if (!is_declined(graph[id])) return std::nullopt;
+                   const ir::Attending parts = attending(*graph[id].as<ir::Attention>(), operands);
+                   return parts.mix(ir::Attending::weights(parts.scores().masked));
+                 });
+}
+
+}  // namespace strobe::plan
