@@ -12,6 +12,9 @@ int32_t thread_id();
 std::string host_name();
 // The cores that the process may run on.
 int64_t allowed_cores();
+// In bytes, or at most 0 if the system does not know. The cpuinfo library would say, but no
+// registry that the build uses has it.
+int64_t level_2_cache_size();
 
 // The one mutex that a forked child is sure to find unlocked, since a fork waits for it.
 std::mutex& fork_safe_mutex();

@@ -14,7 +14,13 @@ struct Candidate : runtime::Candidate<Call, Binding, BoundStep> {
   std::vector<RightSides> (*right_sides)(const Call&, const Binding&) = nullptr;
 };
 
-// For a candidate that has one.
+// Binds by constructing a `Bound`, which never declines.
+template <typename Bound>
+inline constexpr auto kConstructs = [](const auto& call, const Binding& binding) {
+  return std::optional<BoundStep>(Bound(call, binding));
+};
+
+// For a candidate that has one right side.
 template <auto kRightSide>
 inline constexpr auto kOnly =
     [](const auto& call, const Binding& binding) { return std::vector{kRightSide(call, binding)}; };

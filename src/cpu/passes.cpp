@@ -7,21 +7,15 @@ namespace strobe::cpu {
 plan::Passes cpu_passes(const plan::Settings& settings) {
   using ir::Graph;
   const bool fuses = settings.fusion;
-  const auto absorb_quantization = [](const Graph& graph) {
-    return plan::absorb_quantization(graph, plan::has_blocked_weights);
+  const auto absorb_quantization = [](Graph& graph) {
+    plan::absorb_quantization(graph, plan::has_blocked_weights);
   };
-  const auto legalize = [](const Graph& graph) { return plan::legalize(graph, {DType::F32}); };
-  const auto fold = [&](const Graph& graph) { return plan::fold_constants(graph, settings.fold); };
+  const auto legalize = [](Graph& graph) { plan::legalize(graph, {DType::F32}); };
+  const auto fold = [&](Graph& graph) { plan::fold_constants(graph, settings.fold); };
   const auto takes = [=](const plan::AttentionForm& form) { return fuses || form.decodes; };
-  const auto expand_attention = [=](const Graph& graph) {
-    return plan::expand_attention(graph, takes);
-  };
-  const auto fuse_attention = [=](const Graph& graph) {
-    return plan::fuse_attention(graph, takes);
-  };
-  const auto absorb_epilogues = [](const Graph& graph) {
-    return plan::absorb_epilogues(graph, takes_epilogue);
-  };
+  const auto expand_attention = [=](Graph& graph) { plan::expand_attention(graph, takes); };
+  const auto fuse_attention = [=](Graph& graph) { plan::fuse_attention(graph, takes); };
+  const auto absorb_epilogues = [](Graph& graph) { plan::absorb_epilogues(graph, takes_epilogue); };
   return {
       .on_graph =
           {

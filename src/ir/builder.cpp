@@ -1,5 +1,7 @@
 #include "ir/builder.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "ir/limits.h"
 
@@ -83,7 +85,7 @@ Tensor Builder::iota(const Affine& index, Shape shape) {
   return add(std::move(iota), {}, DType::I64, std::move(shape));
 }
 
-Graph rewrite(const Graph& graph, const Rule& rule) {
+void rewrite(Graph& graph, const Rule& rule) {
   Builder builder(graph.nodes);
   std::vector<Tensor>& rewritten = builder.rewritten_;
   std::vector<Tensor> operands;
@@ -99,7 +101,15 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
   }
   std::vector<Output> outputs = graph.outputs;
   for (Output& output : outputs) output.value = rewritten[output.value].id();
-  return builder.finish(std::move(outputs));
+  graph = builder.finish(std::move(outputs));
+}
+
+void rewrite_where(Graph& graph, const std::function<bool(const Value&)>& applies,
+                   const Rule& rule) {
+  if (std::ranges::none_of(graph.values, applies)) return;
+  rewrite(graph, [&](Builder& builder, ValueId id, const std::vector<Tensor>& operands) {
+    return applies(graph[id]) ? rule(builder, id, operands) : std::nullopt;
+  });
 }
 
 }  // namespace strobe::ir

@@ -59,7 +59,7 @@ class Builder {
   Tensor rewritten(ValueId old) const { return rewritten_[old]; }
 
  private:
-  friend Graph rewrite(const Graph& graph, const Rule& rule);
+  friend void rewrite(Graph& graph, const Rule& rule);
 
   Graph graph_;
   Origins origins_;
@@ -71,7 +71,10 @@ inline const Value& Tensor::value() const { return builder_->graph()[id_]; }
 // The shape with guards that settle, for each extent, whether it is 0, 1 or more.
 Shape specialise(Shape shape);
 
-// A new graph made by applying `rule` to each value in turn. Nothing dead is left in it.
-Graph rewrite(const Graph& graph, const Rule& rule);
+// Builds the graph anew by applying `rule` to each value in turn. Nothing dead is left in it.
+void rewrite(Graph& graph, const Rule& rule);
+// The same for the values that `applies` picks. It costs little if there is none.
+void rewrite_where(Graph& graph, const std::function<bool(const Value&)>& applies,
+                   const Rule& rule);
 
 }  // namespace strobe::ir

@@ -8,13 +8,6 @@
 
 namespace strobe::plan {
 
-ir::Graph run_passes(const GraphPasses& passes, ir::Graph graph) {
-  for (const auto& pass : passes) {
-    if (pass.is_on) graph = pass.run(graph);
-  }
-  return graph;
-}
-
 Plan make_plan(ir::Graph graph, const Passes& passes, const Settings& settings) {
   const auto list = [&](std::string_view form, const auto& result) {
     if (settings.listing) settings.listing(form, print(result));
@@ -22,7 +15,7 @@ Plan make_plan(ir::Graph graph, const Passes& passes, const Settings& settings) 
   check(graph);
   list("lowered", graph);
 
-  graph = run_passes(passes.on_graph, std::move(graph));
+  run_passes(passes.on_graph, graph);
   check(graph);
   list("rewritten", graph);
 
@@ -30,13 +23,9 @@ Plan make_plan(ir::Graph graph, const Passes& passes, const Settings& settings) 
   list("fused", groups);
 
   Plan plan = emit_steps(graph, groups, passes, settings.fusion);
-  for (const auto& pass : passes.on_steps) {
-    if (pass.is_on) pass.run(plan);
-  }
+  run_passes(passes.on_steps, plan);
   plan_memory(plan);
-
   list("steps", plan);
-
   return plan;
 }
 

@@ -20,24 +20,27 @@ struct Settings {
   std::function<void(std::string_view form, const std::string& text)> listing;
 };
 
-template <typename Function>
+template <typename Subject>
 struct Pass {
   bool is_on;
-  std::function<Function> run;
+  std::function<void(Subject&)> run;
 };
-using GraphPasses = std::vector<Pass<ir::Graph(const ir::Graph&)>>;
+
+template <typename Subject>
+void run_passes(const std::vector<Pass<Subject>>& passes, Subject& subject) {
+  for (const Pass<Subject>& pass : passes) {
+    if (pass.is_on) pass.run(subject);
+  }
+}
 
 // All that a back end adds to planning, in the order in which it happens.
 struct Passes {
-  GraphPasses on_graph;
-  GraphPasses on_loop_bodies;
+  std::vector<Pass<ir::Graph>> on_graph, on_loop_bodies;
   // For each value, the bytes on whose multiples its rows should start, or 0. It may be left out.
   std::function<std::vector<int64_t>(const ir::Graph&, const std::vector<Group>&)> align_rows;
   // These come before the arena is planned.
-  std::vector<Pass<void(Plan&)>> on_steps;
+  std::vector<Pass<Plan>> on_steps;
 };
-
-ir::Graph run_passes(const GraphPasses& passes, ir::Graph graph);
 
 // The plan's sizes are on the graph's tape, which must outlive it.
 Plan make_plan(ir::Graph graph, const Passes& passes, const Settings& settings);

@@ -21,6 +21,10 @@ struct Candidate {
   std::optional<Bound> (*bind)(const Call&, const Context&);
 };
 
+// The estimate of a candidate that applies to all of its list's calls.
+template <const double& kCost>
+inline constexpr auto kAlways = [](const auto&, const auto&) { return std::optional(kCost); };
+
 template <const auto&... candidates>
 inline constexpr std::array kAddressesOf{&candidates...};
 

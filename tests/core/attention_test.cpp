@@ -101,8 +101,8 @@ TEST_F(FusedAttention, NotIfTheDeviceDeclines) {
   const int output = attended(scores());
   const ir::Graph lowered = onnx::lower(model_.finish(output), shapes_, {});
   for (const bool takes : {false, true}) {
-    const ir::Graph graph =
-        plan::fuse_attention(lowered, [&](const plan::AttentionForm&) { return takes; });
+    ir::Graph graph = lowered;
+    plan::fuse_attention(graph, [&](const plan::AttentionForm&) { return takes; });
     EXPECT_EQ(print(graph).find("attention") != std::string::npos, takes);
   }
 }

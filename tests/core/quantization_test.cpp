@@ -28,8 +28,8 @@ class TypedContraction : public testing::Test {
   // The plan's contraction, on a device that takes all it is offered.
   template <typename Call = plan::MatMulCall>
   Call planned(int output) {
-    const auto absorb = [](const ir::Graph& graph) {
-      return plan::absorb_quantization(graph, [](ir::Tensor) { return true; });
+    const auto absorb = [](ir::Graph& graph) {
+      plan::absorb_quantization(graph, [](ir::Tensor) { return true; });
     };
     plan_ =
         plan::make_plan(onnx::lower(model_.finish(output), shapes_, {}), {{{true, absorb}}}, {});

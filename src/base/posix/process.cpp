@@ -47,6 +47,8 @@ int64_t allowed_cores() {
   return is_known ? CPU_COUNT(&cores) : std::thread::hardware_concurrency();
 }
 
+int64_t level_2_cache_size() { return sysconf(_SC_LEVEL2_CACHE_SIZE); }
+
 std::mutex& fork_safe_mutex() {
   static std::mutex& mutex = *new std::mutex;  // Never destroyed: threads may outlive statics.
   constexpr auto kUnlock = [] { mutex.unlock(); };

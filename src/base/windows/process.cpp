@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <thread>
+#include <vector>
 
 #include "base/path.h"
 
@@ -29,6 +30,18 @@ int64_t allowed_cores() {
   const bool is_confined =
       GetProcessAffinityMask(GetCurrentProcess(), &own, &all) != 0 && own != all;
   return is_confined ? std::popcount(own) : std::thread::hardware_concurrency();
+}
+
+int64_t level_2_cache_size() {
+  DWORD bytes = 0;
+  GetLogicalProcessorInformation(nullptr, &bytes);
+  std::vector<SYSTEM_LOGICAL_PROCESSOR_INFORMATION> all(
+      bytes / sizeof(SYSTEM_LOGICAL_PROCESSOR_INFORMATION));
+  if (GetLogicalProcessorInformation(all.data(), &bytes) == 0) return 0;
+  for (const auto& each : all) {
+    if (each.Relationship == RelationCache && each.Cache.Level == 2) return each.Cache.Size;
+  }
+  return 0;
 }
 
 std::mutex& fork_safe_mutex() {

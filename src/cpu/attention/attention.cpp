@@ -231,10 +231,6 @@ class FusedAttention {
 }  // namespace
 
 extern constexpr Candidate<plan::AttentionCall> kTiledAttention{
-    {"tiled_attention",
-     [](const plan::AttentionCall&, const Binding&) { return std::optional(kDenseCost); },
-     [](const plan::AttentionCall& call, const Binding& binding) -> std::optional<BoundStep> {
-       return FusedAttention(call, binding);
-     }}};
+    {"tiled_attention", runtime::kAlways<kDenseCost>, kConstructs<FusedAttention>}};
 
 }  // namespace strobe::cpu

@@ -200,10 +200,6 @@ BoundStep bind_routine(const ir::Append&, const plan::RoutineCall& call, const B
 }
 
 extern constexpr Candidate<plan::AttentionCall> kDecodeAttention{
-    {"decode_attention",
-     [](const plan::AttentionCall&, const Binding&) { return std::optional(kDenseCost); },
-     [](const plan::AttentionCall& call, const Binding& binding) -> std::optional<BoundStep> {
-       return BoundAttention(call, binding);
-     }}};
+    {"decode_attention", runtime::kAlways<kDenseCost>, kConstructs<BoundAttention>}};
 
 }  // namespace strobe::cpu

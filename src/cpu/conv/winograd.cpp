@@ -12,7 +12,6 @@ namespace {
 
 // The transformed inputs of a block of squares, and their matmuls with one panel, should stay in
 // the second-level cache. Too few squares would not pay for reading the filters.
-constexpr int64_t kSquaresBytes = 512 << 10;
 constexpr int64_t kMinSquares = 30;
 constexpr int64_t kMaxSquares = 60;
 // Transformed filters are several times the size of the plain ones. This bounds what a layer adds.
@@ -43,7 +42,8 @@ class BoundWinograd {
         pitch_(round_up(sides.depth, kBlock)),
         zeros_(sides.depth) {
     const int64_t width = std::min(round_up(sides.columns, kBlock), microkernels_.panel_width);
-    const int64_t fitting = kSquaresBytes / (points_ * (pitch_ + width) * int64_t{sizeof(float)});
+    const int64_t fitting =
+        second_level_cache_bytes() / (points_ * (pitch_ + width) * int64_t{sizeof(float)});
     blocks_ = ceil_div(squares_, std::clamp(fitting, kMinSquares, kMaxSquares));
     blocks_ = std::max(blocks_, std::min(ceil_div(core_count(), panels_), squares_ / kTileRows));
     const int64_t most = ceil_div(squares_, blocks_);

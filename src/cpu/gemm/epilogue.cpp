@@ -90,6 +90,8 @@ void BoundEpilogue::run_rest(const Launch& launch, int64_t channel, int64_t offs
   const int64_t step = std::max<int64_t>(kRestFloats / columns, 1);
   const int64_t bytes = (step * columns + kBlock) * int64_t{sizeof(float)};
   std::byte* const room = scratch.reserve(bytes * std::ssize(sources_));
+  const bool is_one_run =
+      columns == row_stride && std::ranges::none_of(sources_, &Source::by_channel);
   for (int64_t row = 0; row < rows; row += step, offset += step * row_stride) {
     patches.clear();
     for (const Source& source : sources_) {
@@ -107,7 +109,9 @@ void BoundEpilogue::run_rest(const Launch& launch, int64_t channel, int64_t offs
         add(&source.number, {0, 0});
       }
     }
-    microkernels_->run_pipeline(links_.data(), patches.data(), std::min(step, rows - row), columns);
+    const int64_t count = std::min(step, rows - row);
+    microkernels_->run_pipeline(links_.data(), patches.data(), is_one_run ? 1 : count,
+                                is_one_run ? count * columns : columns);
   }
 }
 

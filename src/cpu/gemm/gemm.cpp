@@ -11,8 +11,9 @@ namespace {
 // The part of a panel that all the rows of a block pass over before the next is touched. From 32
 // to 256 KiB, MiniLM and ResNet-50 ran equally fast.
 constexpr int64_t kSliceBytes = 64 << 10;
-// A block's rows are read again for each panel, so they should stay in the second-level cache.
-constexpr int64_t kBlockBytes = 384 << 10;
+// A block's rows are read again for each panel, so they should stay in the second-level cache,
+// beside a slice and the next.
+int64_t block_bytes() { return second_level_cache_bytes() - 2 * kSliceBytes; }
 constexpr int64_t kMaxBlockRows = 192;
 // Fetching a panel from main memory takes as long as multiplying this many rows by it.
 constexpr int64_t kRowsPerFetch = 48;
@@ -20,8 +21,9 @@ constexpr int64_t kRowsPerFetch = 48;
 // which reads the rows and writes the results nearly in order.
 constexpr int64_t kSmallRightBytes = 96 << 10;
 constexpr int64_t kShortBlockBytes = 24 << 10;
-// The rest of an epilogue waits for so many results, which are half of the first-level cache.
-constexpr int64_t kFinishedFloats = 4096;
+// The rest of an epilogue waits for whole rows, or for so many results: a long run is the fastest,
+// and these are still in the second-level cache.
+constexpr int64_t kFinishedFloats = 16 << 10;
 
 class BoundGemm {
  public:
@@ -81,7 +83,7 @@ class BoundGemm {
     streams_right_ = matrix_floats_ * element_bytes > kSmallRightBytes;
     int64_t blocks = 1;
     if (streams_right_) {
-      blocks = ceil_div(p.rows, std::clamp(kBlockBytes / (p.depth * element_bytes),
+      blocks = ceil_div(p.rows, std::clamp(block_bytes() / (p.depth * element_bytes),
                                            2 * kRowsPerFetch + 24, kMaxBlockRows));
       // Threads that share out the rows find them in their own caches, and leave the results there.
       if (p.rows >= 2 * kRowsPerFetch) blocks = round_up(blocks, 2);

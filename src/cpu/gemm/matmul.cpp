@@ -29,7 +29,7 @@ RightSides right_sides(const plan::MatMulCall& call, const Binding& binding) {
 // Each matrix has one row, and a right side that is not packed. A unit is some of its columns.
 std::optional<BoundStep> bind_gemv(const plan::MatMulCall& call, const Binding& binding) {
   const RightSides right = right_sides<&Microkernels::dense>(call, binding);
-  constexpr int64_t kMinColumns = 64;
+  constexpr int64_t kMinColumns = 64;  // Whole panels, and cache lines that no two threads share.
   const auto starts = [&](const plan::Matrix& each) {
     return offsets_of(call.batch, each.start.address, 0, binding.values);
   };
@@ -96,9 +96,7 @@ bool has_constant_right_side(const plan::MatMulCall& call, const plan::Plan& pla
 extern constexpr Candidate<plan::MatMulCall> kGemv{{"gemv", estimate_gemv, bind_gemv}};
 
 extern constexpr Candidate<plan::MatMulCall> kDenseMatMul{
-    {"dense_matmul",
-     [](const plan::MatMulCall&, const Binding&) { return std::optional(kDenseCost); },
-     bind_tiles<&Microkernels::dense>},
+    {"dense_matmul", runtime::kAlways<kDenseCost>, bind_tiles<&Microkernels::dense>},
     kOnly<right_sides<&Microkernels::dense>>};
 
 extern constexpr Candidate<plan::MatMulCall> kNarrowMatMul{

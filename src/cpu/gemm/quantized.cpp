@@ -185,11 +185,7 @@ class BoundQuantized {
 }  // namespace
 
 extern constexpr Candidate<plan::MatMulCall> kBlockedMatMul{
-    {"blocked_matmul",
-     [](const plan::MatMulCall&, const Binding&) { return std::optional(kDenseCost); },
-     [](const plan::MatMulCall& call, const Binding& binding) -> std::optional<BoundStep> {
-       return BoundQuantized(call, binding);
-     }},
+    {"blocked_matmul", runtime::kAlways<kDenseCost>, kConstructs<BoundQuantized>},
     [](const plan::MatMulCall& call, const Binding& binding) {
       std::vector<RightSides> sides = blocked_sides(call, binding);
       std::erase_if(

@@ -22,6 +22,13 @@ int64_t core_count() {
   return cores;
 }
 
+int64_t second_level_cache_bytes() {
+  // Virtual machines, and most Arm systems, may not say. Zen 2 and Zen 3 have this much.
+  constexpr int64_t kUsual = 512 << 10;
+  static const int64_t told = level_2_cache_size();
+  return told > 0 ? told : kUsual;
+}
+
 int64_t task_count(int64_t cycles) {
   const auto worth = static_cast<uint64_t>(std::max<int64_t>(cycles / kMinCycles, 1));
   return std::min(static_cast<int64_t>(std::bit_floor(worth)), core_count() * kTasksPerCore);

@@ -11,6 +11,9 @@ namespace strobe::cpu {
 // Those that the process may use, by its affinity and its container's quota.
 int64_t core_count();
 
+// Of one core. It may size blocks, but never set the order of a sum.
+int64_t second_level_cache_bytes();
+
 // How many tasks to make of work that takes about this many cycles on one core.
 int64_t task_count(int64_t cycles);
 

@@ -132,14 +132,9 @@ bool suits_flash_attention(const plan::AttentionForm& form, int architecture, bo
 
 // A plan has no attention that does not suit it.
 extern constexpr Candidate<plan::AttentionCall> kFlashAttention{
-    {"flash_attention",
-     [](const plan::AttentionCall&, const Context&) { return std::optional(kTensorCoreCost); },
-     bind_flash},
-    true};
+    {"flash_attention", runtime::kAlways<kTensorCoreCost>, bind_flash}, true};
 
 extern constexpr Candidate<plan::AttentionCall> kGenericAttention{
-    {"generic_attention",
-     [](const plan::AttentionCall&, const Context&) { return std::optional(kGenericCost); },
-     bind_generic}};
+    {"generic_attention", runtime::kAlways<kGenericCost>, bind_generic}};
 
 }  // namespace strobe::cuda

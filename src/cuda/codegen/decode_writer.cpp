@@ -140,8 +140,7 @@ bool suits_decode_attention(const plan::AttentionForm& form) {
 }
 
 extern constexpr Candidate<plan::AttentionCall> kDecodeAttention{
-    {"decode_attention",
-     [](const plan::AttentionCall&, const Context&) { return std::optional(kGenericCost); },
+    {"decode_attention", runtime::kAlways<kGenericCost>,
      [](const plan::AttentionCall& call, const Context& context) {
        const Target& target = context.target;
        const ir::Affine& query = call.q.start.address;

@@ -148,8 +148,7 @@ KernelLaunch generic_kernel(const plan::ConvCall& call, const Target& target) {
 // The whole call, right for every shape and card, but with no tiles or tensor cores.
 template <typename Call>
 constexpr Candidate<Call> generic(std::string_view name) {
-  return {{name, [](const Call&, const Context&) { return std::optional(kGenericCost); },
-           [](const Call& call, const Context& context) {
+  return {{name, runtime::kAlways<kGenericCost>, [](const Call& call, const Context& context) {
              return std::optional(Actions{generic_kernel(call, context.target)});
            }}};
 }

@@ -52,8 +52,6 @@ std::string quantized_arguments(const plan::MatMulCall& call, const Target& targ
 }
 
 extern constexpr Candidate<plan::MatMulCall> kGenericQuantized{
-    {"generic_quantized",
-     [](const plan::MatMulCall&, const Context&) { return std::optional(kGenericCost); },
-     bind_quantized}};
+    {"generic_quantized", runtime::kAlways<kGenericCost>, bind_quantized}};
 
 }  // namespace strobe::cuda

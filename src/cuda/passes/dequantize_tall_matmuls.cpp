@@ -44,30 +44,25 @@ Tensor some_columns(const ir::Value& value, const std::vector<Tensor>& operands,
 
 }  // namespace
 
-ir::Graph dequantize_tall_matmuls(const ir::Graph& graph, int architecture) {
-  return rewrite(
-      graph,
-      [&](ir::Builder&, ir::ValueId id,
-          const std::vector<Tensor>& operands) -> std::optional<Tensor> {
-        const ir::Quantization* quantized = graph[id].quantized_weights();
-        if (quantized == nullptr) return std::nullopt;
-        const ir::Shape& shape = graph[id].shape;
-        if (element_count(std::span(shape).first(shape.size() - 1)) <=
-            (suits_nibble_kernel(operands[1].type(), quantized->block, graph[id].type, architecture)
-                 ? kMaxNibbleRows
-                 : kMaxScalarRows)) {
-          return std::nullopt;
-        }
-        const int64_t columns = shape.back().pin();
+void dequantize_tall_matmuls(ir::Graph& graph, int architecture) {
+  const auto is_tall = [&](const ir::Value& value) {
+    const ir::Quantization* quantized = value.quantized_weights();
+    if (quantized == nullptr) return false;
+    const bool has_nibbles = suits_nibble_kernel(graph[value.operands[1]].type, quantized->block,
+                                                 value.type, architecture);
+    return element_count(std::span(value.shape).first(value.rank() - 1)) >
+           (has_nibbles ? kMaxNibbleRows : kMaxScalarRows);
+  };
+  rewrite_where(
+      graph, is_tall, [&](ir::Builder&, ir::ValueId id, const std::vector<Tensor>& operands) {
+        const int64_t columns = graph[id].shape.back().pin();
+        const int64_t depth = operands[0].shape().back().pin();
         const int64_t most =
-            std::max<int64_t>(kMaxDequantized / kPieceMultiple / operands[0].shape().back().pin(),
-                              1) *
-            kPieceMultiple;
+            std::max<int64_t>(kMaxDequantized / kPieceMultiple / depth, 1) * kPieceMultiple;
         std::vector<Tensor> pieces;
-        for (int64_t first = 0; first < columns; first += most) {
+        for (int64_t first = 0; first < columns; first += most)
           pieces.push_back(
               some_columns(graph[id], operands, first, std::min(most, columns - first)));
-        }
         return concat(pieces, graph[id].rank() - 1);
       });
 }

@@ -105,7 +105,7 @@ Tensor merged_quantized(const ir::Graph& graph, const std::vector<ir::ValueId>& 
 
 }  // namespace
 
-ir::Graph merge_siblings(const ir::Graph& graph) {
+void merge_siblings(ir::Graph& graph) {
   // A result that is an output would need a copy out of the merged one, which undoes the gain.
   std::vector<bool> is_output(graph.size());
   for (const ir::Output& output : graph.outputs) is_output[output.value] = true;
@@ -115,28 +115,27 @@ ir::Graph merge_siblings(const ir::Graph& graph) {
     if (kind && !is_output[id]) layers_of_kind[*kind].push_back(id);
   }
   std::map<ir::ValueId, std::pair<Tensor, ir::Size>> slices;
-  return rewrite(graph,
-                 [&](ir::Builder& builder, ir::ValueId id,
-                     const std::vector<Tensor>& operands) -> std::optional<Tensor> {
-                   const std::optional<LayerKind> kind = kind_of_layer(graph, graph[id]);
-                   if (!kind) return std::nullopt;
-                   const std::vector<ir::ValueId>& layers = layers_of_kind[*kind];
-                   if (layers.size() > 1 && layers[0] == id) {
-                     const auto merge =
-                         graph[id].quantized_weights() ? merged_quantized : merged_matmul;
-                     const Tensor merged = merge(graph, layers, operands[0]);
-                     ir::Size start = 0;
-                     for (const ir::ValueId layer : layers) {
-                       slices.emplace(layer, std::pair(merged, start));
-                       start = start + graph[layer].shape.back();
-                     }
-                   }
-                   const auto found = slices.find(id);
-                   if (found == slices.end()) return std::nullopt;
-                   builder.set_origins(graph[id].origins);
-                   const auto& [merged, start] = found->second;
-                   return slice(merged, merged.rank() - 1, start, graph[id].shape.back());
-                 });
+  rewrite(graph,
+          [&](ir::Builder& builder, ir::ValueId id,
+              const std::vector<Tensor>& operands) -> std::optional<Tensor> {
+            const std::optional<LayerKind> kind = kind_of_layer(graph, graph[id]);
+            if (!kind) return std::nullopt;
+            const std::vector<ir::ValueId>& layers = layers_of_kind[*kind];
+            if (layers.size() > 1 && layers[0] == id) {
+              const auto merge = graph[id].quantized_weights() ? merged_quantized : merged_matmul;
+              const Tensor merged = merge(graph, layers, operands[0]);
+              ir::Size start = 0;
+              for (const ir::ValueId layer : layers) {
+                slices.emplace(layer, std::pair(merged, start));
+                start = start + graph[layer].shape.back();
+              }
+            }
+            const auto found = slices.find(id);
+            if (found == slices.end()) return std::nullopt;
+            builder.set_origins(graph[id].origins);
+            const auto& [merged, start] = found->second;
+            return slice(merged, merged.rank() - 1, start, graph[id].shape.back());
+          });
 }
 
 }  // namespace strobe::cuda

@@ -10,29 +10,21 @@ plan::Passes gpu_passes(const plan::Settings& settings, int architecture, bool u
   using ir::Graph;
   const bool fuses = settings.fusion;
   const bool folds = static_cast<bool>(settings.fold);
-  const auto absorb_quantization = [](const Graph& graph) {
-    return plan::absorb_quantization(graph, plan::has_blocked_weights);
+  const auto absorb_quantization = [](Graph& graph) {
+    plan::absorb_quantization(graph, plan::has_blocked_weights);
   };
-  const auto legalize = [](const Graph& graph) {
-    return plan::legalize(graph, {DType::F16, DType::BF16, DType::F32, DType::F64});
+  const auto legalize = [](Graph& graph) {
+    plan::legalize(graph, {DType::F16, DType::BF16, DType::F32, DType::F64});
   };
-  const auto fold = [&](const Graph& graph) { return plan::fold_constants(graph, settings.fold); };
+  const auto fold = [&](Graph& graph) { plan::fold_constants(graph, settings.fold); };
   const auto takes = [=](const plan::AttentionForm& form) {
     return form.decodes ? suits_decode_attention(form)
                         : fuses && suits_flash_attention(form, architecture, use_tf32);
   };
-  const auto expand_attention = [=](const Graph& graph) {
-    return plan::expand_attention(graph, takes);
-  };
-  const auto fuse_attention = [=](const Graph& graph) {
-    return plan::fuse_attention(graph, takes);
-  };
-  const auto dequantize_tall = [=](const Graph& graph) {
-    return dequantize_tall_matmuls(graph, architecture);
-  };
-  const auto absorb_epilogues = [](const Graph& graph) {
-    return plan::absorb_epilogues(graph, libraries_take);
-  };
+  const auto expand_attention = [=](Graph& graph) { plan::expand_attention(graph, takes); };
+  const auto fuse_attention = [=](Graph& graph) { plan::fuse_attention(graph, takes); };
+  const auto dequantize_tall = [=](Graph& graph) { dequantize_tall_matmuls(graph, architecture); };
+  const auto absorb_epilogues = [](Graph& graph) { plan::absorb_epilogues(graph, libraries_take); };
   return {
       .on_graph =
           {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 
 #include "cuda/passes/linear_layer.h"
@@ -39,28 +40,28 @@ ir::Tensor dealt_out(ir::Tensor x, int64_t period) {
 
 }  // namespace
 
-ir::Graph separate_columns(const ir::Graph& graph) {
+void separate_columns(ir::Graph& graph) {
   const std::vector<int64_t> periods = column_periods(graph);
-  return rewrite(graph,
-                 [&](ir::Builder& builder, ir::ValueId id,
-                     const std::vector<ir::Tensor>& operands) -> std::optional<ir::Tensor> {
-                   const ir::Value& value = graph[id];
-                   if (periods[id] > 1) {
-                     const auto [matrix, bias] = weights_of(graph, value, builder);
-                     return apply_layer(
-                         operands[0],
-                         {dealt_out(matrix, periods[id]), dealt_out(bias, periods[id])},
-                         value.contraction()->epilogue);
-                   }
-                   const int64_t period = operands.empty() ? 1 : periods[value.operands[0]];
-                   if (period == 1) return std::nullopt;
-                   ir::IndexMap map = value.plain_view()->map;
-                   const int64_t first = map.back().offset.sample();
-                   const int64_t columns = operands[0].shape().back().sample();
-                   map.back().offset = first % period * (columns / period) + first / period;
-                   for (ir::Size& stride : map.back().strides) stride = stride.sample() / period;
-                   return view(operands[0], map, value.shape);
-                 });
+  if (std::ranges::count(periods, 1) == graph.size()) return;
+  rewrite(graph,
+          [&](ir::Builder& builder, ir::ValueId id,
+              const std::vector<ir::Tensor>& operands) -> std::optional<ir::Tensor> {
+            const ir::Value& value = graph[id];
+            if (periods[id] > 1) {
+              const auto [matrix, bias] = weights_of(graph, value, builder);
+              return apply_layer(operands[0],
+                                 {dealt_out(matrix, periods[id]), dealt_out(bias, periods[id])},
+                                 value.contraction()->epilogue);
+            }
+            const int64_t period = operands.empty() ? 1 : periods[value.operands[0]];
+            if (period == 1) return std::nullopt;
+            ir::IndexMap map = value.plain_view()->map;
+            const int64_t first = map.back().offset.sample();
+            const int64_t columns = operands[0].shape().back().sample();
+            map.back().offset = first % period * (columns / period) + first / period;
+            for (ir::Size& stride : map.back().strides) stride = stride.sample() / period;
+            return view(operands[0], map, value.shape);
+          });
 }
 
 }  // namespace strobe::cuda

@@ -103,24 +103,24 @@ Tensor with_one_batch_axis(Tensor a, Tensor b) {
 
 }  // namespace
 
-ir::Graph suit_libraries(const ir::Graph& graph) {
+void suit_libraries(ir::Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
-  return rewrite(
-      graph,
-      [&](ir::Builder&, ir::ValueId id, const std::vector<Tensor>& x) -> std::optional<Tensor> {
-        const ir::Value& value = graph[id];
-        if (const auto* conv = value.as<ir::Conv>()) {
-          if (is_depthwise(*conv, x[1])) return depthwise(value, x[0], x[1]);
-          if (!is_weight(x[1])) return with_filters(value, x[0], x[1]);
-        }
-        if (value.as<ir::MatMul>() && has_many_batches(x[0], x[1]))
-          return reshape(with_one_batch_axis(x[0], x[1]), value.shape);
-        if (value.is_map(ir::ScalarOp::Mul) && uses[value.operands[0]] == 1 &&
-            graph[value.operands[0]].as<ir::Conv>()) {
-          return with_scaled_filters(graph[value.operands[0]], x[1]);
-        }
-        return std::nullopt;
-      });
+  rewrite(graph,
+          [&](ir::Builder&, ir::ValueId id, const std::vector<Tensor>& x) -> std::optional<Tensor> {
+            const ir::Value& value = graph[id];
+            if (const auto* conv = value.as<ir::Conv>()) {
+              if (is_depthwise(*conv, x[1])) return depthwise(value, x[0], x[1]);
+              if (!is_weight(x[1])) return with_filters(value, x[0], x[1]);
+            }
+            if (value.as<ir::MatMul>() && has_many_batches(x[0], x[1]))
+              return reshape(with_one_batch_axis(x[0], x[1]), value.shape);
+            for (int side = 0; side < 2 && value.is_map(ir::ScalarOp::Mul); ++side) {
+              const ir::ValueId sums = value.operands[side];
+              if (uses[sums] == 1 && graph[sums].as<ir::Conv>())
+                return with_scaled_filters(graph[sums], x[1 - side]);
+            }
+            return std::nullopt;
+          });
 }
 
 bool libraries_take(const ir::Value& contraction, const ir::Epilogue& epilogue, DType result) {

@@ -98,7 +98,7 @@ class Absorber {
 
 }  // namespace
 
-ir::Graph absorb_epilogues(const ir::Graph& graph, TakesEpilogue takes) {
+void absorb_epilogues(ir::Graph& graph, TakesEpilogue takes) {
   Absorber absorber(graph, takes);
   std::map<ValueId, Absorbed> by_result;
   // Of two contractions that meet in a map, the later takes it, and neither has to be moved.
@@ -106,35 +106,33 @@ ir::Graph absorb_epilogues(const ir::Graph& graph, TakesEpilogue takes) {
     std::optional<Absorbed> all = graph[id].contraction() ? absorber.follow(id) : std::nullopt;
     if (all) by_result.emplace(all->results.rbegin()->first, std::move(*all));
   }
-  if (by_result.empty()) return graph;
-  return rewrite(
-      graph, [&](ir::Builder& builder, ValueId id, const auto&) -> std::optional<ir::Tensor> {
-        const auto found = by_result.find(id);
-        if (found == by_result.end()) return std::nullopt;
-        const Absorbed& all = found->second;
-        const ir::Value& value = graph[all.contraction];
-        std::vector<ir::Tensor> operands;
-        operands.reserve(all.operands.size());
-        for (const ValueId operand : all.operands) operands.push_back(builder.rewritten(operand));
-        for (const Instruction& instruction : all.epilogue) {
-          const Load* load = instruction.as<Load>();
-          if (load == nullptr || load->access.buffer < std::ssize(value.operands) ||
-              load->access.address.uses(ir::kResultAxis)) {
-            continue;
-          }
-          ir::Tensor& operand = operands[load->access.buffer];
-          operand = load->access.address.uses(ir::kChannelAxis)
-                        ? repeated_vector(operand, value.channel_axis()).value_or(operand)
-                        : view(operand, IndexMap(operand.rank()), {});
-        }
-        ir::Origins origins;
-        for (const auto& [member, instruction] : all.results)
-          ir::unite(origins, graph[member].origins);
-        builder.set_origins(origins);
-        ir::Contraction parts = *value.contraction();
-        parts.epilogue = all.epilogue;
-        return contract_as(value, parts, operands, graph[id].type);
-      });
+  if (by_result.empty()) return;
+  rewrite(graph, [&](ir::Builder& builder, ValueId id, const auto&) -> std::optional<ir::Tensor> {
+    const auto found = by_result.find(id);
+    if (found == by_result.end()) return std::nullopt;
+    const Absorbed& all = found->second;
+    const ir::Value& value = graph[all.contraction];
+    std::vector<ir::Tensor> operands;
+    operands.reserve(all.operands.size());
+    for (const ValueId operand : all.operands) operands.push_back(builder.rewritten(operand));
+    for (const Instruction& instruction : all.epilogue) {
+      const Load* load = instruction.as<Load>();
+      if (load == nullptr || load->access.buffer < std::ssize(value.operands) ||
+          load->access.address.uses(ir::kResultAxis)) {
+        continue;
+      }
+      ir::Tensor& operand = operands[load->access.buffer];
+      operand = load->access.address.uses(ir::kChannelAxis)
+                    ? repeated_vector(operand, value.channel_axis()).value_or(operand)
+                    : view(operand, IndexMap(operand.rank()), {});
+    }
+    ir::Origins origins;
+    for (const auto& [member, instruction] : all.results) ir::unite(origins, graph[member].origins);
+    builder.set_origins(origins);
+    ir::Contraction parts = *value.contraction();
+    parts.epilogue = all.epilogue;
+    return contract_as(value, parts, operands, graph[id].type);
+  });
 }
 
 }  // namespace strobe::plan

@@ -181,23 +181,21 @@ bool has_blocked_weights(Tensor contraction) {
                                  : is_by_block(right->zero));
 }
 
-ir::Graph absorb_quantization(const ir::Graph& graph, TakesQuantized takes) {
+void absorb_quantization(ir::Graph& graph, TakesQuantized takes) {
   const auto is_quantized = [](const ir::Value& value) {
     return value.as<ir::Dequantize>() || value.as<ir::Unpack>();
   };
-  if (std::ranges::none_of(graph.values, is_quantized)) return graph;
-  return rewrite(graph,
-                 [&](ir::Builder& builder, ValueId id,
-                     const std::vector<Tensor>& operands) -> std::optional<Tensor> {
-                   const ir::Value& value = graph[id];
-                   if (value.contraction())
-                     return rewrite_contraction(graph, value, operands, takes);
-                   if (value.as<ir::Dequantize>())
-                     return cast(expand_dequantize(builder, value), value.type);
-                   if (value.as<ir::Unpack>()) return expand_unpack(operands[0], value);
-                   return builder.add(value.primitive, operands, in_a_byte(value.type),
-                                      value.shape);
-                 });
+  if (std::ranges::none_of(graph.values, is_quantized)) return;
+  rewrite(graph,
+          [&](ir::Builder& builder, ValueId id,
+              const std::vector<Tensor>& operands) -> std::optional<Tensor> {
+            const ir::Value& value = graph[id];
+            if (value.contraction()) return rewrite_contraction(graph, value, operands, takes);
+            if (value.as<ir::Dequantize>())
+              return cast(expand_dequantize(builder, value), value.type);
+            if (value.as<ir::Unpack>()) return expand_unpack(operands[0], value);
+            return builder.add(value.primitive, operands, in_a_byte(value.type), value.shape);
+          });
 }
 
 }  // namespace strobe::plan

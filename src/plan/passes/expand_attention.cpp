@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <cmath>
 
 #include "ir/attention.h"
@@ -6,7 +5,7 @@
 
 namespace strobe::plan {
 
-ir::Graph expand_attention(const ir::Graph& graph, const TakesAttention& takes) {
+void expand_attention(ir::Graph& graph, const TakesAttention& takes) {
   const auto is_declined = [&](const ir::Value& value) {
     const auto* attention = value.as<ir::Attention>();
     if (attention == nullptr) return false;
@@ -18,14 +17,10 @@ ir::Graph expand_attention(const ir::Graph& graph, const TakesAttention& takes) 
                           scale > 0 && std::isfinite(scale);
     return value.type == DType::F64 || !(is_usual || form.decodes) || !takes(form);
   };
-  if (std::ranges::none_of(graph.values, is_declined)) return graph;
-  return rewrite(graph,
-                 [&](ir::Builder&, ir::ValueId id,
-                     const std::vector<ir::Tensor>& operands) -> std::optional<ir::Tensor> {
-                   if (!is_declined(graph[id])) return std::nullopt;
-                   const ir::Attending parts = attending(*graph[id].as<ir::Attention>(), operands);
-                   return parts.mix(ir::Attending::weights(parts.scores().masked));
-                 });
+  rewrite_where(graph, is_declined, [&](ir::Builder&, ir::ValueId id, const auto& operands) {
+    const ir::Attending parts = attending(*graph[id].as<ir::Attention>(), operands);
+    return parts.mix(ir::Attending::weights(parts.scores().masked));
+  });
 }
 
 }  // namespace strobe::plan

@@ -99,25 +99,25 @@ ir::Graph extract(const ir::Graph& graph, ValueId result) {
 
 }  // namespace
 
-ir::Graph fold_constants(const ir::Graph& graph, const Folder& fold) {
+void fold_constants(ir::Graph& graph, const Folder& fold) {
   const std::vector<bool> folds = choose_folds(graph);
-  return rewrite(graph,
-                 [&](ir::Builder& builder, ValueId id,
-                     const std::vector<ir::Tensor>& operands) -> std::optional<ir::Tensor> {
-                   if (folds[id]) {
-                     // From the new graph, where it depends on earlier folds and not on all that
-                     // they came from.
-                     const ir::Value& value = graph[id];
-                     const ir::Tensor result =
-                         builder.add(value.primitive, operands, value.type, value.shape);
-                     return builder.constant(fold(extract(builder.graph(), result.id())));
-                   }
-                   // A result with one element is a literal, and so is every view of it.
-                   const auto* literal =
-                       graph[id].plain_view() ? operands[0].value().as<ir::Literal>() : nullptr;
-                   if (literal == nullptr) return std::nullopt;
-                   return builder.literal(graph[id].type, literal->value, graph[id].shape);
-                 });
+  rewrite(graph,
+          [&](ir::Builder& builder, ValueId id,
+              const std::vector<ir::Tensor>& operands) -> std::optional<ir::Tensor> {
+            if (folds[id]) {
+              // From the new graph, where it depends on earlier folds and not on all that
+              // they came from.
+              const ir::Value& value = graph[id];
+              const ir::Tensor result =
+                  builder.add(value.primitive, operands, value.type, value.shape);
+              return builder.constant(fold(extract(builder.graph(), result.id())));
+            }
+            // A result with one element is a literal, and so is every view of it.
+            const auto* literal =
+                graph[id].plain_view() ? operands[0].value().as<ir::Literal>() : nullptr;
+            if (literal == nullptr) return std::nullopt;
+            return builder.literal(graph[id].type, literal->value, graph[id].shape);
+          });
 }
 
 }  // namespace strobe::plan

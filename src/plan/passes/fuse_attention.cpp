@@ -143,7 +143,7 @@ class AttentionBuilder {
 
 }  // namespace
 
-ir::Graph fuse_attention(const ir::Graph& graph, const TakesAttention& takes) {
+void fuse_attention(ir::Graph& graph, const TakesAttention& takes) {
   const std::vector<int> uses = count_uses(graph);
   std::map<ir::ValueId, AttentionMatch> matches;
   std::set<ir::ValueId> matmuls_apart;
@@ -157,16 +157,14 @@ ir::Graph fuse_attention(const ir::Graph& graph, const TakesAttention& takes) {
       matmuls_apart.insert(match->gemm);  // Unscaled scores can overflow float16.
     }
   }
-  if (matches.empty() && matmuls_apart.empty()) return graph;
+  if (matches.empty() && matmuls_apart.empty()) return;
   AttentionBuilder attention(graph, uses);
-  return rewrite(graph,
-                 [&](ir::Builder& builder, ir::ValueId id, const auto&) -> std::optional<Tensor> {
-                   if (matmuls_apart.contains(id))
-                     return attention.scale_afterwards(builder, graph[id]);
-                   const auto found = matches.find(id);
-                   if (found == matches.end()) return std::nullopt;
-                   return attention.build(builder, graph[id], found->second);
-                 });
+  rewrite(graph, [&](ir::Builder& builder, ir::ValueId id, const auto&) -> std::optional<Tensor> {
+    if (matmuls_apart.contains(id)) return attention.scale_afterwards(builder, graph[id]);
+    const auto found = matches.find(id);
+    if (found == matches.end()) return std::nullopt;
+    return attention.build(builder, graph[id], found->second);
+  });
 }
 
 }  // namespace strobe::plan

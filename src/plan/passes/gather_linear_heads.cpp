@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "ir/arithmetic.h"
@@ -46,30 +47,40 @@ struct GatheredHead {
 
 }  // namespace
 
-ir::Graph gather_linear_heads(const ir::Graph& graph) {
+void gather_linear_heads(ir::Graph& graph) {
+  const auto is_linear = [&](const ir::Value& value) {
+    return (value.is_map(ScalarOp::Add) || value.is_map(ScalarOp::Mul)) && is_float(value.type);
+  };
+  const auto follows = [&](const ir::Value& value, const auto& is_it) {
+    return is_linear(value) &&
+           std::ranges::any_of(value.operands, [&](ValueId id) { return is_it(graph[id]); });
+  };
+  const auto is_contraction = [](const ir::Value& value) { return value.contraction() != nullptr; };
+  const auto is_first = [&](const ir::Value& value) { return follows(value, is_contraction); };
+  // One operation alone is in order.
+  if (std::ranges::none_of(graph.values,
+                           [&](const ir::Value& value) { return follows(value, is_first); }))
+    return;
+
   const std::vector<int> uses = count_uses(graph);
-  std::map<ir::ValueId, GatheredHead> heads;
-  return rewrite(
-      graph,
-      [&](ir::Builder& builder, ir::ValueId id,
-          const std::vector<Tensor>& operands) -> std::optional<Tensor> {
-        const auto* map = graph[id].as<ir::Map>();
-        if (map == nullptr || operands.size() != 2 || !is_float(graph[id].type))
-          return std::nullopt;
-        for (const int side : {0, 1}) {
-          const ir::ValueId from = graph[id].operands[side];
-          if (graph[from].contraction()) heads.insert({from, {operands[side]}});
-          if (uses[from] != 1 || !heads.contains(from)) continue;
-          GatheredHead head = heads.at(from);
-          if (head.origins.size() >= kMaxHeadNodes || !head.add(map->op, operands[1 - side])) {
-            continue;
-          }
-          ir::unite(head.origins, graph[id].origins);
-          builder.set_origins(head.origins);
-          return heads.emplace(id, std::move(head)).first->second.build();
-        }
-        return std::nullopt;
-      });
+  std::map<ValueId, GatheredHead> heads;
+  const auto gather = [&](ir::Builder& builder, ValueId id,
+                          const std::vector<Tensor>& operands) -> std::optional<Tensor> {
+    for (const int side : {0, 1}) {
+      const ValueId from = graph[id].operands[side];
+      if (graph[from].contraction()) heads.insert({from, {operands[side]}});
+      if (uses[from] != 1 || !heads.contains(from)) continue;
+      GatheredHead head = heads.at(from);
+      if (head.origins.size() >= kMaxHeadNodes ||
+          !head.add(graph[id].as<ir::Map>()->op, operands[1 - side]))
+        continue;
+      ir::unite(head.origins, graph[id].origins);
+      builder.set_origins(head.origins);
+      return heads.emplace(id, std::move(head)).first->second.build();
+    }
+    return std::nullopt;
+  };
+  rewrite_where(graph, is_linear, gather);
 }
 
 }  // namespace strobe::plan

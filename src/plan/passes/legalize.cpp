@@ -10,16 +10,9 @@ namespace {
 using ir::Shape;
 using ir::Tensor;
 
-Tensor with_unit_axis(Tensor x, int axis) {
-  Shape shape = x.shape();
-  shape.insert(shape.begin() + axis, 1);
-  return reshape(x, shape);
-}
-
 Tensor expand_matmul(Tensor a, Tensor b) {
   const int depth = a.rank() - 1;
-  return squeeze(sum(with_unit_axis(a, depth + 1) * with_unit_axis(b, depth - 1), {depth}),
-                 {depth});
+  return squeeze(sum(insert_axis(a, depth + 1) * insert_axis(b, depth - 1), {depth}), {depth});
 }
 
 // The product is [batch, group, out, in, positions..., taps...].
@@ -41,28 +34,25 @@ Tensor expand_conv(Tensor x, Tensor filters, const ir::Conv& conv, const Shape& 
 
 }  // namespace
 
-ir::Graph legalize(const ir::Graph& graph, const std::vector<DType>& types) {
+void legalize(ir::Graph& graph, const std::vector<DType>& types) {
   const auto in_library = [&](DType type) { return std::ranges::count(types, type) != 0; };
-  return rewrite(
-      graph,
-      [&](ir::Builder& builder, ir::ValueId id,
-          const std::vector<Tensor>& operands) -> std::optional<Tensor> {
+  const auto is_lacking = [&](const ir::Value& value) {
+    return (value.contraction() || (value.as<ir::Attention>() && !decodes(graph, value))) &&
+           !in_library(value.type);
+  };
+  rewrite_where(
+      graph, is_lacking, [&](ir::Builder& builder, ir::ValueId id, std::vector<Tensor> x) {
         const ir::Value& value = graph[id];
-        const bool attends = value.as<ir::Attention>() && !decodes(graph, value);
-        if ((value.contraction() == nullptr && !attends) || in_library(value.type))
-          return std::nullopt;
-        std::vector<Tensor> wide = operands;
-        for (Tensor& operand : wide) {
+        for (Tensor& operand : x) {
           if (operand.type() == value.type) operand = widen(operand);
         }
         const DType type = arithmetic_type(value.type);
         if (in_library(type) || value.quantized_weights())
-          return narrow(builder.add(value.primitive, wide, type, value.shape), value.type);
-        const Tensor a = wide[0];
-        const Tensor b = wide[1];
+          return narrow(builder.add(value.primitive, x, type, value.shape), value.type);
         const auto* conv = value.as<ir::Conv>();
-        return narrow(conv != nullptr ? expand_conv(a, b, *conv, value.shape) : expand_matmul(a, b),
-                      value.type);
+        return narrow(
+            conv ? expand_conv(x[0], x[1], *conv, value.shape) : expand_matmul(x[0], x[1]),
+            value.type);
       });
 }
 

@@ -5,13 +5,13 @@
 
 #include "ir/builder.h"
 
-// Passes from graph to graph that any back end may list. Each is in the file of its name.
+// Passes over the graph that any back end may list. Each is in the file of its name.
 namespace strobe::plan {
 
 // Offers the device each contraction of dequantised operands as one of their codes. Whatever it
 // declines, and every other Dequantize and Unpack, becomes arithmetic. It must come first.
 using TakesQuantized = bool (*)(ir::Tensor contraction);
-ir::Graph absorb_quantization(const ir::Graph& graph, TakesQuantized takes);
+void absorb_quantization(ir::Graph& graph, TakesQuantized takes);
 
 // Whether it is a matmul of floats by unsigned codes that are unpacked column by column, in whole
 // blocks of a power of two from 16 up. Scales and zeros are [columns, blocks] and of the result's
@@ -20,16 +20,16 @@ bool has_blocked_weights(ir::Tensor contraction);
 
 // Leaves contractions and attention only in these types. Halves are widened if that suffices; any
 // other type becomes a product and a sum, which every device can run.
-ir::Graph legalize(const ir::Graph& graph, const std::vector<DType>& types);
+void legalize(ir::Graph& graph, const std::vector<DType>& types);
 
 // Brings the scales, biases and residual that follow a contraction into the order of an
 // ir::LinearHead, with one of each. The vectors that this multiplies and adds are left to fold.
-ir::Graph gather_linear_heads(const ir::Graph& graph);
+void gather_linear_heads(ir::Graph& graph);
 
 // Moves the maps that follow each contraction into its epilogue, as far as the device takes them.
 // The rest stay, and become the next kernel.
 using TakesEpilogue = bool (*)(const ir::Value& contraction, const ir::Epilogue&, DType result);
-ir::Graph absorb_epilogues(const ir::Graph& graph, TakesEpilogue takes);
+void absorb_epilogues(ir::Graph& graph, TakesEpilogue takes);
 
 // What a device is told of an attention, to say whether it wants it as one step.
 struct AttentionForm {
@@ -40,20 +40,20 @@ struct AttentionForm {
 using TakesAttention = std::function<bool(const AttentionForm&)>;
 
 // Spells in plain primitives each Attention of an operator that the device declines.
-ir::Graph expand_attention(const ir::Graph& graph, const TakesAttention& takes);
+void expand_attention(ir::Graph& graph, const TakesAttention& takes);
 
 // Makes an Attention of each matmul, softmax and matmul that the device takes so. Scales must be
 // literals already. Of the others, it moves the scales of queries and keys into the softmax.
-ir::Graph fuse_attention(const ir::Graph& graph, const TakesAttention& takes);
+void fuse_attention(ir::Graph& graph, const TakesAttention& takes);
 
 // Computes each Attention's bias at the smallest shape that it can, once for all the layers that
 // share it. A causal mask becomes the band, and leaves at most two numbers for each key.
-ir::Graph structure_masks(const ir::Graph& graph);
+void structure_masks(ir::Graph& graph);
 
 // Computes a graph that has static sizes, no input and one output.
 using Folder = std::function<ir::WeightPtr(const ir::Graph&)>;
 
 // Replaces what depends on constants alone by its result.
-ir::Graph fold_constants(const ir::Graph& graph, const Folder& fold);
+void fold_constants(ir::Graph& graph, const Folder& fold);
 
 }  // namespace strobe::plan

@@ -2,7 +2,6 @@
 // key and to triangular constants. It is then built twice: as it is up to that diagonal, and as it
 // is beyond. If neither differs from row to row, those two rows are all of it, exactly.
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -229,15 +228,13 @@ Tensor structured(const ir::Value& value, std::vector<Tensor> operands, MaskBuil
 
 }  // namespace
 
-ir::Graph structure_masks(const ir::Graph& graph) {
+void structure_masks(ir::Graph& graph) {
   const auto has_mask = [&](const ir::Value& value) {
     return value.as<ir::Attention>() && !graph[value.operands[ir::Attention::Bias]].is_empty();
   };
-  if (std::ranges::none_of(graph.values, has_mask)) return graph;
   MaskBuilder masks;
-  return rewrite(graph, [&](ir::Builder&, ValueId id, const std::vector<Tensor>& operands) {
-    return has_mask(graph[id]) ? std::optional(structured(graph[id], operands, masks))
-                               : std::nullopt;
+  rewrite_where(graph, has_mask, [&](ir::Builder&, ValueId id, const auto& operands) {
+    return structured(graph[id], operands, masks);
   });
 }
 

@@ -113,7 +113,8 @@ void emit_loop(Placement& outer, ValueId id, const Passes& passes, bool fusion) 
     paths.push_back({.along = stacks.back(), .start = first.buffer});
   }
 
-  const ir::Graph body = run_passes(passes.on_loop_bodies, *recurrent.body);
+  ir::Graph body = *recurrent.body;
+  run_passes(passes.on_loop_bodies, body);
   Plan& plan = outer.plan();
   const auto first_step = std::ssize(plan.steps);
   Placement inner(body, plan);
