@@ -97,6 +97,18 @@ TEST_F(FusedAttention, BatchAxesMayBeRegroupedAroundTheMask) {
   EXPECT_EQ(elements_of(call->bias), 10);
 }
 
+TEST_F(FusedAttention, OnlyTheBandCostsFlops) {
+  const int ones =
+      model_.node("ones", "ConstantOfShape", {model_.integers("square", {5, 5})}, {}, DType::Bool);
+  const int triangle =
+      model_.node("tril", "Trilu", {model_.node("not", "Not", {ones}, {}, DType::Bool)},
+                  {{"upper", int64_t{0}}}, DType::Bool);
+  const auto* call = plan_for(attended(op("Where", {triangle, scores(), number(-INFINITY)})));
+  ASSERT_NE(call, nullptr);
+  EXPECT_TRUE(call->highest && call->highest->is(0));
+  EXPECT_EQ(plan_.steps.back().flops.sample(), 2 * 3 * 15 * (16 + (call->bias ? 7 : 6)));
+}
+
 TEST_F(FusedAttention, NotIfTheDeviceDeclines) {
   const int output = attended(scores());
   const ir::Graph lowered = onnx::lower(model_.finish(output), shapes_, {});

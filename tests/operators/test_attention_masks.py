@@ -3,8 +3,21 @@
 import numpy as np
 import pytest
 
+import group_query
 import onnxruntime_ep_strobe as strobe
-from harness import ON_GPU, assert_close, instruction_sets, ints, normal, on_ort, on_strobe, parse
+from harness import (
+    ON_GPU,
+    assert_close,
+    choices,
+    instruction_sets,
+    ints,
+    normal,
+    on_ort,
+    on_strobe,
+    one_node,
+    parse,
+)
+from in_place import run_in_place
 
 pytestmark = pytest.mark.both_devices
 
@@ -168,3 +181,38 @@ def test_the_guard_zeroes_a_row_whose_score_is_nan():
     (got,) = session_for(CAUSAL["guarded softmax"]).run(None, given)
     assert np.isfinite(got).all()
     assert not got[0, 0, 4].any()
+
+
+@pytest.mark.parametrize(
+    ("lasts", "length", "form"),
+    [
+        ([149, 149], 150, {"local_window_size": 40}),
+        ([289], 90, {"local_window_size": 70, "softcap": 2.0}),
+        ([289], 90, {"extra": ["bias"]}),
+    ],
+    ids=str,
+)
+def test_a_long_prompt_in_a_cache_that_holds_nan(lasts, length, form):
+    model, given = group_query.attention(lasts, length, LONGEST, **form)
+    expected = on_ort(model).run(None, given)[:1]
+    for name in ("x3", "x4"):
+        given[name][:, :, lasts[0] + 1 - length :] = np.nan
+    session = on_strobe(model, use_tf32=True)
+    got = run_in_place(session, given, {"y1": "x3", "y2": "x4"})[:1]
+    assert_close(got, expected, 3e-3 if ON_GPU else 1e-5)
+    assert ("flash_attention" if ON_GPU else "tiled_attention") in choices(session)
+
+
+def test_queries_that_end_at_each_sequences_length():
+    lengths, rows, keys = ints(280, 100, 30, 0), 70, 290
+    q, k, v = (
+        normal(4, heads, n, 8, seed=i)
+        for i, (heads, n) in enumerate([(4, rows), (2, keys), (2, keys)])
+    )
+    model, given = one_node("Attention", [q, k, v, None, None, None, lengths], 24, is_causal=1)
+    session = on_strobe(model, use_tf32=True)
+    visible = np.arange(keys) <= np.arange(rows)[:, None] + lengths[:, None, None, None] - rows
+    powers = np.exp(q @ k.repeat(2, 1).swapaxes(2, 3) / np.float32(8**0.5)) * visible
+    expected = powers / np.maximum(powers.sum(-1, keepdims=True), 1e-30) @ v.repeat(2, 1)
+    assert_close(session.run(None, given), [expected], 3e-3 if ON_GPU else 1e-5)
+    assert ("flash_attention" if ON_GPU else "tiled_attention") in choices(session)

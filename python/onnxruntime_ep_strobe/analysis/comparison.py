@@ -246,7 +246,7 @@ def _unprofiled(sides: _Sides, warnings: list[str]) -> tuple[Times, Times] | Non
     a, b = (Times.alike(_saved(side, "unprofiled_ms") * 1e6) for side in sides.reports)
     cause = "ONNX Runtime's profiler slows one side more than Strobe's recorder does the other"
     if not (a.ns.size and b.ns.size and len(sides.pairs) == 1):
-        warnings.append(f"{cause}, by 5 to 12 us a node; strobe profile times a model without it")
+        warnings.append(f"{cause}, by several us a node; strobe profile times a model without it")
         return None
     warnings.append(f"{cause}; the verdict is from their unprofiled runs")
     for times, runs in zip((a, b), sides.runs, strict=True):

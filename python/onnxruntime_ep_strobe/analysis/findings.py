@@ -275,7 +275,7 @@ def _host_overhead(report: Report) -> Finding | None:
         "Much of the run is in no step",
         us,
         f"The host spends {duration(us)} around {plural(calls, 'step')}."
-        + (" ORT's profiler itself adds 5 to 12 us to each node." if profiled_by_ort else ""),
+        + (" ORT's profiler itself adds several us to each node." if profiled_by_ort else ""),
         "Give each Run more work, with a larger batch, and bind inputs and outputs so that none "
         "is allocated or converted.",
     )

@@ -65,6 +65,7 @@ BoundEpilogue::BoundEpilogue(const ir::Epilogue& epilogue, const plan::Access& o
       sources_.push_back({out_, true});
     }
   }
+  needs_scratch_ = !pipeline.kept.empty();
   sources_.insert(sources_.end(), pipeline.kept.size(), {.by_result = true});
   sources_.push_back({out_, true});
 }
@@ -87,8 +88,8 @@ void BoundEpilogue::run_rest(const Launch& launch, int64_t channel, int64_t offs
                              int64_t row_stride, int64_t rows, int64_t columns) const {
   thread_local Scratch scratch;
   thread_local std::vector<Patch> patches;
-  const int64_t step = std::max<int64_t>(kRestFloats / columns, 1);
-  const int64_t bytes = (step * columns + kBlock) * int64_t{sizeof(float)};
+  const int64_t step = needs_scratch_ ? std::max<int64_t>(kRestFloats / columns, 1) : rows;
+  const int64_t bytes = needs_scratch_ ? (step * columns + kBlock) * int64_t{sizeof(float)} : 0;
   std::byte* const room = scratch.reserve(bytes * std::ssize(sources_));
   const bool is_one_run =
       columns == row_stride && std::ranges::none_of(sources_, &Source::by_channel);

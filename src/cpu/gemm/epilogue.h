@@ -42,7 +42,7 @@ class BoundEpilogue {
   const Microkernels* microkernels_;
   Place out_, scale_, bias_, addend_;
   float low_, high_;
-  bool has_head_;
+  bool has_head_, needs_scratch_ = false;
   std::vector<Link> links_;
   std::vector<Source> sources_;
 };

@@ -15,7 +15,7 @@ constexpr uint64_t kLowHalf = (uint64_t{1} << kHalf) - 1;
 // Spins, then lets other threads have the core. False if `done` is still false after a millisecond.
 template <typename Condition>
 bool wait_briefly(Condition done) {
-  constexpr int kSpins = 400;
+  constexpr int kSpins = 400;  // Some microseconds, which is about what a small step takes.
   for (int spin = 0; spin < kSpins; ++spin) {
     if (done()) return true;
 #ifdef __x86_64__
