@@ -73,8 +73,8 @@ WINDOW = f"""{FLAGS} early = LessOrEqual(key, row) reach = Sub(row, i5) near = G
 def model_of(weights):
     numbers = {"zero": 0, "one": 1, "slight": -3, "none": -np.inf, "lowest": np.finfo("f4").min}
     return parse(
-        f"""(float[b, 2, n, 8] q, float[b, 2, n, 8] k, float[b, 2, n, 8] v, int64[b, n] mask) => (y) {{
-        {POSITIONS} kt = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, kt) {weights}
+        f"""(float[b, 2, n, 8] q, float[b, 2, n, 8] k, float[b, 2, n, 8] v, int64[b, n] mask)
+        => (y) {{ {POSITIONS} kt = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, kt) {weights}
         y = MatMul(p, v) }}""",
         **{name: np.float32(number) for name, number in numbers.items()},
         **{f"i{number}": np.int64(number) for number in (0, 1, 5)},

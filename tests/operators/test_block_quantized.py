@@ -83,7 +83,8 @@ def test_a_dequantised_matrix_of_that_form_takes_the_same_kernel(zeros):
     }
     model = parse(
         f"""(float[2, 64] x) => (y) {{
-        b = DequantizeLinear<axis = 1, block_size = 32>(w, s{zeros}) y = Gemm<transB = 1>(x, b) }}""",
+        b = DequantizeLinear<axis = 1, block_size = 32>(w, s{zeros})
+        y = Gemm<transB = 1>(x, b) }}""",
         s=normal(24, 2),
         **weights,
     )
