@@ -43,7 +43,9 @@ void add_masks(Call& x, ir::Attending& heads) {
 
   require_shape(x[6], {scores[0]}, "nonpad_kv_seqlen");
   const Tensor lengths = along_axis(x[6], 0, 4);
-  // The queries are the last tokens of such a cache, by ONNX's correction to opset 24.
+  // The queries are the last tokens of such a cache, by ONNX's correction to opset 24. So none of
+  // its keys is later than a lone query.
+  if (!x.has(4) && scores[2].is(1) && !heads.how.lowest) heads.how.highest.reset();
   if (!x.has(4) && (heads.how.lowest || heads.how.highest)) {
     const Tensor first = lengths - x.builder().iota({scores[2]});
     heads.starts = cast(clamp(first, -0x1p30, 0x1p30), DType::I32);
