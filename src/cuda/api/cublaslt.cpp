@@ -21,10 +21,7 @@ CublasLt load_cublaslt() {
 
 }  // namespace
 
-const CublasLt& cublaslt() {
-  static const auto& once = *new Once<CublasLt>(load_cublaslt);
-  return once.get();
-}
+const CublasLt& cublaslt() { return load_once<load_cublaslt>(); }
 
 void check(cublasStatus_t status, const char* doing) {
   if (status == CUBLAS_STATUS_SUCCESS) return;

@@ -46,10 +46,7 @@ std::vector<cudnnBackendDescriptor_t> raw_of(const std::vector<Descriptor>& desc
 
 }  // namespace
 
-const Cudnn& cudnn() {
-  static const auto& once = *new Once<Cudnn>(load_cudnn);
-  return once.get();
-}
+const Cudnn& cudnn() { return load_once<load_cudnn>(); }
 
 void check(cudnnStatus_t status, const char* doing) {
   if (status == CUDNN_STATUS_SUCCESS) return;

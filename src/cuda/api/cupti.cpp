@@ -40,8 +40,7 @@ SharedLibrary open_cupti() {
 
 const Cupti& cupti() {
   driver();
-  static const auto& once = *new Once<Cupti>(load_cupti);
-  return once.get();
+  return load_once<load_cupti>();
 }
 
 void check(CUptiResult result, const char* doing) {

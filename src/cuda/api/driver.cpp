@@ -65,9 +65,8 @@ Driver load_driver() {
 }  // namespace
 
 const Driver& driver() {
-  static const auto& once = *new Once<Driver>(load_driver);
+  const Driver& api = load_once<load_driver>();
   static const Birth birth;
-  const Driver& api = once.get();
   require(birth.is_this_process(),
           "CUDA cannot be used in a process forked after Strobe was registered; start it with "
           "multiprocessing's 'spawn' method, or register Strobe after the fork");

@@ -65,10 +65,7 @@ Nvrtc load_nvrtc() {
   return api;
 }
 
-const Nvrtc& nvrtc() {
-  static const auto& once = *new Once<Nvrtc>(load_nvrtc);
-  return once.get();
-}
+const Nvrtc& nvrtc() { return load_once<load_nvrtc>(); }
 
 }  // namespace
 

@@ -1,34 +1,25 @@
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <string>
+#include <variant>
 
 #include "base/error.h"
 
 namespace strobe::cuda {
 
-// The outcome of loading something, kept so that every use gets the same table or the same error.
-// Make it with `new` and never destroy it: other threads may use it while the process exits.
-template <typename T>
-class Once {
- public:
-  explicit Once(const std::function<T()>& load) {
+// Calls `Load` the first time, so that every use gets the same table or the same error.
+template <auto Load>
+const auto& load_once() {
+  using Outcome = std::variant<decltype(Load()), Error>;
+  // Never destroyed: other threads may use it while the process exits.
+  static const Outcome& outcome = *new Outcome([]() -> Outcome {
     try {
-      value_ = load();
+      return Load();
     } catch (const Error& error) {
-      problem_ = error.what();
+      return error;
     }
-  }
-
-  const T& get() const {
-    if (!value_) throw Error(problem_);
-    return *value_;
-  }
-
- private:
-  std::optional<T> value_;
-  std::string problem_;
-};
+  }());
+  if (const Error* error = std::get_if<Error>(&outcome)) throw Error(error->what());
+  return std::get<0>(outcome);
+}
 
 }  // namespace strobe::cuda

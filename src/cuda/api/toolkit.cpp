@@ -87,10 +87,7 @@ std::vector<int> usable_majors() {
   return can_use_13 ? std::vector{13, 12} : std::vector{12};
 }
 
-int toolkit_major() {
-  static const auto& once = *new Once<int>(choose_major);
-  return once.get();
-}
+int toolkit_major() { return load_once<choose_major>(); }
 
 std::string file_name(Library library, int major) {
   const Names& names = kNames.at(static_cast<size_t>(library));
