@@ -1,6 +1,7 @@
 #include "ort/profiling/run_scopes.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/try_to.h"
 #include "cuda/runtime/stream.h"
@@ -16,6 +17,42 @@ std::atomic<int> session_count = 0;
 bool is_open(const trace::Listener& listener) { return listener.recorder->is_open(); }
 
 }  // namespace
+
+// What a provider keeps on a Run's thread from OnRunStart to OnRunEnd. An exception within ORT
+// skips the end. What is left then goes when its owner next asks on that thread, when any provider
+// asks there after the owner has gone, or with the thread.
+class OpenRun : public ThreadStacked<OpenRun> {
+ public:
+  explicit OpenRun(const std::shared_ptr<const void>& owner) : owner_(owner.get()), life_(owner) {
+    struct Closer {
+      ~Closer() {
+        while (innermost() != nullptr) delete innermost();
+      }
+    };
+    thread_local const Closer at_thread_end;
+  }
+
+  // The owner's Run on this thread, or null. The owner releases a new one to leave it open.
+  static std::unique_ptr<OpenRun> take(const void* owner) noexcept {
+    for (OpenRun* next = innermost(); next != nullptr;) {
+      OpenRun* run = std::exchange(next, next->outer());
+      if (run->life_.expired()) {
+        delete run;
+      } else if (run->owner_ == owner) {
+        return std::unique_ptr<OpenRun>(run);
+      }
+    }
+    return nullptr;
+  }
+
+  std::optional<trace::NvtxRange> range;
+  std::list<CapturedScope> scopes;
+  int64_t start_ns = 0;
+
+ private:
+  const void* owner_;
+  std::weak_ptr<const void> life_;
+};
 
 Json describe(const cuda::Gpu& gpu) {
   return {{"kind", "cuda"},

@@ -7,10 +7,12 @@
 #include <mutex>
 #include <vector>
 
-#include "ort/profiling/open_run.h"
+#include "ort/profiling/capture.h"
 #include "ort/profiling/outline.h"
 
 namespace strobe::ort {
+
+class OpenRun;
 
 // A session as recordings see it, whoever runs its nodes.
 struct Subject {
