@@ -2,9 +2,9 @@
 
 #include <limits>
 
+#include "base/try_to.h"
 #include "cuda/backend.h"
 #include "cuda/runtime/copies.h"
-#include "cuda/runtime/stream_pool.h"
 #include "ort/gpu/memory.h"
 #include "ort/gpu/stream.h"
 #include "ort/gpu/stream_sharing.h"
@@ -46,6 +46,37 @@ void add_copy_kernels(Ort::KernelRegistry& registry) {
     Ort::ThrowOnError(registry.AddKernel(builder.Build(), make_copy_kernel, nullptr));
   }
 }
+
+// One session's streams. ORT asks for one on each new thread and releases it once the thread has
+// ended. A frame serves only its own stream, so with new streams a server that starts a thread for
+// each request would strand an arena and its graphs every time. Safe to use from any thread.
+class StreamPool {
+ public:
+  // A stream that nobody else has. It comes back when the last copy goes, and may outlive the pool.
+  std::shared_ptr<cuda::Stream> lease(const cuda::Gpu& gpu) {
+    std::shared_ptr<cuda::Stream> stream;
+    if (const std::scoped_lock lock(idle_->mutex); !idle_->streams.empty()) {
+      stream = std::move(idle_->streams.back());
+      idle_->streams.pop_back();
+    }
+    if (!stream) stream = cuda::Stream::create(gpu);
+    return {stream.get(), [idle = idle_, stream](cuda::Stream*) {
+              try_to([&] { stream->wait(); });  // As destroying it would.
+              try_to([&] {
+                const std::scoped_lock lock(idle->mutex);
+                idle->streams.push_back(stream);
+              });
+            }};
+  }
+
+ private:
+  struct Idle {
+    std::mutex mutex;
+    std::vector<std::shared_ptr<cuda::Stream>> streams;
+  };
+
+  std::shared_ptr<Idle> idle_ = std::make_shared<Idle>();
+};
 
 class GpuProvider final : public Provider {
  public:
@@ -107,7 +138,7 @@ class GpuProvider final : public Provider {
   }
 
   std::shared_ptr<cuda::Device> device_;
-  cuda::StreamPool streams_;
+  StreamPool streams_;
   std::mutex unifying_;
   std::shared_ptr<cuda::Stream> unified_;
   YieldedStreams yielded_;
