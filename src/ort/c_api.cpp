@@ -2,11 +2,13 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "base/version.h"
 #include "cuda/api/gpu.h"
 #include "cuda/api/inventory.h"
 #include "cuda/api/nvrtc.h"
 #include "cuda/cupti/other_clients.h"
+#include "onnx/operator.h"
 #include "ort/profiling/roster.h"
 #include "strobe/strobe.h"
 
@@ -17,6 +19,25 @@ char* strobe_describe_options() try {
         {{"key", help.key}, {"default", help.default_value}, {"meaning", help.meaning}});
   }
   return strdup(options.dump().c_str());
+} catch (...) {
+  return nullptr;
+}
+
+// The texts are Strobe's own literals, and need no escaping.
+char* strobe_describe_operators() try {
+  namespace onnx = strobe::onnx;
+  const auto quoted = [](std::string_view text) { return fmt::format("\"{}\"", text); };
+  const auto count = [](int most) {
+    return most == onnx::kAnyCount ? "null" : std::to_string(most);
+  };
+  const std::string entries = strobe::join(onnx::all_operators(), ",", [&](const auto& named) {
+    const onnx::Operator& entry = named.second;
+    return fmt::format(
+        R"({{"name":{},"attributes":[{}],"declines":{},"inputs":{},"outputs":{},"packed":[{}]}})",
+        quoted(entry.name), strobe::join(entry.attributes, ",", quoted), quoted(entry.declines),
+        count(entry.inputs), count(entry.outputs), strobe::join(entry.packed));
+  });
+  return strdup(fmt::format("[{}]", entries).c_str());
 } catch (...) {
   return nullptr;
 }

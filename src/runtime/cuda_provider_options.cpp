@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "base/text.h"
-#include "runtime/option_text.h"
+#include "runtime/options.h"
 
 namespace strobe::runtime {
 namespace {

@@ -34,6 +34,10 @@ struct Options {
   int64_t plan_for_arch = 0;
 };
 
+// The value of one option. Each throws an Error that names the key and what would be valid.
+bool parse_flag(std::string_view key, const std::string& text);
+int64_t parse_number(std::string_view key, const std::string& text, int64_t least = 0);
+
 // An unknown key or a bad value throws an Error that says what would be valid.
 Options parse_options(const std::map<std::string, std::string>& given);
 
