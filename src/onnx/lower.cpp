@@ -45,9 +45,7 @@ ir::Graph lower(const Model& model, const std::vector<Shape>& input_shapes,
     } catch (const Error& error) {
       fail("node '{}' ({}): {}", node.name, node.op, error.what());
     }
-    for (const int output : node.outputs) {
-      if (output != kAbsent) producers[output] = {index};
-    }
+    for (const int output : node.results()) producers[output] = {index};
   }
 
   std::vector<ir::Output> outputs;

@@ -22,9 +22,7 @@ std::vector<Need> needs_of_nodes(const Model& model) {
   for (const int id : model.outputs) values[id] = Need::ForData;
   for (size_t index = nodes.size(); index-- > 0;) {
     const Node& node = model.nodes[index];
-    for (const int id : node.outputs) {
-      if (id != kAbsent) nodes[index] = std::max(nodes[index], values[id]);
-    }
+    for (const int id : node.results()) nodes[index] = std::max(nodes[index], values[id]);
     for (int input = 0; input < std::ssize(node.inputs); ++input) {
       const int id = node.inputs[input];
       if (id == kAbsent) continue;
@@ -53,9 +51,7 @@ std::vector<Fate> fates(const Model& model, const ir::Origins& in_steps) {
       const int id = node.inputs[input];
       carries = carries || (id != kAbsent && carries_input[id] && passes_data(node, input));
     }
-    for (const int id : node.outputs) {
-      if (id != kAbsent) carries_input[id] = carries;
-    }
+    for (const int id : node.results()) carries_input[id] = carries;
     const Need need = needs[result.size()];
     const Fate live = carries && need == Need::ForData ? Fate::View : Fate::Folded;
     result.push_back(need == Need::Nothing ? Fate::Dead : live);

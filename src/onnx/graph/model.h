@@ -60,6 +60,13 @@ struct Node {
     return values;
   }
 
+  // The outputs that are not left out.
+  std::vector<int> results() const {
+    std::vector<int> values = outputs;
+    std::erase(values, kAbsent);
+    return values;
+  }
+
   template <typename T>
   T attribute(std::string_view key, const T& fallback = {}) const {
     const auto found = attributes.find(key);

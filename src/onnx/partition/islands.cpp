@@ -50,9 +50,7 @@ std::vector<Edge> edges_of(const Model& model) {
     for (const int id : node.operands()) {
       if (producers[id] != kAbsent) edges.push_back({producers[id], index, id});
     }
-    for (const int id : node.outputs) {
-      if (id != kAbsent) producers[id] = index;
-    }
+    for (const int id : node.results()) producers[id] = index;
   }
   return edges;
 }

@@ -61,9 +61,7 @@ void sink_constants(const Model& model, const std::vector<Levels>& levels,
     sinks[index] =
         group_of[index] != kAbsent && find_operator(node)->measure == nullptr &&
         std::ranges::all_of(node.inputs, [&](int id) { return id == kAbsent || is_constant[id]; });
-    for (const int id : node.outputs) {
-      if (id != kAbsent) is_constant[id] = sinks[index];
-    }
+    for (const int id : node.results()) is_constant[id] = sinks[index];
   }
   constexpr int kUnused = std::numeric_limits<int>::max();
   std::vector<int> due(model.values.size(), kUnused);  // The last group that may compute it.
@@ -72,8 +70,9 @@ void sink_constants(const Model& model, const std::vector<Levels>& levels,
     const Node& node = model.nodes[index];
     int latest = kUnused;
     bool plans = false;
-    for (const int id : node.outputs) {
-      if (id != kAbsent) latest = std::min(latest, due[id]), plans = plans || is_planned[id];
+    for (const int id : node.results()) {
+      latest = std::min(latest, due[id]);
+      plans = plans || is_planned[id];
     }
     if (sinks[index] && latest != kUnused) group_of[index] = std::max(group_of[index], latest);
     const Operator* entry = group_of[index] != kAbsent ? find_operator(node) : nullptr;
@@ -127,9 +126,7 @@ Partitioning partition(const Model& model, bool weighs_copies) {
       }
       group_of[index] = level;
     }
-    for (const int id : node.outputs) {
-      if (id != kAbsent) levels[id] = outputs;
-    }
+    for (const int id : node.results()) levels[id] = outputs;
   }
   sink_constants(model, levels, group_of);
   for (int index = 0; index < std::ssize(model.nodes); ++index) {

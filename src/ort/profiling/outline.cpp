@@ -32,8 +32,7 @@ std::vector<int> stand_ins(const onnx::Model& model, const onnx::Partitioning& p
   for (const onnx::Node& node : model.nodes) {
     if (std::ranges::none_of(node.operands(), [&](int value) { return is_hidden[value]; }))
       continue;
-    for (const int output : node.outputs) {
-      if (output == onnx::kAbsent) continue;
+    for (const int output : node.results()) {
       is_hidden[output] = !is_seen[output];
       if (is_seen[output]) found.push_back(output);
     }
@@ -72,9 +71,7 @@ void Outline::keep(const ImportedGraph& graph, const onnx::Partitioning* partiti
     for (const int value : node.operands()) {
       if (!model.values[value].is_constant) before.insert(producer[value]);
     }
-    for (const int value : node.outputs) {
-      if (value != onnx::kAbsent) producer[value] = static_cast<int>(kept.nodes.size());
-    }
+    for (const int value : node.results()) producer[value] = static_cast<int>(kept.nodes.size());
     kept.nodes.push_back({node.name, node.op, {before.begin(), before.end()}});
     structure += fmt::format("{} {} {};", node.name, node.op, join(node.inputs));
   }

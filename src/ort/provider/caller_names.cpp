@@ -42,10 +42,8 @@ void CallerNames::learn(const std::string& graph, const std::string& parent,
     const std::string key = key_of(node, model);
     shown.nodes.insert(node.name);
     if (!parent.empty()) parents_[key] = parent;
-    for (const int output : node.outputs) {
-      if (output != onnx::kAbsent)
-        shown.producers[model.values[output].name] = {key, node.name, node.op};
-    }
+    for (const int output : node.results())
+      shown.producers[model.values[output].name] = {key, node.name, node.op};
   }
 }
 
@@ -56,9 +54,7 @@ void CallerNames::name_inlined(const onnx::Model& model, const Shown& before, bo
     // ORT's optimiser makes new nodes too, but names them otherwise.
     if (before.nodes.contains(node.name) || !(node.name.starts_with(kInlined) || is_nameless(node)))
       continue;
-    for (const int output : node.outputs) {
-      if (output != onnx::kAbsent) new_producer[output] = &node;
-    }
+    for (const int output : node.results()) new_producer[output] = &node;
   }
   const auto caller_of = [&](int value) -> const Producer* {
     const auto found = before.producers.find(model.values[value].name);
