@@ -50,7 +50,7 @@ class Unroller {
     plan::Instruction instruction = points_[point].body[index];
     int& known = emitted_[index * points_.size() + (instruction.per_row ? 0 : point)];
     if (known != ir::kAbsent) return known;
-    const auto* reduction = std::get_if<plan::Reduction>(&instruction.action);
+    const auto* reduction = instruction.as<plan::Reduction>();
     if (reduction == nullptr) {
       for (int& operand : instruction.operands) operand = emit(operand, point);
       return known = append(std::move(instruction));

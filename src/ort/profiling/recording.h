@@ -24,7 +24,7 @@ class Recording {
   ~Recording();
 
   // False in a forked child, where it must not even be destroyed.
-  bool is_usable() const { return birth_.is_this_process(); }
+  bool is_usable() const { return recorder()->is_usable(); }
 
   const std::shared_ptr<trace::Recorder>& recorder() const { return capture_.recorder(); }
   void listen_to(RunScopes& session);
@@ -37,7 +37,6 @@ class Recording {
  private:
   void require_usable() const;
 
-  const Birth birth_;
   const int64_t origin_ns_ = trace::now_ns();
   Capture capture_;
   trace::Archive archive_;

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "base/try_to.h"
 #include "onnx/operator.h"
 #include "ort/profiling/timed_kernel.h"
@@ -28,24 +29,22 @@ class Stacker : public OrtLoopKernelHelper {
   }
 
  private:
-  static ir::Shape shape_of(const OrtValue* tensor) {
-    const std::vector<int64_t> dims =
-        Ort::ConstValue(tensor).GetTensorTypeAndShapeInfo().GetShape();
-    return {dims.begin(), dims.end()};
+  static std::vector<int64_t> shape_of(const OrtValue* tensor) {
+    return Ort::ConstValue(tensor).GetTensorTypeAndShapeInfo().GetShape();
   }
 
   // ORT sizes the output by the first iteration, and does not check the others.
   void stack(std::span<const OrtValue* const> parts, void* output, void* stream) const {
     if (parts.empty()) return;
-    const ir::Shape first = shape_of(parts[0]);
+    const std::vector<int64_t> first = shape_of(parts[0]);
     const auto bytes = static_cast<int64_t>(Ort::ConstValue(parts[0]).GetTensorSizeInBytes());
     std::byte* to = bytes == 0 ? nullptr : checked_address(output);
     for (int64_t i = 0; i < std::ssize(parts); ++i) {
-      if (const ir::Shape shape = shape_of(parts[i]); shape != first) {
+      if (const std::vector<int64_t> shape = shape_of(parts[i]); shape != first) {
         fail(
-            "node '{}' (Loop): a scan output has the shape {} in iteration 0 but {} in iteration "
-            "{}",
-            node_, describe(first), describe(shape), i);
+            "node '{}' (Loop): a scan output has the shape [{}] in iteration 0 but [{}] in "
+            "iteration {}",
+            node_, join(first), join(shape), i);
       }
       if (bytes > 0) device_.copy(to + i * bytes, data_of(parts[i]), bytes, stream);
     }

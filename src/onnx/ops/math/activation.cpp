@@ -16,9 +16,7 @@ Tensor gelu(Call& call) {
   return x * 0.5 * (1 + tanh(root_of_two_over_pi * (x + 0.044715 * x * x * x)));
 }
 
-Tensor hard_sigmoid(Tensor x, double alpha, double beta) {
-  return minimum(maximum(x * alpha + beta, 0), 1);
-}
+Tensor hard_sigmoid(Tensor x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
 
 Tensor elu(Tensor x, double alpha) { return select(less(x, 0), alpha * (exp(x) - 1), x); }
 

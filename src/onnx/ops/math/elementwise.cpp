@@ -65,7 +65,7 @@ Tensor arc_tangent(Call& x) {
   Tensor slope = x[0];
   const ir::Value& value = slope.value();
   // Other operators' formulas end in a division too.
-  if (value.as<ir::Map>() && value.as<ir::Map>()->op == ScalarOp::Div &&
+  if (value.is_map(ScalarOp::Div) &&
       (*x.builder().graph().nodes)[value.origins.back()].op == "Div") {
     const Tensor rise = slope.operand(0);
     const Tensor run = slope.operand(1);
@@ -85,8 +85,7 @@ Tensor clip(Call& x) {
   Tensor result = x[0];
   if (x.node().version < 11) {
     constexpr float kLargest = std::numeric_limits<float>::max();
-    return minimum(maximum(result, x.node().real("min", -kLargest)),
-                   x.node().real("max", kLargest));
+    return clamp(result, x.node().real("min", -kLargest), x.node().real("max", kLargest));
   }
   // ORT takes a vector of one for a scalar.
   const auto bound = [&](int input) {

@@ -6,10 +6,7 @@ namespace strobe::onnx {
 namespace {
 
 Tensor transpose_if(bool wanted, Tensor x) {
-  if (!wanted || x.rank() < 2) return x;
-  std::vector<int> order = ir::axis_range(0, x.rank());
-  std::swap(order[x.rank() - 1], order[x.rank() - 2]);
-  return transpose(x, order);
+  return wanted && x.rank() >= 2 ? move_axis(x, x.rank() - 1, x.rank() - 2) : x;
 }
 
 Tensor times(Tensor x, float factor) {

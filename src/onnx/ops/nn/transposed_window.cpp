@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "onnx/compose.h"
 #include "onnx/geometry.h"
 
 namespace strobe::onnx {
@@ -205,10 +206,7 @@ Tensor transposed_convolution(Call& x) {
       "the channels of input {} and weights {} do not fit {} group(s)", describe(x[0].shape()),
       describe(x[1].shape()), groups);
   const Size outputs = x[1].extent(1) * groups;
-  if (x.has(2)) {
-    require(x[2].shape() == Shape{outputs}, "B has the shape {} and must have [{}]",
-            describe(x[2].shape()), outputs.sample());
-  }
+  if (x.has(2)) require_shape(x[2], {outputs}, "B");
   const bool is_plain =
       std::ranges::all_of(axes, [](const Spread& axis) { return axis.stride == 1; });
   const bool divides = std::ranges::all_of(axes, [](const Spread& axis) {

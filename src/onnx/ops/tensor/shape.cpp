@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "onnx/call.h"
+#include "onnx/compose.h"
 
 namespace strobe::onnx {
 namespace {
@@ -73,8 +73,7 @@ Tensor one_hot(Call& x) {
   const Size depth =
       whole ? *whole : static_cast<int64_t>(std::fmin(std::fmax(x.real(1), 0), 0x1p62));
   require(depth > 0, "depth is {} and must be positive", depth.sample());
-  require(x[2].shape() == Shape{2}, "values has the shape {} and must have [2]",
-          describe(x[2].shape()));
+  require_shape(x[2], {2}, "values");
   const int rank = x[0].rank() + 1;
   const int axis = normal_axis(x.node().integer("axis", -1), rank);
   const Tensor given = cast(x[0], DType::I64);

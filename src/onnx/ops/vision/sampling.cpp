@@ -1,5 +1,6 @@
 // Operators that read their input at coordinates which are themselves data.
 
+#include "onnx/compose.h"
 #include "onnx/geometry.h"
 #include "onnx/interpolation.h"
 
@@ -114,8 +115,7 @@ Tensor deformed_columns(Call& call, const Geometry& geometry, int64_t groups) {
   const auto per_tap = [&](int input, std::string_view name, int each) {
     Shape wanted{x.extent(0), element_count(geometry.taps) * groups * each};
     wanted.insert(wanted.end(), geometry.positions.begin(), geometry.positions.end());
-    require(call[input].shape() == wanted, "{} has the shape {} and must have {}", name,
-            describe(call[input].shape()), describe(wanted));
+    require_shape(call[input], wanted, name);
     Shape split = shape;
     split.insert(split.begin() + 3 + count, each);
     return move_axis(reshape(widen(call[input]), split), 3 + count, 0);
