@@ -43,8 +43,7 @@ Writer Writer::fork(TraceFile file) {
 void Writer::flush(const Losses& losses) {
   if (losses_written_ != std::pair(losses, unattributed_)) {
     losses_written_ = {losses, unattributed_};
-    begin(R"("i","s":"g","cat":"Api")", R"("strobe_dropped")", process_, process_, {now_ns()},
-          false);
+    begin(R"("i","s":"g","cat":"Api")", R"("strobe_dropped")", process_, process_, {now_ns()});
     text_ +=
         fmt::format(R"("steps":{},"records":{},"untimed":{},"unattributed":{},"foreign":{}}}}})",
                     losses.steps, losses.records, losses.untimed, unattributed_, losses.foreign);
@@ -75,7 +74,7 @@ void Writer::write(const Batch& batch) {
 }
 
 void Writer::write_end(int64_t time_ns) {
-  begin(R"("i","s":"g","cat":"Api")", R"("strobe_end")", process_, process_, {time_ns}, false);
+  begin(R"("i","s":"g","cat":"Api")", R"("strobe_end")", process_, process_, {time_ns});
   text_ += "}}";
 }
 
@@ -83,8 +82,7 @@ Writer::Session& Writer::session_of(const Batch& batch) {
   const auto known = sessions_.find(batch.session->number);
   if (known != sessions_.end()) return known->second;
   auto [json, inputs] = batch.session->describe();
-  begin(R"("i","s":"g","cat":"Api")", R"("strobe_session")", process_, process_, {origin_ns_},
-        false);
+  begin(R"("i","s":"g","cat":"Api")", R"("strobe_session")", process_, process_, {origin_ns_});
   text_.append(json, 1) += '}';
   return sessions_.emplace(batch.session->number, Session{RunInputs(std::move(inputs))})
       .first->second;
@@ -100,7 +98,7 @@ void Writer::write_run(const Batch& batch, Interval time) {
   session.memory = batch.memory;
   // A counter's args are its series, so its ID names the session.
   begin(fmt::format(R"("C","id":{},"cat":"Memory")", batch.session->number), R"("memory")",
-        process_, batch.thread, {time.end_ns}, false);
+        process_, batch.thread, {time.end_ns});
   text_ += fmt::format(R"("used":{},"held":{},"weights":{}}}}})", batch.memory->used,
                        batch.memory->held, batch.memory->weights);
 }
@@ -152,7 +150,7 @@ std::vector<int> Writer::write_plan(const Batch& batch, const PlanLabel& plan, i
     return fmt::format(R"({{"name":{},"op":{},"fate":"{}","steps":[{}]}})", json_string(label.name),
                        json_string(label.op), label.fate, join(label.steps, ","));
   };
-  begin(R"("i","s":"t","cat":"Plan")", R"("plan")", process_, thread, {time_ns}, false);
+  begin(R"("i","s":"t","cat":"Plan")", R"("plan")", process_, thread, {time_ns});
   text_ += fmt::format(
       R"("session":{},"stage":{},"plan":{},"nodes":[{}],"steps":[{}],"tensors":[{}]}}}})",
       batch.session->number, plan.stage, plan.number, join(plan.nodes, ",", node),
@@ -259,10 +257,10 @@ void Writer::write(const Batch& batch, const DeviceRecord& record) {
 void Writer::write_flow(const DeviceRecord& record, int64_t process) {
   ++flows_;
   begin(fmt::format(R"("s","id":{},"cat":"Flow")", flows_), R"("launch")", process_, record.thread,
-        {std::min(record.queued_ns, record.time.start_ns)}, false);
+        {std::min(record.queued_ns, record.time.start_ns)});
   text_ += "}}";
   begin(fmt::format(R"("f","bp":"e","id":{},"cat":"Flow")", flows_), R"("launch")", process,
-        record.stream, record.time, false);
+        record.stream, record.time);
   text_ += "}}";
 }
 
@@ -281,7 +279,7 @@ void Writer::name_track(int64_t process, int64_t thread, const std::string& name
 }
 
 void Writer::begin(std::string_view phase_and_category, std::string_view name, int64_t process,
-                   int64_t thread, Interval time, bool has_duration) {
+                   int64_t thread, Interval time) {
   text_.append(",\n{\"ph\":").append(phase_and_category).append(",\"name\":").append(name);
   text_ += ",\"pid\":";
   number(process);
@@ -289,7 +287,7 @@ void Writer::begin(std::string_view phase_and_category, std::string_view name, i
   number(thread);
   text_ += ",\"ts\":";
   microseconds(time.start_ns - origin_ns_);
-  if (has_duration) {
+  if (phase_and_category.starts_with(R"("X")")) {
     text_ += ",\"dur\":";
     microseconds(time.end_ns - time.start_ns);
   }

@@ -60,9 +60,9 @@ class Writer {
   void name_track(int64_t process, int64_t thread, const std::string& name);
   void name_thread(int32_t thread);
 
-  // Writes up to the brace that opens `args`. `name` is JSON.
+  // Writes up to the brace that opens `args`. `name` is JSON. Only phase "X" has a duration.
   void begin(std::string_view phase_and_category, std::string_view name, int64_t process,
-             int64_t thread, Interval time, bool has_duration = true);
+             int64_t thread, Interval time);
   // The args that say whose an event is.
   void identify(const Batch& batch);
   void number(int64_t value);
