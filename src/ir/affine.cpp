@@ -5,6 +5,7 @@
 
 #include "base/host_memory.h"
 #include "base/text.h"
+#include "base/transformed.h"
 #include "ir/limits.h"
 
 namespace strobe::ir {
@@ -65,10 +66,7 @@ Affine compose(const Affine& outer, const IndexMap& inner) {
 }
 
 IndexMap compose(const IndexMap& outer, const IndexMap& inner) {
-  IndexMap result;
-  result.reserve(outer.size());
-  for (const Affine& index : outer) result.push_back(compose(index, inner));
-  return result;
+  return transformed(outer, [&](const Affine& index) { return compose(index, inner); });
 }
 
 IndexMap identity_map(const Shape& shape) {

@@ -8,6 +8,7 @@
 
 #include "base/rounding.h"
 #include "base/text.h"
+#include "base/transformed.h"
 
 namespace strobe::ir {
 
@@ -185,11 +186,7 @@ int64_t Tape::inputs_read() const {
   return std::ssize(inputs);
 }
 
-std::vector<int64_t> Tape::samples() const {
-  std::vector<int64_t> values(entries_.size());
-  std::ranges::transform(entries_, values.begin(), &Entry::sample);
-  return values;
-}
+std::vector<int64_t> Tape::samples() const { return transformed(entries_, &Entry::sample); }
 
 std::string Tape::print() const {
   constexpr std::array kSigns{"", "+", "*", "/", "max", "==", "<"};
@@ -221,10 +218,7 @@ Size element_count(std::span<const Size> shape) {
 }
 
 std::vector<int64_t> resolve(std::span<const Size> sizes, TapeValues values) {
-  std::vector<int64_t> resolved;
-  resolved.reserve(sizes.size());
-  for (const Size size : sizes) resolved.push_back(size.in(values));
-  return resolved;
+  return transformed(sizes, [&](Size size) { return size.in(values); });
 }
 
 std::string format_as(Described described) {

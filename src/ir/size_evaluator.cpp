@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
+#include "base/transformed.h"
 #include "ir/limits.h"
 #include "ir/movement.h"
 
@@ -88,14 +89,11 @@ const std::vector<Size>& SizeEvaluator::elements(Tensor tensor) {
 }
 
 std::vector<double> SizeEvaluator::reals(Tensor tensor) {
-  std::vector<double> result;
-  if (!is_float(tensor.type())) {
-    for (const Size size : elements(tensor)) result.push_back(static_cast<double>(size.pin()));
-    return result;
-  }
+  if (!is_float(tensor.type()))
+    return transformed(elements(tensor), [](Size size) { return static_cast<double>(size.pin()); });
   const Value& value = tensor.value();
   charge(value.shape);
-  result.resize(element_count(value.shape).pin());
+  std::vector<double> result(element_count(value.shape).pin());
   const Block bytes = value.as<Constant>() ? value.as<Constant>()->weight->bytes() : nullptr;
   for (int64_t at = 0; at < std::ssize(result); ++at) {
     if (const auto* input = value.as<Input>()) {

@@ -1,19 +1,16 @@
 #include "onnx/lower.h"
 
+#include "base/transformed.h"
 #include "ir/limits.h"
 #include "onnx/call.h"
 
 namespace strobe::onnx {
 
-ir::NodeLabels node_labels(const Model& model) {
-  auto labels = std::make_shared<std::vector<ir::NodeLabel>>();
-  for (const Node& node : model.nodes) labels->push_back({node.name, node.op});
-  return labels;
-}
-
 ir::Graph lower(const Model& model, const std::vector<Shape>& input_shapes,
                 const ir::FactSource& facts) {
-  ir::Builder builder(node_labels(model));
+  const auto label = [](const Node& node) { return ir::NodeLabel{node.name, node.op}; };
+  ir::Builder builder(
+      std::make_shared<std::vector<ir::NodeLabel>>(transformed(model.nodes, label)));
   ir::SizeEvaluator sizes(facts);
   std::vector<std::optional<Tensor>> tensors(model.values.size());
   std::vector<ir::Origins> producers(model.values.size());

@@ -7,8 +7,6 @@
 
 namespace strobe::onnx {
 
-ir::NodeLabels node_labels(const Model& model);
-
 // The primitives of a model whose nodes are all claimed, for inputs of these shapes. An input
 // that does not fit a node throws an Error that names the node.
 ir::Graph lower(const Model& model, const std::vector<ir::Shape>& input_shapes,

@@ -5,6 +5,7 @@
 
 #include "base/overloaded.h"
 #include "base/text.h"
+#include "base/transformed.h"
 #include "onnx/graph/fate.h"
 
 namespace strobe::runtime {
@@ -34,9 +35,7 @@ ir::Shape extents_of(const Work& work) {
 trace::Number number_of(ir::Size size) { return {size.sample(), size.slot()}; }
 
 std::vector<trace::Number> numbers_of(const ir::Shape& shape) {
-  std::vector<trace::Number> numbers(shape.size());
-  std::ranges::transform(shape, numbers.begin(), number_of);
-  return numbers;
+  return transformed(shape, number_of);
 }
 
 std::string_view type_of(const plan::Step& step, const plan::Plan& plan, bool has_tf32) {
@@ -92,10 +91,7 @@ std::vector<int> label_tensors(const plan::Plan& plan, const Source& source,
     }
     return ir::kAbsent;
   };
-  std::vector<int> found;
-  found.reserve(plan.buffers.size());
-  for (const plan::Buffer& buffer : plan.buffers) found.push_back(tensor_of(buffer));
-  return found;
+  return transformed(plan.buffers, tensor_of);
 }
 
 trace::StepLabel label_step(const plan::Step& step, const plan::Plan& plan,

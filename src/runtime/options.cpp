@@ -7,6 +7,7 @@
 
 #include "base/overloaded.h"
 #include "base/text.h"
+#include "base/transformed.h"
 #include "runtime/cuda_provider_options.h"
 
 namespace strobe::runtime {
@@ -115,12 +116,9 @@ std::map<std::string, std::string> option_values(const Options& options) {
 
 std::vector<OptionHelp> option_help() {
   std::map<std::string, std::string> defaults = option_values({});
-  std::vector<OptionHelp> help;
-  help.reserve(kOptions.size());
-  for (const Option& option : kOptions) {
-    help.push_back({option.key, defaults[std::string(option.key)], option.meaning});
-  }
-  return help;
+  return transformed(kOptions, [&](const Option& option) {
+    return OptionHelp{option.key, defaults[std::string(option.key)], option.meaning};
+  });
 }
 
 }  // namespace strobe::runtime

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "base/transformed.h"
 #include "onnx/graph/measures.h"
 #include "onnx/lower.h"
 #include "runtime/holders.h"
@@ -62,10 +63,8 @@ Stage::Stage(std::shared_ptr<Session> session, onnx::Model model)
 }
 
 std::vector<const Stage*> Stage::measures() const {
-  std::vector<const Stage*> stages;
-  stages.reserve(measures_.size());
-  for (const Measure& measure : measures_) stages.push_back(measure.stage.get());
-  return stages;
+  return transformed(measures_,
+                     [](const Measure& each) -> const Stage* { return each.stage.get(); });
 }
 
 void Stage::run(const Arguments& arguments, const Queue& queue) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/rounding.h"
+#include "base/transformed.h"
 #include "plan/fusion/kernels.h"
 #include "plan/fusion/traversals.h"
 
@@ -136,11 +137,8 @@ std::vector<plan::Kernel> split_into_boxes(const plan::Kernel& kernel, ir::TapeV
     }
     boxes = std::move(finer);
   }
-  std::vector<plan::Kernel> kernels;
-  if (boxes.size() == 1) return kernels;
-  kernels.reserve(boxes.size());
-  for (const Box& box : boxes) kernels.push_back(restricted(kernel, box, values));
-  return kernels;
+  if (boxes.size() == 1) return {};
+  return transformed(boxes, [&](const Box& box) { return restricted(kernel, box, values); });
 }
 
 }  // namespace strobe::cpu

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "base/rounding.h"
+#include "base/transformed.h"
 #include "cpu/elementwise/pipelines.h"
 #include "cpu/elementwise/tile_shape.h"
 
@@ -19,11 +20,9 @@ Linear settle(const ir::Affine& affine, const Binding& binding) {
 }
 
 std::vector<Limit> settle(const std::vector<ir::Bound>& bounds, const Binding& binding) {
-  std::vector<Limit> limits;
-  limits.reserve(bounds.size());
-  for (const ir::Bound& bound : bounds)
-    limits.push_back({settle(bound.index, binding), binding(bound.extent)});
-  return limits;
+  return transformed(bounds, [&](const ir::Bound& bound) {
+    return Limit{settle(bound.index, binding), binding(bound.extent)};
+  });
 }
 
 Operation access_of(Kind kind, const plan::Access& access, const Binding& binding) {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/transformed.h"
 #include "cpu/bound_step.h"
 
 namespace strobe::cpu {
@@ -30,10 +31,7 @@ struct Operand {
 
 inline std::vector<Operand> settle(const std::vector<plan::Operand>& operands,
                                    const Binding& binding) {
-  std::vector<Operand> settled;
-  settled.reserve(operands.size());
-  for (const plan::Operand& operand : operands) settled.emplace_back(operand, binding);
-  return settled;
+  return transformed(operands, [&](const plan::Operand& each) { return Operand(each, binding); });
 }
 
 }  // namespace strobe::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "base/transformed.h"
 #include "cuda/api/cublaslt.h"
 #include "cuda/api/once.h"
 #include "cuda/api/toolkit.h"
@@ -39,9 +40,7 @@ Cudnn load_cudnn() {
 }
 
 std::vector<cudnnBackendDescriptor_t> raw_of(const std::vector<Descriptor>& descriptors) {
-  std::vector<cudnnBackendDescriptor_t> raw(descriptors.size());
-  std::ranges::transform(descriptors, raw.begin(), &Descriptor::get);
-  return raw;
+  return transformed(descriptors, &Descriptor::get);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/transformed.h"
 #include "cuda/libraries/attention.h"
 #include "cuda/libraries/convolution.h"
 
@@ -83,11 +84,7 @@ std::vector<CUfunction> Device::load(const std::vector<const KernelLaunch*>& ker
     check(driver().ModuleGetFunction(&loaded.function, module, names[i].c_str()), "find a kernel");
     kernels_[sources[i]] = std::move(loaded);
   }
-  std::vector<CUfunction> functions;
-  functions.reserve(kernels.size());
-  for (const KernelLaunch* kernel : kernels)
-    functions.push_back(kernels_.at(kernel->source).function);
-  return functions;
+  return transformed(kernels, [&](auto* kernel) { return kernels_.at(kernel->source).function; });
 }
 
 std::pair<std::unique_lock<std::mutex>, CUstream> Device::lease_capture_stream() {

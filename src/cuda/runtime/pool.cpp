@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/rounding.h"
+#include "base/transformed.h"
 
 namespace strobe::cuda {
 namespace {
@@ -154,12 +155,9 @@ runtime::MemoryUse Pool::use() const {
 }
 
 Pool& pinned_pool(const Gpu& gpu) {
-  static const auto& pools = *new auto([] {
-    std::vector<std::shared_ptr<Pool>> all;
-    for (const Gpu& each : find_gpus().gpus)
-      all.push_back(std::make_shared<Pool>(each, Pool::Kind::Pinned, 0));
-    return all;
-  }());
+  static const auto& pools = *new auto(transformed(find_gpus().gpus, [](const Gpu& each) {
+    return std::make_shared<Pool>(each, Pool::Kind::Pinned, 0);
+  }));
   return *pools[gpu.ordinal];
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/transformed.h"
 #include "onnx/operator.h"
 #include "onnx/partition/islands.h"
 
@@ -30,11 +31,9 @@ bool has_only_integers(const Model& model, const Node& node) {
 // For each node, why it is declined, or "".
 std::vector<std::string> decline(const Model& model, bool weighs_copies,
                                  std::vector<Declined>& listed) {
-  std::vector<std::string> reasons;
-  reasons.reserve(model.nodes.size());
-  for (const Node& node : model.nodes) {
-    reasons.push_back(node.owner.empty() ? refusal(model, node) : node.owner + " has it");
-  }
+  std::vector<std::string> reasons = transformed(model.nodes, [&](const Node& node) {
+    return node.owner.empty() ? refusal(model, node) : node.owner + " has it";
+  });
   const std::vector<std::string> causes = reasons;
   if (weighs_copies) decline_islands(model, reasons);
   // Islands come last, since they are only a consequence of the others.
@@ -52,9 +51,7 @@ std::vector<std::string> decline(const Model& model, bool weighs_copies,
 // is folded; from an earlier group it would be copied out in every Run.
 void sink_constants(const Model& model, const std::vector<Levels>& levels,
                     std::vector<int>& group_of) {
-  std::vector<bool> is_constant(model.values.size());
-  for (size_t id = 0; id < model.values.size(); ++id)
-    is_constant[id] = model.values[id].is_constant;
+  std::vector<bool> is_constant = transformed(model.values, &Value::is_constant);
   std::vector<bool> sinks(model.nodes.size());
   for (size_t index = 0; index < model.nodes.size(); ++index) {
     const Node& node = model.nodes[index];

@@ -1,6 +1,7 @@
 #include "ort/gpu/memory.h"
 
 #include "base/host_memory.h"
+#include "base/transformed.h"
 #include "cuda/runtime/copies.h"
 #include "ort/provider/tensor_data.h"
 
@@ -78,15 +79,11 @@ bool can_copy(const OrtMemoryDevice* from, const OrtMemoryDevice* to) {
 }  // namespace
 
 const OrtMemoryInfo* memory_info_of(const cuda::Gpu& gpu) {
-  static const auto& infos = *new auto([] {
-    std::vector<Ort::MemoryInfo> all;
-    // An alignment of 0 is what tensors from DLPack have; with any other, ORT would copy them.
-    for (const cuda::Gpu& each : cuda::find_gpus().gpus) {
-      all.emplace_back("Strobe", OrtMemoryInfoDeviceType_GPU, kNvidia, each.ordinal,
-                       OrtDeviceMemoryType_DEFAULT, 0, OrtDeviceAllocator);
-    }
-    return all;
-  }());
+  // An alignment of 0 is what tensors from DLPack have; with any other, ORT would copy them.
+  static const auto& infos = *new auto(transformed(cuda::find_gpus().gpus, [](const auto& each) {
+    return Ort::MemoryInfo("Strobe", OrtMemoryInfoDeviceType_GPU, kNvidia, each.ordinal,
+                           OrtDeviceMemoryType_DEFAULT, 0, OrtDeviceAllocator);
+  }));
   return infos[gpu.ordinal];
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/path.h"
+#include "base/transformed.h"
 #include "onnx/operator.h"
 
 namespace strobe::ort {
@@ -136,10 +137,7 @@ class Importer {
   }
 
   std::vector<int> ids_of(const std::vector<Ort::ConstValueInfo>& values) {
-    std::vector<int> ids;
-    ids.reserve(values.size());
-    for (const Ort::ConstValueInfo& value : values) ids.push_back(id_of(value));
-    return ids;
+    return transformed(values, [&](Ort::ConstValueInfo value) { return id_of(value); });
   }
 
   onnx::Model& model() { return model_; }
@@ -210,7 +208,7 @@ ImportedGraph import_for_claiming(Ort::ConstGraph graph, std::string_view provid
     std::erase_if(inputs, [](Ort::ConstValueInfo input) { return !input.IsRequiredGraphInput(); });
     model.inputs = importer.ids_of(inputs);
     model.outputs = importer.ids_of(graph.GetOutputs());
-    std::ranges::transform(inputs, std::back_inserter(imported.axis_names), axis_names_of);
+    imported.axis_names = transformed(inputs, axis_names_of);
     const std::filesystem::path file = graph.GetModelPath();
     imported.name = file.empty() ? graph.GetName() : text_of(file.filename());
     imported.file = text_of(file);

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/text.h"
+#include "base/transformed.h"
 #include "ort/profiling/profiler.h"
 #include "ort/profiling/roster.h"
 #include "ort/provider/compute.h"
@@ -113,9 +114,7 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo& support) {
   fusion.ort_version_supported = ORT_API_VERSION;
   fusion.drop_constant_initializers = !options.keep_initializers;
   for (const std::vector<int>& group : partitioning.groups) {
-    std::vector<const OrtNode*> members;
-    members.reserve(group.size());
-    for (const int index : group) members.push_back(nodes[index]);
+    auto members = transformed(group, [&](int index) -> const OrtNode* { return nodes[index]; });
     Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(&support, members.data(),
                                                                         members.size(), &fusion));
   }

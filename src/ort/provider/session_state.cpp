@@ -1,5 +1,7 @@
 #include "ort/provider/session_state.h"
 
+#include "base/transformed.h"
+
 namespace strobe::ort {
 namespace {
 
@@ -20,16 +22,11 @@ Json describe_plan(const runtime::Executable& executable) {
 }
 
 Json describe_stage(const runtime::Stage& stage) {
-  Json nodes = Json::array();
-  for (const onnx::Node& node : stage.model().nodes) nodes.push_back(node.name);
-  Json plans = Json::array();
-  for (const runtime::ExecutablePtr& executable : stage.plans()) {
-    plans.push_back(describe_plan(*executable));
-  }
-  return {{"nodes", nodes},
+  const auto plan = [](const runtime::ExecutablePtr& each) { return describe_plan(*each); };
+  return {{"nodes", transformed(stage.model().nodes, &onnx::Node::name)},
           {"runs", stage.runs()},
           {"plans_built", stage.plans_built()},
-          {"plans", plans}};
+          {"plans", transformed(stage.plans(), plan)}};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/transformed.h"
 #include "onnx/call.h"
 
 namespace strobe::onnx {
@@ -108,9 +109,7 @@ Factor contract(Factor a, Factor b, const Labels& kept) {
     return sum_all_but({left * right, all}, result);
 
   const auto extents_of = [&](const Labels& labels) {
-    Shape shape;
-    for (const int label : labels) shape.push_back(extents[axis_of(all, label)]);
-    return shape;
+    return transformed(labels, [&](int label) { return extents[axis_of(all, label)]; });
   };
   const auto matrices = [&](const Factor& factor, const Labels& down, const Labels& across) {
     const Labels order = joined(joined(batch, down), across);
