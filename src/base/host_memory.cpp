@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <mutex>
-#include <string>
 
 #include "base/control_groups.h"
 #include "base/error.h"

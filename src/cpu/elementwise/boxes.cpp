@@ -6,7 +6,6 @@
 #include "base/rounding.h"
 #include "base/transformed.h"
 #include "plan/fusion/kernels.h"
-#include "plan/fusion/traversals.h"
 
 namespace strobe::cpu {
 namespace {

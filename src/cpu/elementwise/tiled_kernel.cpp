@@ -1,6 +1,5 @@
 #include "cpu/elementwise/tiled_kernel.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/error.h"

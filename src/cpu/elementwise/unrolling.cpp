@@ -1,7 +1,5 @@
 #include "cpu/elementwise/unrolling.h"
 
-#include <algorithm>
-
 #include "plan/fusion/kernels.h"
 
 namespace strobe::cpu {

@@ -3,8 +3,6 @@
 #include <cudnn_graph.h>
 
 #include <memory>
-#include <span>
-#include <type_traits>
 #include <vector>
 
 #include "base/dtype.h"

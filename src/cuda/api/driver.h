@@ -2,8 +2,6 @@
 
 #include <cudaTypedefs.h>
 
-#include <string>
-
 #include "base/error.h"
 
 // X(name, version). A plain exported name is often an old ABI and cuda.h's macros may pick one that

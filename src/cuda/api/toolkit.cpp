@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <vector>
 
 #include "cuda/api/gpu.h"
 #include "cuda/api/once.h"

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "ort/api.h"
 #include "ort/provider/session_state.h"
 

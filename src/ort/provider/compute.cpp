@@ -1,6 +1,5 @@
 #include "ort/provider/compute.h"
 
-#include <atomic>
 #include <bit>
 #include <exception>
 

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <mutex>
 
-#include "ir/weight.h"
 #include "ort/api.h"
 #include "runtime/backend.h"
 
