@@ -92,7 +92,7 @@ struct Matrix {
 };
 
 // The columns of `a` and `out` are adjacent in memory; so are the rows or the columns of `b`.
-// With quantised weights, all is dense and starts its buffer.
+// With quantised weights there is no batch, and all is dense and starts its buffer.
 struct MatMulCall : Contraction {
   Shape batch;
   Size rows, columns, depth;

@@ -12,6 +12,7 @@ from harness import (
     check,
     choices,
     instruction_sets,
+    ints,
     normal,
     on_strobe,
     parse,
@@ -110,3 +111,23 @@ def test_an_activation_and_a_residual_are_in_the_epilogue(rows):
     x, r = normal(rows, 64), normal(rows, 75)
     assert_close(session.run(None, {"x": x, "r": r}), [np.tanh(expected(x) + r)], 1e-4)
     assert step_nodes(session) == [["p", "q", "y"]]
+
+
+def test_rows_that_a_reshape_has_stacked():
+    text, weights, expected = layer(64, 20, bias=True)
+    body = f"""count = Shape<end = 1>(frames) to = Concat<axis = 0>(count, rest)
+        x = Reshape(frames, to) y = {text}"""
+    session = on_strobe(
+        parse(f"(float[b, n, 16] frames) => (y) {{ {body} }}", rest=ints(-1, 64), **weights)
+    )
+    for batch, length in [(2, 12), (3, 8), (4, 12)]:
+        frames = normal(batch, length, 16)
+        assert_close(
+            session.run(None, {"frames": frames}), [expected(frames.reshape(batch, -1, 64))]
+        )
+
+
+def test_a_vector_and_its_bias_are_one_step():
+    text, weights, _ = layer(64, 20, bias=True)
+    model = parse(f"(float[64] x) => (y) {{ y = {text} }}", **weights)
+    assert step_nodes(check(model, {"x": normal(64)})) == [["y"]]

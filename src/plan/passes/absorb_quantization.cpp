@@ -84,6 +84,10 @@ class TypedContraction {
   Tensor now(ValueId id) const { return operands_[0].builder().rewritten(id); }
 
   bool absorb(const Dequantized& side, int position) {
+    for (int axis = 0; position == 1 && value_.as<ir::MatMul>() && axis < value_.rank() - 2;
+         ++axis) {
+      if (uses(side.map, axis)) return false;
+    }
     const std::vector<ValueId>& given = side.source->operands;
     ir::Quantization& quantized = parts_.quantized[position].emplace();
     quantized.block = side.source->as<ir::Dequantize>()->block;

@@ -8,8 +8,9 @@
 // Passes over the graph that any back end may list. Each is in the file of its name.
 namespace strobe::plan {
 
-// Offers the device each contraction of dequantised operands as one of their codes. Whatever it
-// declines, and every other Dequantize and Unpack, becomes arithmetic. It must come first.
+// Offers the device each contraction of dequantised operands as one of their codes, unless a
+// matmul's quantised weights differ within its batch. Whatever it declines, and every other
+// Dequantize and Unpack, becomes arithmetic. It must come first.
 using TakesQuantized = bool (*)(ir::Tensor contraction);
 void absorb_quantization(ir::Graph& graph, TakesQuantized takes);
 

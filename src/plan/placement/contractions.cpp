@@ -1,6 +1,7 @@
 #include "plan/placement/contractions.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 #include "plan/fusion/kernels.h"
@@ -119,7 +120,7 @@ void join_batches(AttentionCall& call, const Shape& keys) {
 
 // Takes out of the plan the routine, among its latest steps, that writes a buffer.
 RoutineCall take_writer(Plan& plan, int buffer) {
-  const auto writer = std::find_if(plan.steps.rbegin(), plan.steps.rend(), [&](const Step& step) {
+  const auto writer = std::ranges::find_if(plan.steps | std::views::reverse, [&](const Step& step) {
     return results_of(step) == std::vector{buffer};
   });
   require(writer != plan.steps.rend(), "internal error: a cache is not appended to");
@@ -138,22 +139,23 @@ void place_unpack(Placement& placement, ValueId id) {
 void emit_matmul(Placement& placement, ValueId id) {
   const ir::Value& value = placement.graph()[id];
   const int last = value.rank() - 1;
+  const Size depth = placement.graph()[value.operands[0]].shape[last];
   const bool is_quantized = value.quantized_weights() != nullptr;
   const Order order = is_quantized ? row_major(value.rank()) : order_of_matrices(placement, id);
-  const Matrix a = is_quantized ? Matrix{at_start(placement, value, 0), 0, 1}
-                                : matrix_operand(placement, value, 0, {last});
-  const Matrix b = matrix_operand(placement, value, 1, {last - 1, last});
-  MatMulCall call{parts_of(placement, value, order),
-                  {},
-                  1,
-                  value.shape[last],
-                  placement.graph()[value.operands[0]].shape[last],
-                  a,
-                  b};
-  call.out = {is_quantized ? placement.allocate(id, order) : placement.allocate_result(id, order),
-              0, 1};
-  placement.set(id, call.out.start);
-  join_batches(call, value.shape);
+  MatMulCall call{parts_of(placement, value, order), {}, 1, value.shape[last], depth};
+  call.b = matrix_operand(placement, value, 1, {last - 1, last});
+  if (is_quantized) {
+    call.rows = element_count(std::span(value.shape).first(last));
+    call.a = {{at_start(placement, value, 0).buffer}, depth, 1};
+    placement.set(id, placement.allocate(id, order));
+    call.out = {{placement.find(id).buffer}, call.columns, 1};
+    call.b.start.address.strides.clear();
+  } else {
+    call.a = matrix_operand(placement, value, 0, {last});
+    placement.set(id, placement.allocate_result(id, order));
+    call.out = {placement.find(id), 0, 1};
+    join_batches(call, value.shape);
+  }
   placement.add_step({.work = std::move(call), .origins = value.origins},
                      is_quantized ? "quantized" : "matmul", value.origins);
 }

@@ -45,10 +45,13 @@ Tensor matmul_n_bits(Call& x) {
   Shape shape = x[0].shape();
   shape.back() = blocks * block;
   const Tensor whole_blocks = pad(x[0], Shape(shape.size()), shape, like(x[0], 0));
-  const Tensor result = numpy_matmul(whole_blocks, transpose(weights, {1, 0}));
-  if (!x.has(5)) return result;
-  require_shape(x[5], {columns}, "bias");
-  return result + x[5];
+  Tensor result = matmul(shape.size() == 1 ? insert_axis(whole_blocks, 0) : whole_blocks,
+                         transpose(weights, {1, 0}));
+  if (x.has(5)) {
+    require_shape(x[5], {columns}, "bias");
+    result = result + x[5];
+  }
+  return shape.size() == 1 ? squeeze(result, {0}) : result;
 }
 
 std::string refuse_other_formats(const Model&, const Node& node) {
