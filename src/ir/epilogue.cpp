@@ -9,7 +9,8 @@ namespace {
 // The next map after instruction `from`, other than one that widens a load, or else the end.
 int next_map(const Epilogue& epilogue, int from) {
   const auto is_map = [&](const Instruction& each) {
-    return each.as<Map>() && !(each.operands.size() == 1 && epilogue[each.operands[0]].as<Load>());
+    const bool widens = each.operands.size() == 1 && epilogue[each.operands[0]].as<Load>();
+    return each.as<Map>() && !widens;
   };
   return static_cast<int>(std::find_if(epilogue.begin() + from + 1, epilogue.end(), is_map) -
                           epilogue.begin());

@@ -30,12 +30,21 @@ TAILS = {
 def session_for(contraction, tail, **options):
     node, x, w, c = CONTRACTIONS[contraction]
     vector = (c[1], 1, 1) if "conv" in contraction else (c[-1],)
+    before, outputs = "", "y"
     given = {"x": normal(*x), "r": normal(*c), "s": np.array(0.7, np.float32)}
     weights = {"w": normal(*w) / 8, "v": normal(*vector)}
+    if "conv" in contraction:
+        # An input does not lie as a convolution's result does. The second use has `r` stored.
+        before, outputs = "r = Conv<pads = [1, 1, 1, 1]>(z, mix) top = ReduceMax(r)", "y, top"
+        given["z"], weights["mix"] = given.pop("r")[:, :1], normal(c[1], 1, 3, 3) / 3
     if contraction == "gemv":
         given["w"] = weights.pop("w")
     inputs = ", ".join(f"float{list(a.shape) or ''} {name}" for name, a in given.items())
-    return check(parse(f"({inputs}) => (y) {{ c = {node} {tail} }}", **weights), given, **options)
+    return check(
+        parse(f"({inputs}) => ({outputs}) {{ {before} c = {node} {tail} }}", **weights),
+        given,
+        **options,
+    )
 
 
 @pytest.mark.parametrize("tail", TAILS)
@@ -58,6 +67,13 @@ def test_what_a_device_declines_is_the_next_kernel():
 def test_an_epilogue_ends_at_a_value_that_is_needed_elsewhere():
     tail = "a = Relu(c) m = ReduceMax(a) b = Tanh(a) y = Mul(b, m)"
     assert step_nodes(session_for("dense_matmul", tail))[0] == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    "tail", ["g = Sigmoid(r) y = Mul(c, g)", "g = Exp(r) t = Tanh(c) y = Add(t, g)"]
+)
+def test_an_operand_is_not_stored_for_an_epilogues_sake(tail):
+    assert any({"g", "y"} <= set(nodes) for nodes in step_nodes(session_for("dense_matmul", tail)))
 
 
 def test_a_gated_layer_is_its_two_matmuls():

@@ -12,18 +12,6 @@ namespace {
 // The device is asked again after each map, which is quadratic. GELU and a requantisation take 20.
 constexpr size_t kMaxEpilogueMaps = 40;
 
-// How an epilogue would read a value. Anything but a scalar, a vector over the channels or a whole
-// tensor would have to be written out first, which saves nothing.
-std::optional<Affine> address_in_epilogue(const ir::Graph& graph, ValueId id, int channel_axis) {
-  if (const ir::View* view = graph[id].plain_view()) {
-    Order used = row_major(graph[id].rank());
-    std::erase_if(used, [&](int axis) { return !uses(view->map, axis); });
-    if (used == Order{channel_axis}) return Affine::of_axis(ir::kChannelAxis);
-    if (used.empty()) return Affine{};
-  }
-  return is_whole(graph, id) ? std::optional(Affine::of_axis(ir::kResultAxis)) : std::nullopt;
-}
-
 // A contraction with some of the maps that follow it.
 struct Absorbed {
   ValueId contraction;
@@ -35,9 +23,18 @@ struct Absorbed {
 class Absorber {
  public:
   Absorber(const ir::Graph& graph, TakesEpilogue takes)
-      : graph_(graph), takes_(takes), uses_(count_uses(graph)), users_(graph.size()) {
+      : graph_(graph),
+        takes_(takes),
+        uses_(count_uses(graph)),
+        users_(graph.size()),
+        is_stored_(graph.size()) {
     for (ValueId id = 0; id < graph.size(); ++id) {
-      for (const ValueId operand : graph[id].operands) users_[operand].push_back(id);
+      const ir::Value& value = graph[id];
+      is_stored_[id] = value.contraction() || value.as<ir::Attention>();
+      for (const ValueId operand : value.operands) {
+        users_[operand].push_back(id);
+        if (value.as<ir::Map>() && is_stored_[operand]) is_stored_[id] = true;
+      }
     }
   }
 
@@ -66,6 +63,29 @@ class Absorber {
   }
 
  private:
+  // How an epilogue would read an operand of the map. Anything but a scalar, a vector over the
+  // channels or a whole tensor would have to be written out first, which saves nothing.
+  std::optional<Affine> address_of(ValueId id, const ir::Value& map, const Absorbed& all) const {
+    const ir::Value& contraction = graph_[all.contraction];
+    const ir::View* view = graph_[id].plain_view();
+    if (view != nullptr) {
+      Order used = row_major(map.rank());
+      std::erase_if(used, [&](int axis) { return !uses(view->map, axis); });
+      if (used == Order{contraction.channel_axis()}) return Affine::of_axis(ir::kChannelAxis);
+      if (used.empty()) return Affine{};
+    }
+    if (!is_whole(graph_, id)) return std::nullopt;
+    // Only a residual, which is added in registers, is worth storing or laying out for the purpose.
+    const ValueId source = view != nullptr ? graph_[id].operands[0] : id;
+    const bool is_ready = graph_[source].operands.empty() ? contraction.as<ir::MatMul>() != nullptr
+                                                          : uses_[source] > 1 || is_stored_[source];
+    if (is_ready) return Affine::of_axis(ir::kResultAxis);
+    const ir::LinearHead head = linear_head(all.epilogue);
+    const bool is_residual =
+        map.is_map(ir::ScalarOp::Add) && !head.addend && !head.clamps() && head.rest.empty();
+    return is_residual ? std::optional(Affine::of_axis(ir::kResultAxis)) : std::nullopt;
+  }
+
   bool add(Absorbed& all, ValueId id) const {
     const auto* map = graph_[id].as<ir::Map>();
     if (map == nullptr) return false;
@@ -76,8 +96,7 @@ class Absorber {
         operands.push_back(known->second);
       } else if (const auto* literal = graph_[operand].as<ir::Literal>()) {
         operands.push_back(append(all.epilogue, {*literal, {}, arithmetic_type(type)}));
-      } else if (const auto address =
-                     address_in_epilogue(graph_, operand, graph_[all.contraction].channel_axis())) {
+      } else if (const auto address = address_of(operand, graph_[id], all)) {
         const auto position = static_cast<int>(all.operands.size());
         all.operands.push_back(operand);
         operands.push_back(append_load(all.epilogue, {{position, *address}}, type));
@@ -93,6 +112,8 @@ class Absorber {
   TakesEpilogue takes_;
   std::vector<int> uses_;
   std::vector<std::vector<ValueId>> users_;
+  // Whether it is the result of a step, if every contraction takes the maps that follow it.
+  std::vector<bool> is_stored_;
   std::set<ValueId> claimed_;
 };
 
