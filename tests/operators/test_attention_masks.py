@@ -8,14 +8,17 @@ import onnxruntime_ep_strobe as strobe
 from harness import (
     ON_GPU,
     assert_close,
+    check,
     choices,
     instruction_sets,
     ints,
+    latest_plan,
     normal,
     on_ort,
     on_strobe,
     one_node,
     parse,
+    step_nodes,
 )
 from in_place import run_in_place
 
@@ -57,6 +60,8 @@ CAUSAL = {
         padding = Mul(off, lowest) t = Where(seen, s, lowest) m = Add(t, padding) {SOFTMAX}""",
     "a finite fill": f"""{FLAGS} {BUFFER} shown = And(seen, real) m = Where(shown, s, slight)
         {SOFTMAX}""",
+    "negated": f"""{FLAGS} late = Greater(key, row) early = Not(late) seen = And(early, real)
+        bias = Where(seen, zero, lowest) m = Add(s, bias) {SOFTMAX}""",
     "strictly earlier": f"""early = Less(key, row) bias = Where(early, zero, lowest)
         m = Add(s, bias) {SOFTMAX}""",
     "only later": f"""late = GreaterOrEqual(key, row) bias = Where(late, zero, none)
@@ -138,15 +143,41 @@ def test_random_padding(weights, seed):
 def test_memory_is_linear_in_the_length(weights):
     session = session_for(weights)
     session.run(None, feeds(np.ones((1, 128))))
-    text = strobe.inspect(session)["partitions"][0]["plans"][0]["text"]
-    arena = int(text.split("\narena ")[1].split()[0])
-    assert arena <= 32 * 128
+    plan = latest_plan(session)
+    assert int(plan["text"].split("\narena ")[1].split()[0]) <= 2 * 128 * 4
+    assert len(plan["steps"]) <= 2
 
 
-def test_a_causal_mask_alone_needs_no_bias():
-    session = compare(NO_PADDING, np.ones((2, 40)))
-    assert attention_in(session).endswith("to diagonal 0 hidden -3.4028235e+38")
+BY_EQUAL = f"""{BUFFER} reals = Cast<to = 1>(seen) late = Equal(reals, zero)
+    m = Where(late, none, s) {SOFTMAX}"""
+
+
+@pytest.mark.parametrize("weights", [NO_PADDING, BY_EQUAL], ids=["flags", "reals"])
+def test_a_causal_mask_alone_needs_no_bias(weights):
+    session = compare(weights, np.ones((2, 40)))
+    assert "to diagonal 0 hidden" in attention_in(session)
     assert len(strobe.inspect(session)["partitions"][0]["plans"][0]["steps"]) == 1
+
+
+def test_a_mask_that_is_reached_by_very_many_paths():
+    levels = " ".join(
+        f"""a{i} = Slice(t{i}, at0, from{i}, last) b{i} = Slice(t{i}, at{i + 1}, far, last)
+        t{i + 1} = Max(a{i}, b{i})"""
+        for i in range(12)
+    )
+    bounds = {f"at{i + 1}": ints(2**i) for i in range(12)} | {
+        f"from{i}": ints(-(2**i)) for i in range(12)
+    }
+    model = parse(
+        f"""(float[5, 8] q, float[8, 5] k, float[5, 8] v, float[4100] t0) => (y) {{ {levels}
+        s = MatMul(q, k) m = Add(s, t12) {SOFTMAX} y = MatMul(p, v) }}""",
+        **bounds,
+        at0=ints(0),
+        far=ints(9999),
+        last=ints(-1),
+    )
+    given = {"q": normal(5, 8), "k": normal(8, 5), "v": normal(5, 8), "t0": normal(4100)}
+    assert len(step_nodes(check(model, given))) < 30
 
 
 def test_a_mask_with_two_diagonals_stays_a_dense_bias():

@@ -22,14 +22,16 @@ using ir::Tensor;
 
 // How many maps back a mask is followed. Those of Transformers have up to 10.
 constexpr int kMaxMaskDepth = 24;
+// A map is built again for each view of it, which could be exponentially many.
+constexpr size_t kMaxMaskParts = 96;
 
-// One value wherever key - row <= diagonal, and another beyond.
+// One value wherever key - row <= diagonal, and another beyond. With no diagonal, all is inside.
 struct Triangle {
-  Size diagonal;
+  std::optional<Size> diagonal;
   Scalar inside, beyond;
 };
 
-// In the constant's own rows and columns, which are its last two axes and all that it has.
+// In the constant's own rows and columns. The rows are all its axes but the last.
 std::optional<Triangle> triangle_in(const ir::Weight& weight) {
   const int64_t columns = weight.dims().back();
   const int64_t rows = weight.elements() / columns;
@@ -48,27 +50,45 @@ std::optional<Triangle> triangle_in(const ir::Weight& weight) {
   for (int64_t diagonal = 1 - rows; diagonal < columns - 1; ++diagonal) {
     if (std::memcmp(on(diagonal), on(diagonal + 1), size) != 0) steps.push_back(diagonal);
   }
-  if (steps.size() != 1) return std::nullopt;
-  return Triangle{steps[0], read_scalar(weight.type(), on(1 - rows)),
+  if (steps.size() > 1) return std::nullopt;
+  return Triangle{steps.empty() ? std::nullopt : std::optional<Size>(steps[0]),
+                  read_scalar(weight.type(), on(1 - rows)),
                   read_scalar(weight.type(), on(columns - 1))};
 }
 
-bool is_uniform(const ir::Weight& weight) {
-  const Block bytes = weight.bytes();
-  const int64_t size = byte_size(weight.type());
-  return std::memcmp(bytes.get(), bytes.get() + size, weight.byte_count() - size) == 0;
+// The few maps that turn a truth into a bias, where they are exact.
+std::optional<Scalar> evaluate(const ir::Value& value, const std::vector<Tensor>& operands) {
+  std::vector<double> x;
+  for (const Tensor operand : operands) {
+    const auto* literal = operand.value().as<ir::Literal>();
+    if (literal == nullptr || (!is_float(operand.type()) && operand.type() != DType::Bool))
+      return std::nullopt;
+    x.push_back(is_float(operand.type()) ? literal->value.real
+                                         : static_cast<double>(literal->value.integer));
+  }
+  const auto truth = [](bool holds) { return Scalar{.integer = holds ? 1 : 0}; };
+  using enum ir::ScalarOp;
+  if (value.is_map(Equal)) return truth(x[0] == x[1]);
+  if (value.type == DType::Bool && value.is_map(Cast)) return truth(x[0] != 0);
+  if (value.type == DType::Bool && value.is_map(Min)) return truth(x[0] != 0 && x[1] != 0);
+  if (value.type == DType::F32 && value.is_map(Cast)) return Scalar{static_cast<float>(x[0])};
+  if (value.type == DType::F32 && value.is_map(Mul))
+    return Scalar{static_cast<float>(x[0]) * static_cast<float>(x[1])};
+  return std::nullopt;
 }
 
 // Builds masks with extent 1 on each axis of the scores along which they repeat. Equal parts are
 // built once, so layers share them.
 class MaskBuilder {
  public:
-  enum class Side : uint8_t { Both, Inside, Beyond };
+  enum class Side : uint8_t { Both, Inside, Beyond, TwoRows };
 
-  // With both sides, it notes the first diagonal that it meets. One side is of that diagonal.
-  Tensor build(Tensor mask, const Shape& scores, Side side) {
+  // With both sides as they are, it notes the first diagonal that it meets. The others are of that.
+  // Maps that all have the `least` shape become one kernel.
+  Tensor build(Tensor mask, const Shape& scores, Side side, const Shape& least = {}) {
     builder_ = &mask.builder();
     scores_ = scores;
+    least_ = least;
     side_ = side;
     if (side == Side::Both) diagonal_.reset();
     visited_.clear();
@@ -94,31 +114,46 @@ class MaskBuilder {
     const std::string key = fmt::format("%{} at {}", element.value, join(element.index));
     if (const auto found = visited_.find(key); found != visited_.end()) return found->second;
     const ir::Value& value = graph[element.value];
-    std::optional<Tensor> result;
-    if (const std::optional<Scalar> number = number_at(element)) {
-      result =
-          once(fmt::format("{} {} {} {}", value.type, scores_.size(),
-                           std::bit_cast<uint64_t>(number->real), number->integer),
-               [&] { return builder_->literal(value.type, *number, Shape(scores_.size(), 1)); });
-    } else if (value.as<ir::Map>() && depth < kMaxMaskDepth) {
-      result = build_map(value, element.index, depth + 1);
-    } else {
-      Shape shape = scores_;
-      for (int axis = 0; axis < std::ssize(shape); ++axis) {
-        if (!uses(element.index, axis)) shape[axis] = 1;
-      }
-      builder_->set_origins(graph[given.value].origins);
-      result = once(fmt::format("{} over {}", key, join(shape)),
-                    [&] { return view({*builder_, element.value}, element.index, shape); });
+    if (const std::optional<Triangle> triangle = triangle_at(element)) {
+      if (!diagonal_) diagonal_ = triangle->diagonal;
+      if (!triangle->diagonal || (side_ != Side::Both && diagonal_ == triangle->diagonal))
+        return on_this_side(*triangle, value.type);
     }
-    return visited_.emplace(key, *result).first->second;
+    if (value.as<ir::Map>() && depth < kMaxMaskDepth && visited_.size() < kMaxMaskParts)
+      return visited_.emplace(key, build_map(value, element.index, depth + 1)).first->second;
+    Shape shape = scores_;
+    // What differs from row to row is then in a branch that neither side takes.
+    if (side_ == Side::TwoRows) shape[row_axis()] = 1;
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      if (!uses(element.index, axis)) shape[axis] = 1;
+    }
+    builder_->set_origins(graph[given.value].origins);
+    return once(fmt::format("{} over {}", key, join(shape)),
+                [&] { return view({*builder_, element.value}, element.index, shape); });
+  }
+
+  Tensor literal(Scalar number, DType type) {
+    return once(fmt::format("{} {} {} {}", type, scores_.size(),
+                            std::bit_cast<uint64_t>(number.real), number.integer),
+                [&] { return builder_->literal(type, number, Shape(scores_.size(), 1)); });
+  }
+
+  Tensor on_this_side(const Triangle& triangle, DType type) {
+    const Tensor inside = literal(triangle.inside, type);
+    if (!triangle.diagonal || side_ == Side::Inside) return inside;
+    const Tensor beyond = literal(triangle.beyond, type);
+    if (side_ == Side::Beyond) return beyond;
+    return once(fmt::format("%{} above %{}", inside.id(), beyond.id()), [&] {
+      return select(less(indices_along(*builder_, 2, row_axis(), row_axis() + 2), 1), inside,
+                    beyond);
+    });
   }
 
   Tensor build_map(const ir::Value& value, const IndexMap& index, int depth) {
     const ir::Map& map = *value.as<ir::Map>();
-    std::string key = fmt::format("{} {} {}", value.type, map.op, map.rounds);
+    std::string key = fmt::format("{} {} {} [{}]", value.type, map.op, map.rounds, join(least_));
     std::vector<Tensor> operands;
-    Shape shape;
+    Shape shape = least_;
     for (const ValueId operand : value.operands) {
       operands.push_back(build({operand, index}, depth));
       if (const auto* known = operands[0].value().as<ir::Literal>();
@@ -127,6 +162,8 @@ class MaskBuilder {
       key += fmt::format(" %{}", operands.back().id());
       shape = broadcast_shape(shape, operands.back().shape());
     }
+    if (const std::optional<Scalar> number = evaluate(value, operands))
+      return literal(*number, value.type);
     return once(key, [&] {
       builder_->set_origins(value.origins);
       for (Tensor& operand : operands) operand = broadcast(operand, shape);
@@ -134,25 +171,26 @@ class MaskBuilder {
     });
   }
 
-  // If it is the same all over the side being built.
-  std::optional<Scalar> number_at(const Element& element) {
+  std::optional<Triangle> triangle_at(const Element& element) {
     const ir::Value& value = builder_->graph()[element.value];
-    if (const auto* literal = value.as<ir::Literal>()) return literal->value;
+    if (const auto* number = value.as<ir::Literal>()) return Triangle{.inside = number->value};
     const auto truth = [](bool holds) { return Scalar{.integer = holds ? 1 : 0}; };
     if (const std::optional<Affine> test = comparison_of(builder_->graph(), element, scores_)) {
-      if (const std::optional<bool> holds = decide(*test, scores_)) return truth(*holds);
+      if (const std::optional<bool> holds = decide(*test, scores_))
+        return Triangle{.inside = truth(*holds)};
       for (const int sign : {1, -1}) {
-        if (!same(*test, Affine::of_axis(row_axis(), -sign, test->offset) +
-                             Affine::of_axis(row_axis() + 1, sign)))
-          continue;
-        return on_this_side(
-            {sign > 0 ? -test->offset : test->offset - 1, truth(sign > 0), truth(sign < 0)});
+        if (same(*test, Affine::of_axis(row_axis(), -sign, test->offset) +
+                            Affine::of_axis(row_axis() + 1, sign)))
+          return Triangle{sign > 0 ? -test->offset : test->offset - 1, truth(sign > 0),
+                          truth(sign < 0)};
       }
     }
     const auto* constant = value.as<ir::Constant>();
     if (constant == nullptr || !uses(element.index, row_axis())) return std::nullopt;
-    const ir::Weight& weight = *constant->weight;
-    if (is_uniform(weight)) return read_scalar(weight.type(), weight.bytes().get());
+    if (!triangles_.contains(constant->weight))
+      triangles_[constant->weight] = triangle_in(*constant->weight);
+    std::optional<Triangle> triangle = triangles_[constant->weight];
+    if (!triangle || !triangle->diagonal) return triangle;
     const int row = value.rank() - 2;
     const auto follows = [&](int axis, int own) {
       return same(element.index[axis], Affine::of_axis(own, 1, element.index[axis].offset));
@@ -161,23 +199,16 @@ class MaskBuilder {
         !follows(row, row_axis()) || !follows(row + 1, row_axis() + 1)) {
       return std::nullopt;
     }
-    std::optional<Triangle> triangle = triangle_in(weight);
-    if (!triangle) return std::nullopt;
     triangle->diagonal =
-        triangle->diagonal + element.index[row].offset - element.index[row + 1].offset;
-    return on_this_side(*triangle);
-  }
-
-  std::optional<Scalar> on_this_side(const Triangle& triangle) {
-    if (!diagonal_) diagonal_ = triangle.diagonal;
-    if (side_ == Side::Both || !(*diagonal_ == triangle.diagonal)) return std::nullopt;
-    return side_ == Side::Inside ? triangle.inside : triangle.beyond;
+        *triangle->diagonal + element.index[row].offset - element.index[row + 1].offset;
+    return triangle;
   }
 
   std::map<std::string, Tensor> built_;
+  std::map<ir::WeightPtr, std::optional<Triangle>> triangles_;
   // Of the mask being built.
   ir::Builder* builder_ = nullptr;
-  Shape scores_;
+  Shape scores_, least_;
   Side side_ = Side::Both;
   std::optional<Size> diagonal_;
   std::map<std::string, Tensor> visited_;
@@ -193,12 +224,7 @@ Tensor structured(const ir::Value& value, std::vector<Tensor> operands, MaskBuil
   ir::Attention how = *value.as<ir::Attention>();
   const int row = value.rank() - 2;
   const Tensor given = operands[ir::Attention::Bias];
-  const Shape scores = given.shape();
-  const auto for_each_key = [&](Tensor bias, Shape shape) {
-    shape.back() = scores.back();
-    return masks.once(fmt::format("%{} over {}", bias.id(), join(shape)),
-                      [&] { return broadcast(bias, shape); });
-  };
+  const Shape& scores = given.shape();
   Tensor bias = masks.build(given, scores, Both);
   const std::optional<Size> diagonal = masks.diagonal();
   if (diagonal && !how.lowest && !how.highest) {
@@ -207,22 +233,26 @@ Tensor structured(const ir::Value& value, std::vector<Tensor> operands, MaskBuil
     if (inside.extent(row).is(1) && beyond.extent(row).is(1)) {
       double fill = literal_or_nan(beyond);
       if (std::isinf(fill) && fill < 0) fill = how.hidden.value_or(fill);
-      how.highest = diagonal;
-      how.counts_beyond = !(fill < ir::kFaintScore &&
-                            (std::isinf(fill) || (literal_or_nan(inside) == 0 && *diagonal >= 0)));
-      bias = inside;
-      if (how.counts_beyond) {
-        const Shape shape = broadcast_shape(inside.shape(), beyond.shape());
-        const std::vector rows{for_each_key(inside, shape), for_each_key(beyond, shape)};
-        bias = masks.once(fmt::format("%{} above %{}", rows[0].id(), rows[1].id()),
-                          [&] { return concat(rows, row); });
+      const bool is_band = fill < ir::kFaintScore &&
+                           (std::isinf(fill) || (literal_or_nan(inside) == 0 && *diagonal >= 0));
+      // A constant takes no step and no more memory as it is.
+      if (is_band ||
+          !(bias.value().plain_view() ? bias.operand(0) : bias).value().as<ir::Constant>()) {
+        how.highest = diagonal;
+        how.counts_beyond = !is_band;
+        Shape two_rows = broadcast_shape(inside.shape(), beyond.shape());
+        two_rows[row] = 2;
+        bias = is_band ? inside : masks.build(given, scores, TwoRows, two_rows);
       }
     }
   }
+  Shape shape = bias.shape();
+  shape.back() = scores.back();
+  if (how.counts_beyond) shape[row] = 2;
   // A cache's attention is told from one that decodes by its bias.
-  operands[ir::Attention::Bias] = literal_or_nan(bias) == 0 && !how.has_cache
-                                      ? bias.builder().number(bias.type(), 0, {0})
-                                      : for_each_key(bias, bias.shape());
+  if (literal_or_nan(bias) == 0 && !how.has_cache) shape.back() = 0;
+  operands[ir::Attention::Bias] = masks.once(fmt::format("%{} over {}", bias.id(), join(shape)),
+                                             [&] { return broadcast(bias, shape); });
   return bias.builder().add(how, operands, value.type, value.shape);
 }
 
