@@ -79,7 +79,7 @@ Tensor Attending::mix(Tensor weights) const {
     // What a cache holds beyond that may be NaN, which a weight of zero keeps.
     const int row = v.rank() - 2;
     const Affine beyond = Affine::of_axis(row, 1, -q.extent(row) - *how.highest);
-    const Tensor start = cast(broadcast(without_repeats(*starts, row), v.shape()), DType::I64);
+    const Tensor start = cast(broadcast(slice(*starts, row - 1, 0, 1), v.shape()), DType::I64);
     values = select(less(v.builder().iota(beyond, v.shape()), start), v, 0);
   }
   return matmul_by_heads(narrow(weights, v.type()), values);

@@ -87,7 +87,8 @@ bool fits_attention(const Graph& graph, const Value& value) {
       const int64_t wanted = (axis < row ? value.shape[axis] : rows).sample();
       const bool is_shared =
           position != Query && axis == row - 1 && extent > 0 && wanted % extent == 0;
-      if (extent != wanted && !is_shared && !(may_repeat && extent == 1)) return false;
+      const bool repeats = may_repeat && extent == 1;
+      if (extent != wanted && !is_shared && !repeats) return false;
     }
     return given.shape.back().sample() == columns.sample();
   };

@@ -3,6 +3,7 @@
 import runpy
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxruntime_ep_strobe as strobe
@@ -12,6 +13,7 @@ from harness import (
     ON_GPU,
     assert_close,
     check,
+    choices,
     instruction_sets,
     latest_plan,
     on_ort,
@@ -44,6 +46,13 @@ def test_a_prompt_its_continuation_and_single_tokens(form):
         steps = steps[::2]  # Each plan has a dozen kernels to compile.
     all_feeds = [attention(*step, **form)[1] for step in steps]
     check(attention(*steps[0], **form)[0], *all_feeds, tolerance=2e-3 if "dtype" in form else 1e-5)
+
+
+def test_a_head_too_wide_for_a_gpus_kernel_with_a_constant_length():
+    model, feeds = attention([4], 1, 4, size=528)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop("x5"), "x5"))
+    model.graph.input.remove(next(each for each in model.graph.input if each.name == "x5"))
+    assert ("decode_attention" in choices(check(model, feeds))) != ON_GPU
 
 
 def test_without_a_past_and_with_a_smooth_softmax():

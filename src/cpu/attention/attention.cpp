@@ -129,20 +129,8 @@ class FusedAttention {
         const int64_t end = std::clamp(mask.range(first + row, rows).end, first_key + 1, all.end);
         if (end <= key) continue;
         const int64_t keys = std::min(round_up(end - key, panel), run);
-        const float* q = q_.at(launch, matrix, first + row, 0);
-        if (packs) {
-          multiply(q, q_.strides.row, keys, depth_,
-                   {.rows = rows,
-                    .depth = depth_,
-                    .b = packed_keys,
-                    .out = scores,
-                    .out_stride = stride});
-        }
-        for (int64_t i = 0; i < rows && !packs; ++i) {
-          multiply_row(microkernels_, q + i * q_.strides.row, k, k_.strides, depth_, keys,
-                       scores + i * stride);
-        }
-        if (how_.softcap > 0) cap(scores, stride, rows, keys);
+        score(q_.at(launch, matrix, first + row, 0), packs ? packed_keys : k, packs, scores, rows,
+              keys);
         const int64_t diagonal = start + first + row - key;
         microkernels_.weigh(
             {rows, keys, scores, stride, how_.softcap > 0 ? 1 : static_cast<float>(how_.scale),
@@ -168,6 +156,20 @@ class FusedAttention {
         if (key + keys >= end) normalise(out, rows, &totals[row]);
       }
     }
+  }
+
+  void score(const float* q, const float* k, bool is_packed, float* scores, int64_t rows,
+             int64_t keys) const {
+    const int64_t stride = run_keys_ + kBlock;
+    if (is_packed) {
+      multiply(q, q_.strides.row, keys, depth_,
+               {.rows = rows, .depth = depth_, .b = k, .out = scores, .out_stride = stride});
+    }
+    for (int64_t i = 0; i < rows && !is_packed; ++i) {
+      multiply_row(microkernels_, q + i * q_.strides.row, k, k_.strides, depth_, keys,
+                   scores + i * stride);
+    }
+    if (how_.softcap > 0) cap(scores, stride, rows, keys);
   }
 
   // Given a tile but for its left side and its columns, which may be several panels.
