@@ -83,6 +83,8 @@ std::vector<std::string> nvrtc_options(int architecture) {
           // A product must round alike wherever it is used: softmax subtracts a maximum from the
           // very values it was taken over, and a fused multiply-add there would not give zero.
           "--fmad=false",
+          // The default, on which widening a subnormal 8-bit float relies.
+          "--ftz=false",
           // Lets NVIDIA's profilers and sanitizers show source lines. It does not change the code.
           "-lineinfo", "--ptxas-options=-v"};
 }

@@ -18,14 +18,15 @@ constexpr double kTolerance = 0.03;
 constexpr int64_t kPeriod = 65'521;
 constexpr std::string_view kAgrees = "agrees";
 
-// Floats from -1 to 1, or any bytes.
+// Floats from -1 to 1, any bytes, or starts so early that every row of an attention has keys.
 Block made_up(DType type, int64_t elements, int seed) {
   std::minstd_rand random(seed + 1);
   const int64_t size = byte_size(type);
   Block block = allocate_host(elements * size);
   for (int64_t i = 0; i < std::min(elements, kPeriod); ++i) {
     const auto number = static_cast<int64_t>(random() >> 8 & 0xFF);
-    write_scalar(type, {static_cast<double>(number - 128) / 128, number}, block.get() + i * size);
+    write_scalar(type, {static_cast<double>(number - 128) / 128, size > 1 ? number % 2 : number},
+                 block.get() + i * size);
   }
   for (int64_t i = kPeriod; i < elements; i += kPeriod)
     std::memcpy(block.get() + i * size, block.get(), std::min(kPeriod, elements - i) * size);
@@ -42,7 +43,7 @@ bool are_close(DType type, const std::byte* values, const std::byte* expected, i
     largest = std::max(largest, std::abs(wanted));
     furthest = std::max(furthest, distance);
   }
-  return furthest <= kTolerance * largest;
+  return largest > 0 && furthest <= kTolerance * largest;
 }
 
 }  // namespace
