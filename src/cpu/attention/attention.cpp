@@ -77,6 +77,8 @@ class FusedAttention {
   }
 
  private:
+  int64_t score_stride() const { return run_keys_ + kBlock; }
+
   // A unit is one block of rows of one matrix.
   void run_unit(const Launch& launch, int64_t unit) const {
     thread_local Scratch scratch;
@@ -84,7 +86,7 @@ class FusedAttention {
     const auto [matrix, block] = divide(unit, blocks_);
     const int64_t first = part_start(rows_, block, blocks_);
     const int64_t count = part_start(rows_, block + 1, blocks_) - first;
-    const int64_t stride = run_keys_ + kBlock;
+    const int64_t stride = score_stride();
     const int64_t floats = kScoreRows * stride + run_keys_ * (depth_ + value_depth_ + kBlock);
     auto* scores = reinterpret_cast<float*>(scratch.reserve(floats * int64_t{sizeof(float)}));
     float* packed_keys = scores + kScoreRows * stride;
@@ -139,11 +141,7 @@ class FusedAttention {
              how_.hidden ? &*how_.hidden : nullptr, &peaks[row], &totals[row], fading.data()});
         float* out = out_.at(launch, matrix, first + row, 0);
         if (key > first_key) rescale(out, rows, fading.data());
-        for (int64_t i = 0; i < rows && !packs; ++i) {
-          float* sums = out + i * out_.strides.row;
-          if (key == first_key) std::fill_n(sums, value_depth_, 0.0F);
-          microkernels_.add_rows(v, v_.strides.row, keys, value_depth_, scores + i * stride, sums);
-        }
+        if (!packs) add_rows(v, scores, rows, keys, out, key > first_key);
         if (packs) {
           multiply(scores, stride, value_depth_, run,
                    {.rows = rows,
@@ -160,7 +158,7 @@ class FusedAttention {
 
   void score(const float* q, const float* k, bool is_packed, float* scores, int64_t rows,
              int64_t keys) const {
-    const int64_t stride = run_keys_ + kBlock;
+    const int64_t stride = score_stride();
     if (is_packed) {
       multiply(q, q_.strides.row, keys, depth_,
                {.rows = rows, .depth = depth_, .b = k, .out = scores, .out_stride = stride});
@@ -170,6 +168,16 @@ class FusedAttention {
                    scores + i * stride);
     }
     if (how_.softcap > 0) cap(scores, stride, rows, keys);
+  }
+
+  void add_rows(const float* v, const float* weights, int64_t rows, int64_t keys, float* out,
+                bool resumes) const {
+    for (int64_t i = 0; i < rows; ++i) {
+      float* sums = out + i * out_.strides.row;
+      if (!resumes) std::fill_n(sums, value_depth_, 0.0F);
+      microkernels_.add_rows(v, v_.strides.row, keys, value_depth_, weights + i * score_stride(),
+                             sums);
+    }
   }
 
   // Given a tile but for its left side and its columns, which may be several panels.
