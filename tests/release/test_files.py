@@ -128,7 +128,7 @@ def test_clang_tidy_passes_on_the_code_for_windows(tmp_path):
         listing.partition("<...> search starts here:")[2].partition("End of search")[0].split()
     )
     commands = json.loads((WORK / WINDOWS / "compile_commands.json").read_text())
-    core = next(each["command"] for each in commands if "unity_windows" in each["file"]).split()
+    core = next(each["command"] for each in commands if "unity_base" in each["file"]).split()
     flags = [f"-isystem{core[i + 1]}" for i, word in enumerate(core) if word == "-isystem"]
     flags += [word for word in core if word.startswith("-D")]
     flags += [f"-D{macro}" for macro in re.findall(r"-D ?(_LIBCPP_\S+)", listing)]

@@ -96,7 +96,7 @@ def test_it_runs_a_model_on_each_instruction_set_and_profiles_it(use, model):
         assert (header["version"], header["model"]["name"]) == (version(), "modèle.onnx")
         assert abs(header["start_unix_ns"] / 1e9 - (out / file).stat().st_mtime) < 300
         steps = [event for event in trace["traceEvents"] if event.get("cat") == "Kernel"]
-        assert [step["args"]["nodes"] for step in steps] == [["p"], ["g", "y"]] * 2
+        assert [step["args"]["nodes"] for step in steps] == [["p", "g"], ["y"]] * 2
         assert len({step["tid"] for step in steps}) == 2
         assert all(step["dur"] > 0 for step in steps)
     events = json.loads(max(out.glob("ort*.json"), key=os.path.getmtime).read_text())

@@ -1,5 +1,7 @@
 """Inputs that do not fit: an error that names the node and the values, and a session that lives."""
 
+import sys
+
 import numpy as np
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
@@ -85,6 +87,8 @@ def test_an_intermediate_too_large_for_memory():
         }"""
     )
     session = on_strobe(model)
-    with pytest.raises(Fail, match=r"out of (GPU )?memory"):
+    # Only Linux is asked for its free memory first. Elsewhere the limit on work refuses it.
+    cause = r"out of (GPU )?memory" if sys.platform == "linux" else "would visit"
+    with pytest.raises(Fail, match=cause):
         session.run(None, {"x": np.zeros((2**21, 1), np.float32)})
     assert session.run(None, {"x": np.full((3, 1), 2, np.float32)})[0].item() == 4
