@@ -8,8 +8,6 @@
 namespace strobe::ir {
 namespace {
 
-constexpr double kNoScore = -std::numeric_limits<double>::infinity();
-
 // A product for each head of `a`, where a head of `b` may serve several.
 Tensor matmul_by_heads(Tensor a, Tensor b) {
   const int axis = a.rank() - 3;

@@ -18,6 +18,12 @@ const View* Value::plain_view() const {
   return view != nullptr && view->checked.empty() ? view : nullptr;
 }
 
+std::optional<double> Value::number() const {
+  const auto* literal = as<Literal>();
+  if (literal == nullptr) return std::nullopt;
+  return is_float(type) ? literal->value.real : static_cast<double>(literal->value.integer);
+}
+
 const Contraction* Value::contraction() const {
   if (const auto* matmul = as<MatMul>()) return matmul;
   return as<Conv>();

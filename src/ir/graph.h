@@ -2,6 +2,7 @@
 
 #include <array>
 #include <deque>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -100,6 +101,7 @@ struct Conv : Contraction {
 // A score this low weighs exactly nothing beside any that is not. The lowest float is, with which
 // exporters hide keys.
 inline constexpr float kFaintScore = -1e37F;
+inline constexpr double kNoScore = -std::numeric_limits<double>::infinity();
 
 // softmax(cap(scale * q k) + bias) v, of q [batch..., rows, depth], k [batch..., depth, keys] and
 // v [batch..., keys, value depth]. On the last batch axis k and v may have fewer heads, of which
@@ -167,6 +169,8 @@ struct Value {
   bool is_map(ScalarOp op) const { return as<Map>() && as<Map>()->op == op; }
   // A view that never leaves its source, and so is only another way to address it.
   const View* plain_view() const;
+  // Of a literal. An integer beyond 2^53 is rounded.
+  std::optional<double> number() const;
   const Contraction* contraction() const;
   // Null unless it is a contraction whose operand 1 is codes.
   const Quantization* quantized_weights() const;

@@ -6,21 +6,15 @@
 namespace strobe::ir {
 namespace {
 
-std::optional<double> number_in(Tensor x) {
-  const auto* literal = x.value().as<Literal>();
-  if (literal == nullptr) return std::nullopt;
-  return is_float(x.type()) ? literal->value.real : static_cast<double>(literal->value.integer);
-}
-
 // If `x` is what `saturate` made with this zero point, the whole floats that it had before adding
 // that. Going back to them saves more than half the work of a Q/DQ pair.
 std::optional<Tensor> steps_behind(Tensor x, Tensor zero) {
   const auto is = [](Tensor tensor, ScalarOp op) { return tensor.value().is_map(op); };
-  const std::optional<double> at = number_in(zero);
+  const std::optional<double> at = zero.value().number();
   if (!at || is_float(x.type()) || byte_size(x.type()) >= 4 || !is(x, ScalarOp::Cast))
     return std::nullopt;
   const auto is_with = [&](Tensor tensor, ScalarOp op, int64_t number) {
-    return is(tensor, op) && number_in(tensor.operand(1)) == static_cast<double>(number);
+    return is(tensor, op) && tensor.operand(1).value().number() == static_cast<double>(number);
   };
   const auto offset = static_cast<int64_t>(*at);
   const Tensor moved = x.operand(0);
@@ -61,7 +55,7 @@ Tensor saturate(Tensor x, Tensor zero) {
   const auto low = static_cast<double>(lowest(zero.type()).integer);
   const auto high = static_cast<double>(highest(zero.type()).integer);
   const Tensor rounded = round_even(x);
-  const std::optional<double> at = number_in(zero);
+  const std::optional<double> at = zero.value().number();
   return cast(at ? clamp(rounded, low - *at, high - *at) + *at
                  : clamp(rounded + cast(zero, x.type()), low, high),
               zero.type());
@@ -71,7 +65,7 @@ Tensor less_zero_point(Tensor codes, Tensor zero) {
   if (const std::optional<Tensor> steps = steps_behind(codes, zero)) return *steps;
   // Floats hold the narrower types exactly.
   const DType exact = byte_size(codes.type()) < 4 ? DType::F32 : codes.type();
-  if (number_in(zero) == 0) return cast(codes, DType::F32);
+  if (zero.value().number() == 0) return cast(codes, DType::F32);
   return cast(cast(codes, exact) - broadcast(cast(zero, exact), codes.shape()), DType::F32);
 }
 

@@ -141,7 +141,6 @@ class FusedAttention {
              how_.hidden ? &*how_.hidden : nullptr, &peaks[row], &totals[row], fading.data()});
         float* out = out_.at(launch, matrix, first + row, 0);
         if (key > first_key) rescale(out, rows, fading.data());
-        if (!packs) add_rows(v, scores, rows, keys, out, key > first_key);
         if (packs) {
           multiply(scores, stride, value_depth_, run,
                    {.rows = rows,
@@ -150,6 +149,8 @@ class FusedAttention {
                     .out = out,
                     .out_stride = out_.strides.row,
                     .resumes = key > first_key});
+        } else {
+          add_rows(v, scores, rows, keys, out, key > first_key);
         }
         if (key + keys >= end) normalise(out, rows, &totals[row]);
       }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/transformed.h"
 #include "cuda/passes/linear_layer.h"
 #include "cuda/passes/passes.h"
 #include "ir/arithmetic.h"
@@ -80,10 +81,7 @@ Tensor merged_quantized(const ir::Graph& graph, const std::vector<ir::ValueId>& 
   const ir::Value& fullest =
       graph[std::ranges::max(layers, {}, [&](ValueId id) { return graph[id].operands.size(); })];
   const auto joined = [&](const auto& part_of) {
-    std::vector<Tensor> parts;
-    parts.reserve(layers.size());
-    for (const ir::ValueId id : layers) parts.push_back(part_of(graph[id]));
-    return concat(parts, 0);
+    return concat(transformed(layers, [&](ValueId id) { return part_of(graph[id]); }), 0);
   };
   const DType coded = graph[fullest.operands[1]].type;
   const ir::Size depth = x.shape().back();

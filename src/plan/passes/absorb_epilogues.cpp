@@ -1,6 +1,7 @@
 #include <map>
 #include <set>
 
+#include "base/transformed.h"
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
 #include "plan/passes/passes.h"
@@ -133,9 +134,8 @@ void absorb_epilogues(ir::Graph& graph, TakesEpilogue takes) {
     if (found == by_result.end()) return std::nullopt;
     const Absorbed& all = found->second;
     const ir::Value& value = graph[all.contraction];
-    std::vector<ir::Tensor> operands;
-    operands.reserve(all.operands.size());
-    for (const ValueId operand : all.operands) operands.push_back(builder.rewritten(operand));
+    std::vector<ir::Tensor> operands =
+        transformed(all.operands, [&](ValueId old) { return builder.rewritten(old); });
     for (const Instruction& instruction : all.epilogue) {
       const Load* load = instruction.as<Load>();
       if (load == nullptr || load->access.buffer < std::ssize(value.operands) ||

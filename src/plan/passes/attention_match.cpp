@@ -17,15 +17,9 @@ constexpr size_t kMaxScoreTerms = 5;
 constexpr size_t kMaxInnerValues = 48;
 // So that the product of all of an attention's scales is a normal float.
 constexpr double kLargestScale = 0x1p24;
-constexpr double kNoScore = -std::numeric_limits<double>::infinity();
 
 bool is_attention_type(DType type) {
   return is_float(type) && !is_float8(type) && type != DType::F64;
-}
-
-std::optional<double> real_literal(const ir::Graph& graph, ValueId id) {
-  const auto* literal = graph[id].as<ir::Literal>();
-  return literal != nullptr ? std::optional(literal->value.real) : std::nullopt;
 }
 
 int64_t split_axes(const Shape& shape) {
@@ -46,7 +40,7 @@ class AttentionWalk {
 
  private:
   const ir::Value& at(ValueId id) const { return (*graph_)[id]; }
-  std::optional<double> literal(ValueId id) const { return real_literal(*graph_, id); }
+  std::optional<double> literal(ValueId id) const { return at(id).number(); }
   const ir::Value& take(ValueId id) {
     match_.inner.push_back(id);
     return at(id);
@@ -179,7 +173,7 @@ class AttentionWalk {
       return std::nullopt;
     // One bias cannot tell a key that has a finite score for being hidden from one whose addend is
     // minus infinity, nor add to the former. But to add a faint score is to replace by it.
-    if (match_.hidden.value_or(kNoScore) != kNoScore &&
+    if (match_.hidden.value_or(ir::kNoScore) != ir::kNoScore &&
         std::ranges::any_of(match_.terms, [](const ScoreTerm& term) { return !term.fill; })) {
       if (match_.hidden >= ir::kFaintScore) return std::nullopt;
       match_.hidden.reset();
@@ -201,7 +195,7 @@ std::optional<Scaling> match_scaling(const ir::Graph& graph, const ir::Value& va
     return std::nullopt;
   }
   for (int side = 1; side >= (divides ? 1 : 0); --side) {
-    const double number = real_literal(graph, value.operands[side]).value_or(0);
+    const double number = graph[value.operands[side]].number().value_or(0);
     if (number >= 1 / kLargestScale && number <= kLargestScale) {
       return Scaling{value.operands[1 - side], divides ? 1 / number : number};
     }

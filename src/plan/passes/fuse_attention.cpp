@@ -125,8 +125,7 @@ class AttentionBuilder {
         sum = sum ? *sum + widen(operand) : widen(operand);
         continue;
       }
-      const Tensor fill =
-          like(zero, match.hidden ? -std::numeric_limits<double>::infinity() : *term->fill);
+      const Tensor fill = like(zero, match.hidden ? ir::kNoScore : *term->fill);
       const Tensor kept = sum.value_or(zero);
       sum = term->shown ? select(operand, kept, fill) : select(operand, fill, kept);
     }

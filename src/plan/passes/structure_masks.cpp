@@ -56,17 +56,17 @@ std::optional<Triangle> triangle_in(const ir::Weight& weight) {
                   read_scalar(weight.type(), on(columns - 1))};
 }
 
+Scalar truth(bool holds) { return {.integer = holds ? 1 : 0}; }
+
 // The few maps that turn a truth into a bias, where they are exact.
 std::optional<Scalar> evaluate(const ir::Value& value, const std::vector<Tensor>& operands) {
   std::vector<double> x;
   for (const Tensor operand : operands) {
-    const auto* literal = operand.value().as<ir::Literal>();
-    if (literal == nullptr || (!is_float(operand.type()) && operand.type() != DType::Bool))
+    const std::optional<double> number = operand.value().number();
+    if (!number || (!is_float(operand.type()) && operand.type() != DType::Bool))
       return std::nullopt;
-    x.push_back(is_float(operand.type()) ? literal->value.real
-                                         : static_cast<double>(literal->value.integer));
+    x.push_back(*number);
   }
-  const auto truth = [](bool holds) { return Scalar{.integer = holds ? 1 : 0}; };
   using enum ir::ScalarOp;
   if (value.is_map(Equal)) return truth(x[0] == x[1]);
   if (value.type == DType::Bool && value.is_map(Cast)) return truth(x[0] != 0);
@@ -174,7 +174,6 @@ class MaskBuilder {
   std::optional<Triangle> triangle_at(const Element& element) {
     const ir::Value& value = builder_->graph()[element.value];
     if (const auto* number = value.as<ir::Literal>()) return Triangle{.inside = number->value};
-    const auto truth = [](bool holds) { return Scalar{.integer = holds ? 1 : 0}; };
     if (const std::optional<Affine> test = comparison_of(builder_->graph(), element, scores_)) {
       if (const std::optional<bool> holds = decide(*test, scores_))
         return Triangle{.inside = truth(*holds)};
@@ -214,11 +213,6 @@ class MaskBuilder {
   std::map<std::string, Tensor> visited_;
 };
 
-double literal_or_nan(Tensor x) {
-  const auto* literal = x.value().as<ir::Literal>();
-  return literal != nullptr ? literal->value.real : std::nan("");
-}
-
 Tensor structured(const ir::Value& value, std::vector<Tensor> operands, MaskBuilder& masks) {
   using enum MaskBuilder::Side;
   ir::Attention how = *value.as<ir::Attention>();
@@ -231,10 +225,10 @@ Tensor structured(const ir::Value& value, std::vector<Tensor> operands, MaskBuil
     const Tensor inside = masks.build(given, scores, Inside);
     const Tensor beyond = masks.build(given, scores, Beyond);
     if (inside.extent(row).is(1) && beyond.extent(row).is(1)) {
-      double fill = literal_or_nan(beyond);
+      double fill = beyond.value().number().value_or(0);
       if (std::isinf(fill) && fill < 0) fill = how.hidden.value_or(fill);
       const bool is_band = fill < ir::kFaintScore &&
-                           (std::isinf(fill) || (literal_or_nan(inside) == 0 && *diagonal >= 0));
+                           (std::isinf(fill) || (inside.value().number() == 0 && *diagonal >= 0));
       // A constant takes no step and no more memory as it is.
       if (is_band ||
           !(bias.value().plain_view() ? bias.operand(0) : bias).value().as<ir::Constant>()) {
@@ -250,7 +244,7 @@ Tensor structured(const ir::Value& value, std::vector<Tensor> operands, MaskBuil
   shape.back() = scores.back();
   if (how.counts_beyond) shape[row] = 2;
   // A cache's attention is told from one that decodes by its bias.
-  if (literal_or_nan(bias) == 0 && !how.has_cache) shape.back() = 0;
+  if (bias.value().number() == 0 && !how.has_cache) shape.back() = 0;
   operands[ir::Attention::Bias] = masks.once(fmt::format("%{} over {}", bias.id(), join(shape)),
                                              [&] { return broadcast(bias, shape); });
   return bias.builder().add(how, operands, value.type, value.shape);

@@ -10,8 +10,6 @@
 namespace strobe::onnx {
 namespace {
 
-constexpr double kHidden = -std::numeric_limits<double>::infinity();
-
 // A mask that is shorter than the keys hides the rest.
 Tensor bias_of(Tensor mask, const Shape& scores, DType type) {
   const bool is_boolean = mask.type() == DType::Bool;
@@ -19,10 +17,10 @@ Tensor bias_of(Tensor mask, const Shape& scores, DType type) {
   if (mask.rank() > 0 && mask.shape().back() < scores[3]) {
     Shape shape = mask.shape();
     shape.back() = scores[3];
-    mask = pad(mask, Shape(shape.size()), shape, like(mask, is_boolean ? 0 : kHidden));
+    mask = pad(mask, Shape(shape.size()), shape, like(mask, is_boolean ? 0 : ir::kNoScore));
   }
   mask = broadcast(mask, scores);
-  return is_boolean ? select(mask, mask.builder().number(type, 0), kHidden) : mask;
+  return is_boolean ? select(mask, mask.builder().number(type, 0), ir::kNoScore) : mask;
 }
 
 void add_masks(Call& x, ir::Attending& heads) {
@@ -37,7 +35,7 @@ void add_masks(Call& x, ir::Attending& heads) {
   if (const int64_t right = is_causal ? 0 : reach("right_window_size"); right >= 0)
     heads.how.highest = past + right;
   // The mask alone decides what is hidden, even where a score is NaN or infinite.
-  heads.how.hidden = kHidden;
+  heads.how.hidden = ir::kNoScore;
   if (x.has(3)) heads.bias = bias_of(x[3], scores, type);
   if (!x.has(6)) return;
 
@@ -52,7 +50,7 @@ void add_masks(Call& x, ir::Attending& heads) {
     if (is_causal) return;
   }
   const Tensor is_real = less(x.builder().iota(Affine::of_axis(3), scores), lengths);
-  heads.bias = select(is_real, heads.bias.value_or(x.builder().number(type, 0)), kHidden);
+  heads.bias = select(is_real, heads.bias.value_or(x.builder().number(type, 0)), ir::kNoScore);
 }
 
 Tensor attention(Call& x) {
