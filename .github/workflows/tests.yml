@@ -20,3 +20,4 @@ jobs:
       - run: ./dev system
       - run: ./dev lint
       - run: ./dev test
+      - run: ./dev compile-alone
