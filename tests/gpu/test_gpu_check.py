@@ -64,7 +64,7 @@ def statuses(cases):
 
 def test_it_passes_on_the_simulated_gpu_and_gives_no_times(prepared, tmp_path):
     (tmp_path / "cudnn_device.json").write_text("from an earlier run")
-    result = gpu_check(prepared, tmp_path, "--quick")
+    result = gpu_check(prepared, tmp_path, "--quick", PYTEST_ADDOPTS="--durations=0")
     assert result.returncode == 0, result.stdout + result.stderr
 
     files = {file.name: file.read_text() for file in tmp_path.iterdir()}

@@ -72,6 +72,7 @@ def run(settings: Settings) -> None:
         record(journal, SECTION, "failed", reason="pytest itself died; see the log")
         return
     os.environ |= {"STROBE_DEVICE": "cuda", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    os.environ.pop("PYTEST_ADDOPTS", None)  # The caller's could leave tests out, or print times.
     workers = 1 if settings.quick else min(len(os.sched_getaffinity(0)), _MAX_WORKERS)
     arguments = [
         *("-p", "xdist.plugin", "-p", "gpu_check.pytest_worker", "-p", "no:cacheprovider"),
