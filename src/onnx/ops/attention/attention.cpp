@@ -3,7 +3,6 @@
 #include "onnx/ops/attention/attention.h"
 
 #include <cmath>
-#include <limits>
 
 #include "ir/limits.h"
 
