@@ -1,6 +1,5 @@
 #include "cuda/preview.h"
 
-#include <algorithm>
 #include <charconv>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -36,11 +35,8 @@ Card card_of(const runtime::Options& options) {
 
 // As on a card where every check passes, and times follow the estimates.
 Winner judge_by_estimate(const Contest& contest, const runtime::Options& options) {
-  const std::vector<std::string_view> named = parse_candidates(options.candidates);
-  const auto is_named = [&](const Entrant& each) {
-    return std::ranges::count(named, each.candidate) != 0;
-  };
-  if (auto winner = first_of(contest.entrants, is_named)) return std::move(*winner);
+  if (auto winner = first_named(contest, parse_candidates(options.candidates)))
+    return std::move(*winner);
   return options.autotune ? cheapest(contest, [](const Winner&) { return true; })
                           : cheapest(contest);
 }

@@ -22,7 +22,7 @@ constexpr int64_t kMaxGenericHeadSize = 512;
 constexpr int64_t kRowGroups = 8;
 constexpr int64_t kMaxGroupRows = 4;
 constexpr int64_t kMaxGroupSums = 1024;
-// Up to 16 MiB of floats, scores are cheap to keep, and cuBLASLt is faster than that kernel.
+// Up to 16 MiB of floats, scores are cheap to keep, and cuBLASLt should beat that kernel.
 constexpr int64_t kMaxStoredScores = 1 << 22;
 // A tile of keys and one of values wait in this many bytes of each block's registers.
 constexpr int64_t kMaxTileBytes = 16 << 10;

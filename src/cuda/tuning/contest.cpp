@@ -1,10 +1,11 @@
 #include "cuda/tuning/contest.h"
 
-#include <bit>
+#include <algorithm>
 
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "base/text.h"
+#include "cuda/codegen/schedule.h"
 
 namespace strobe::cuda {
 
@@ -12,8 +13,7 @@ std::string class_of(const Contest& contest) {
   const Target& target = contest.target;
   const auto sizes = [&](const ir::Shape& shape) {
     return join(shape, ",", [&](ir::Size size) {
-      const auto value = static_cast<uint64_t>(target(size));
-      return size.is_static() ? value : std::bit_ceil(value);
+      return size.is_static() ? target(size) : power_of_two_from(target(size));
     });
   };
   const auto maps = [](const ir::Body& body) {
@@ -70,6 +70,14 @@ std::optional<Winner> first_of(const std::vector<Entrant>& entrants,
     if (!accepts || accepts(winner)) return winner;
   }
   return std::nullopt;
+}
+
+std::optional<Winner> first_named(const Contest& contest, std::span<const std::string_view> names,
+                                  const std::function<bool(const Winner&)>& accepts) {
+  const auto is_named = [&](const Entrant& each) {
+    return std::ranges::count(names, each.candidate) != 0;
+  };
+  return first_of(contest.entrants, is_named, accepts);
 }
 
 Winner cheapest(const Contest& contest, const std::function<bool(const Winner&)>& trusts) {

@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cuda/action.h"
@@ -57,6 +59,10 @@ using Judge = std::function<Winner(const Contest&)>;
 std::optional<Winner> first_of(const std::vector<Entrant>& entrants,
                                const std::function<bool(const Entrant&)>& allows,
                                const std::function<bool(const Winner&)>& accepts = {});
+
+// The same among those whose candidates the option `candidates` names.
+std::optional<Winner> first_named(const Contest& contest, std::span<const std::string_view> names,
+                                  const std::function<bool(const Winner&)>& accepts = {});
 
 // By estimate alone. Without `trusts`, no hand-written kernel wins.
 Winner cheapest(const Contest& contest, const std::function<bool(const Winner&)>& trusts = {});

@@ -70,10 +70,7 @@ class Tuner::Sitting {
     const std::function<bool(const Winner&)> trusts = [&](const Winner& each) {
       return is_trusted(each);
     };
-    const auto is_named = [&](const Entrant& each) {
-      return std::ranges::count(tuner_.named_, each.candidate) != 0;
-    };
-    if (auto winner = first_of(contest_.entrants, is_named, trusts)) return std::move(*winner);
+    if (auto winner = first_named(contest_, tuner_.named_, trusts)) return std::move(*winner);
     if (!device_.options().autotune) return cheapest(contest_);
     const std::string key =
         fmt::format("verdict with library {} on {}", library_version(contest_, device_.options()),
