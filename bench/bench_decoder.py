@@ -9,17 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 
 import onnxruntime_ep_strobe as strobe
-from decoders import smollm
+from decoders import SMOLLM_PROMPT, smollm
+from model_variants import with_int8_activations
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from generate import Decoder
 
-# "Once upon a time, there lived an old lighthouse keeper"
-PROMPT = [6403, 1980, 253, 655, 28, 665, 4161, 354, 1573, 33059, 40061]
 # Of the largest logit. Sums of floats in another order differ by far less.
 TOLERANCE = 1e-4
 
@@ -33,16 +31,8 @@ def options(threads: int) -> Any:
     return chosen
 
 
-def on_ort(model: Path | bytes, threads: int) -> Any:
+def on_ort(model: Path, threads: int) -> Any:
     return ort.InferenceSession(model, options(threads), providers=["CPUExecutionProvider"])
-
-
-def with_int8_activations(path: Path) -> bytes:
-    model = onnx.load(path)
-    for node in model.graph.node:
-        if node.op_type == "MatMulNBits":
-            node.attribute.append(onnx.helper.make_attribute("accuracy_level", 4))
-    return bytes(model.SerializeToString())
 
 
 def race(
@@ -51,7 +41,7 @@ def race(
     """Each session continues with its own likeliest token. They take turns token by token."""
     decoders = {name: Decoder(session, capacity) for name, session in sessions.items()}
     runs: dict[str, Any] = {
-        name: {"next": PROMPT, "logits": [], "seconds": []} for name in sessions
+        name: {"next": SMOLLM_PROMPT, "logits": [], "seconds": []} for name in sessions
     }
     for _ in range(count):
         for name, run in runs.items():
@@ -105,7 +95,7 @@ def main() -> int:
         if weights == "q4" and not arguments.untimed:
             sessions["ort int8"] = on_ort(with_int8_activations(path), arguments.threads)
         for shared in [True] if arguments.untimed else [True, False]:
-            capacity = len(PROMPT) + arguments.tokens if shared else None
+            capacity = len(SMOLLM_PROMPT) + arguments.tokens if shared else None
             if not arguments.untimed:
                 race(sessions, 4, capacity, clock)
             runs = race(sessions, arguments.tokens, capacity, clock)

@@ -10,9 +10,11 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from models import CACHE, from_hub
+from models import cached, from_hub
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# "Once upon a time, there lived an old lighthouse keeper"
+SMOLLM_PROMPT = [6403, 1980, 253, 655, 28, 665, 4161, 354, 1573, 33059, 40061]
 BLOCK = 32
 
 Weights = dict[str, NDArray[Any]]
@@ -113,17 +115,17 @@ class _Writer:
             x = self.node("Reshape", x, self.constant([0, 0, -1, shape.head]))
             return self.node("Transpose<perm=[0,2,1,3]>", x)
 
-        def cached(x: str, kind: str) -> str:
+        def with_past(x: str, kind: str) -> str:
             past, present = f'"past_key_values.{layer}.{kind}"', f'"present.{layer}.{kind}"'
             self.node("Concat<axis=2>", past, by_heads(x), outputs=present)
             return self.node("Unsqueeze", present, self.constant([2]))
 
         grouped = self.constant([0, shape.kv_heads, shape.heads // shape.kv_heads, -1, shape.head])
-        keys = self.node("Transpose<perm=[0,1,2,4,3]>", cached(k, "key"))
+        keys = self.node("Transpose<perm=[0,1,2,4,3]>", with_past(k, "key"))
         scores = self.node("MatMul", self.node("Reshape", by_heads(q), grouped), keys)
         scores = self.node("Mul", scores, self.constant(shape.head**-0.5))
         scores = self.node("Where", "visible", scores, self.constant(-math.inf))
-        mixed = self.node("MatMul", self.node("Softmax", scores), cached(v, "value"))
+        mixed = self.node("MatMul", self.node("Softmax", scores), with_past(v, "value"))
         mixed = self.node("Transpose<perm=[0,3,1,2,4]>", mixed)
         return self.node("Reshape", mixed, self.constant([0, 0, -1]))
 
@@ -160,7 +162,11 @@ class _Writer:
         self.node("Cast<to=6>", self.node("Sub", counts, self.constant(1)), outputs="lasts")
         self.node("Cast<to=6>", total, outputs="total")
 
-    def write(self) -> None:
+    def last_token(self, x: str) -> str:
+        starts, ends, axes = (self.constant([each]) for each in (-1, np.iinfo(np.int64).max, 1))
+        return self.node("Slice", x, starts, ends, axes)
+
+    def write(self, last_only: bool) -> None:
         shape = self.shape
         speeds = shape.theta ** (-np.arange(0, shape.head, 2) / shape.head)
         angles = np.outer(np.arange(shape.positions), speeds)
@@ -172,6 +178,8 @@ class _Writer:
             own = f"layers.{layer}."
             x, residual = self.norm(residual, change, own + "input_layernorm")
             change = self.linear(self.attention(x, layer, tables), own + "self_attn.o_proj")
+            if last_only and layer == shape.layers - 1:
+                residual, change = self.last_token(residual), self.last_token(change)
             x, residual = self.norm(residual, change, own + "post_attention_layernorm")
             gate, up = (self.linear(x, f"{own}mlp.{each}_proj") for each in ("gate", "up"))
             gated = self.node("Mul", self.node("Mul", gate, self.node("Sigmoid", gate)), up)
@@ -180,10 +188,16 @@ class _Writer:
 
 
 def decoder(
-    shape: Shape, weights: Weights, form: Form = "packed", q4: bool = False, dtype: Any = np.float32
+    shape: Shape,
+    weights: Weights,
+    form: Form = "packed",
+    q4: bool = False,
+    dtype: Any = np.float32,
+    last_only: bool = False,
 ) -> onnx.ModelProto:
+    """With `last_only`, only the last token goes on from the last attention, as in llama.cpp."""
     writer = _Writer(shape, weights, form, q4, dtype)
-    writer.write()
+    writer.write(last_only)
     real = "float" if dtype == np.float32 else "float16"
 
     def caches(prefix: str, length: str) -> list[str]:
@@ -194,7 +208,8 @@ def decoder(
     inputs = ["int64[batch, length] input_ids", "int64[batch, all] attention_mask"]
     inputs += ["int64[batch, length] position_ids"] * (form != "packed")
     inputs += caches("past_key_values", "past")
-    outputs = [f"{real}[batch, length, {shape.vocabulary}] logits", *caches("present", "present")]
+    rows = 1 if last_only else "length"
+    outputs = [f"{real}[batch, {rows}, {shape.vocabulary}] logits", *caches("present", "present")]
     model = onnx.parser.parse_model(
         '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
         f"decoder ({', '.join(inputs)}) => ({', '.join(outputs)}) {{ {' '.join(writer.nodes)} }}"
@@ -218,17 +233,19 @@ def _read_bfloat16_safetensors(path: Path) -> Weights:
     return weights
 
 
-def smollm(q4: bool) -> Path:
-    """SmolLM2-135M-Instruct, made once from its published weights."""
-    path = CACHE / f"smollm2_135m_{'q4' if q4 else 'fp32'}.onnx"
-    if path.exists():
-        return path
+def smollm_weights() -> tuple[Shape, Weights]:
     config = json.loads(from_hub(SMOLLM, "config.json").read_text())
     keys = "num_hidden_layers hidden_size num_attention_heads num_key_value_heads intermediate_size"
     keys += " vocab_size max_position_embeddings rope_theta rms_norm_eps"
     weights = _read_bfloat16_safetensors(from_hub(SMOLLM, "model.safetensors"))
-    model = decoder(Shape(*(config[key] for key in keys.split())), weights, q4=q4)
-    CACHE.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(model.SerializeToString())
-    return partial.replace(path)
+    return Shape(*(config[key] for key in keys.split())), weights
+
+
+def smollm(q4: bool, last_only: bool = False) -> Path:
+    """SmolLM2-135M-Instruct, made once from its published weights."""
+
+    def write(path: Path) -> None:
+        model = decoder(*smollm_weights(), q4=q4, last_only=last_only)
+        path.write_bytes(model.SerializeToString())
+
+    return cached(f"smollm2_135m_{'q4' if q4 else 'fp32'}{'_last' * last_only}.onnx", write)

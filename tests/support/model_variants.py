@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 import venv
+from collections.abc import Iterable
 from pathlib import Path
+from types import SimpleNamespace
 
 import onnx
 import onnxruntime as ort
 
-from models import CACHE, MissingModelError, cached
+from models import CACHE, Feeds, MissingModelError, cached
 
 EXPORTERS = ("torch==2.8.0", "transformers==4.52.4", "onnx==1.22.0")
 
@@ -65,17 +67,64 @@ def fused_bert(model: Path, name: str) -> Path:
     return cached(f"{name}-fused.onnx", fuse)
 
 
-def quantised(model: Path, name: str) -> Path:
-    """With 8-bit weights, and activations that each Run quantises."""
+def quantised(model: Path, name: str, full_range: bool = False) -> Path:
+    """With int8 weights, and activations that each Run quantises. `full_range` is the quantiser's
+    default, but ORT's own sums of such products saturate on processors without VNNI."""
 
     def quantise(path: Path) -> None:
         from onnxruntime.quantization import quantize_dynamic
 
-        # ORT's own sums of full-range products saturate on processors without VNNI.
         floats = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-        quantize_dynamic(model, path, reduce_range=True, extra_options=floats)
+        quantize_dynamic(model, path, reduce_range=not full_range, extra_options=floats)
 
-    return cached(f"{name}-quantised.onnx", quantise)
+    return cached(f"{name}-quantised{'-full-range' * full_range}.onnx", quantise)
+
+
+def _ready_to_quantise(model: Path) -> onnx.ModelProto:
+    """As an exporter would write it today: with constant weights, in an opset that has a scale for
+    each channel, and with Add for Sum, which ORT would leave in float."""
+    proto = onnx.load(model)
+    graph = proto.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    for value in [value for value in graph.input if value.name in weights]:
+        graph.input.remove(value)
+    unused = weights - {name for node in graph.node for name in node.input}
+    for tensor in [tensor for tensor in graph.initializer if tensor.name in unused]:
+        graph.initializer.remove(tensor)
+    for node in graph.node:
+        if node.op_type == "Sum" and len(node.input) == 2:
+            node.op_type = "Add"
+    proto.ir_version = max(proto.ir_version, 7)
+    return onnx.version_converter.convert_version(proto, 13)
+
+
+def with_qdq(model: Path, name: str, calibration: Iterable[Feeds]) -> Path:
+    """Statically quantised, with int8 weights scaled by channel. Activations are uint8, which ORT
+    runs fastest on x86."""
+
+    def quantise(path: Path) -> None:
+        from onnxruntime.quantization import QuantType, quant_pre_process, quantize_static
+
+        onnx.save(_ready_to_quantise(model), path)
+        quant_pre_process(path, path, auto_merge=True)
+        samples = iter(calibration)
+        reader = SimpleNamespace(get_next=lambda: next(samples, None))
+        quantize_static(path, path, reader, per_channel=True, activation_type=QuantType.QUInt8)
+
+    return cached(f"{name}-qdq.onnx", quantise)
+
+
+def with_int8_activations(model: Path) -> Path:
+    """With accuracy_level=4 on each MatMulNBits, which lets it round its input to 8 bits."""
+
+    def allow(path: Path) -> None:
+        proto = onnx.load(model)
+        for node in proto.graph.node:
+            if node.op_type == "MatMulNBits":
+                node.attribute.append(onnx.helper.make_attribute("accuracy_level", 4))
+        onnx.save(proto, path)
+
+    return cached(f"{model.stem}-accuracy4.onnx", allow)
 
 
 def without_randomness(model: Path, name: str) -> Path:

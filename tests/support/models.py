@@ -67,7 +67,7 @@ def cached(name: str, write: Callable[[Path], object]) -> Path:
     path = CACHE / name
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        unfinished = path.with_suffix(f".{os.getpid()}.onnx")
+        unfinished = path.with_suffix(f".{os.getpid()}{path.suffix}")
         write(unfinished)
         unfinished.rename(path)
     return path
@@ -122,8 +122,8 @@ def from_data(name: str) -> Path:
     return path
 
 
-def image(name: str, *shape: int) -> Feeds:
-    return {name: np.random.default_rng(0).standard_normal(shape, np.float32)}
+def image(name: str, *shape: int, seed: int = 0) -> Feeds:
+    return {name: np.random.default_rng(seed).standard_normal(shape, np.float32)}
 
 
 CASES = {
@@ -145,6 +145,18 @@ def error_of(outputs: list[NDArray[Any]], expected: list[NDArray[Any]]) -> float
         return math.inf
     shares = [
         np.abs(got - want).max() / (np.ptp(want) or np.abs(want).max() or 1)
+        for got, want in zip(outputs, expected, strict=True)
+    ]
+    return float(np.max(shares))
+
+
+def rms_error_of(outputs: list[NDArray[Any]], expected: list[NDArray[Any]]) -> float:
+    """The root mean square of the differences over that of the values, for the worst output. Where
+    rounding flips a few values, it says more than the largest difference does."""
+    if [each.shape for each in outputs] != [each.shape for each in expected]:
+        return math.inf
+    shares = [
+        np.linalg.norm(got.astype(np.float64) - want) / (np.linalg.norm(want) or 1)
         for got, want in zip(outputs, expected, strict=True)
     ]
     return float(np.max(shares))
