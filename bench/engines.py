@@ -1,4 +1,4 @@
-"""The benchmark's contenders, each as a way to create a session with equal threads in float32."""
+"""The benchmark's contenders, each as a way to create a session with equal threads."""
 
 import re
 import time
@@ -19,22 +19,38 @@ def _options(threads: int) -> ort.SessionOptions:
     return options
 
 
-def _on_ort(model: Path, threads: int) -> ort.InferenceSession:
+def _on_ort(model: Path, threads: int, _precision: str) -> ort.InferenceSession:
     return ort.InferenceSession(model, _options(threads), providers=["CPUExecutionProvider"])
 
 
-def _on_strobe(model: Path, threads: int) -> ort.InferenceSession:
-    return strobe.session(model, "cpu", sess_options=_options(threads), strict=True)
+def _on_openvino(model: Path, threads: int, precision: str) -> ort.InferenceSession:
+    return openvino_peer.session(model, _options(threads), precision)
 
 
-ENGINES: dict[str, Callable[[Path, int], ort.InferenceSession]] = {
+def _on_strobe(model: Path, threads: int, precision: str) -> ort.InferenceSession:
+    options = _options(threads)
+    return strobe.session(model, "cpu", sess_options=options, strict=True, precision=precision)
+
+
+# Each takes a model, a number of threads, and a value of Strobe's `precision`.
+ENGINES: dict[str, Callable[[Path, int, str], ort.InferenceSession]] = {
     "ort": _on_ort,
-    "openvino": lambda model, threads: openvino_peer.session(model, _options(threads)),
+    "openvino": _on_openvino,
     "strobe": _on_strobe,
 }
+TITLES = {"ort": "ORT", "openvino": "OpenVINO", "strobe": "Strobe"}
 
 
-def start_up(engine: str, model: Path, feeds: Feeds, threads: int) -> tuple[float, float]:
+def reference(model: Path, threads: int) -> ort.InferenceSession:
+    """ORT with no optimisations, so that a quantised graph means just what it says."""
+    options = _options(threads)
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def start_up(
+    engine: str, model: Path, feeds: Feeds, threads: int, precision: str
+) -> tuple[float, float]:
     """For a fresh process: the seconds to create a session and run it once, with the libraries
     already loaded, and the most megabytes that the process has held after some more Runs."""
     if engine == "strobe":
@@ -42,7 +58,7 @@ def start_up(engine: str, model: Path, feeds: Feeds, threads: int) -> tuple[floa
     elif engine == "openvino":
         openvino_peer.load()
     start = time.perf_counter()
-    session = ENGINES[engine](model, threads)
+    session = ENGINES[engine](model, threads, precision)
     session.run(None, feeds)
     seconds = time.perf_counter() - start
     for _ in range(3):

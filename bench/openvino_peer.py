@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from models import Feeds
 
 INTEL = 0x8086
+# For each value of Strobe's `precision`.
+HINTS = {"exact": "f32", "bf16": "bf16"}
 
 
 def _is_cpu(device: ort.OrtEpDevice) -> bool:
@@ -73,10 +75,12 @@ class RuntimeSession:
         return list(self._request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple())
 
 
-def session(model: Path, options: ort.SessionOptions) -> ort.InferenceSession | RuntimeSession:
+def session(
+    model: Path, options: ort.SessionOptions, precision: str
+) -> ort.InferenceSession | RuntimeSession:
     settings = {
         "INFERENCE_NUM_THREADS": str(options.intra_op_num_threads),
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": HINTS[precision],
         "PERFORMANCE_HINT": "LATENCY",
     }
     if not uses_plugin():
