@@ -65,26 +65,38 @@ endforeach()
 configure_file(src/onnx/families.h.in generated/onnx/families.h @ONLY)
 target_include_directories(strobe_core PRIVATE "${PROJECT_BINARY_DIR}/generated")
 
-# One source, compiled once for each instruction set. cpu/instruction_set.cpp picks at run time.
-function(strobe_instruction_set name architecture)
-  add_library(strobe_${name} OBJECT src/cpu/simd/microkernels.cpp)
-  target_include_directories(strobe_${name} PRIVATE src)
-  target_link_libraries(strobe_${name} PRIVATE headers::xsimd)
-  target_compile_definitions(strobe_${name} PRIVATE STROBE_SIMD_MICROKERNELS=${name}_microkernels
-                             STROBE_SIMD_NAME="${name}" STROBE_SIMD_ARCHITECTURE=${architecture})
-  target_compile_options(strobe_${name} PRIVATE ${hot_loop_level} -fno-math-errno
+# A source of src/cpu/simd, compiled for one instruction set. cpu/instruction_set.cpp picks at run time.
+function(strobe_simd_source source table architecture)
+  add_library(strobe_${table} OBJECT src/cpu/simd/${source}.cpp)
+  target_include_directories(strobe_${table} PRIVATE src)
+  target_link_libraries(strobe_${table} PRIVATE headers::xsimd)
+  target_compile_definitions(strobe_${table} PRIVATE STROBE_SIMD_TABLE=${table}
+                             STROBE_SIMD_ARCHITECTURE=${architecture})
+  target_compile_options(strobe_${table} PRIVATE ${hot_loop_level} -fno-math-errno
                          -fno-trapping-math -fopenmp-simd
                          -Wno-uninitialized ${ARGN})  # GCC 12 warns inside its own AVX-512 header.
-  target_sources(strobe_core PRIVATE $<TARGET_OBJECTS:strobe_${name}>)
+  target_sources(strobe_core PRIVATE $<TARGET_OBJECTS:strobe_${table}>)
+endfunction()
+
+function(strobe_instruction_set name)
+  strobe_simd_source(microkernels ${name}_microkernels ${ARGN})
+  strobe_simd_source(dot_products ${name}_dots ${ARGN})
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   strobe_instruction_set(neon xsimd::neon64)
+  strobe_simd_source(dot_products neon_dot_dots xsimd::neon64 -DSTROBE_HAS_BYTE_DOT)
 else()
+  set(avx2 xsimd::fma3<xsimd::avx2> -mavx2 -mfma -mf16c)
+  set(avx512 xsimd::avx512bw -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c
+             -mprefer-vector-width=512)
   strobe_instruction_set(sse xsimd::sse2)
-  strobe_instruction_set(avx2 xsimd::fma3<xsimd::avx2> -mavx2 -mfma)
-  strobe_instruction_set(avx512 xsimd::avx512bw -mavx512f -mavx512cd -mavx512dq -mavx512bw
-                         -mavx512vl -mfma -mprefer-vector-width=512)
+  strobe_instruction_set(avx2 ${avx2})
+  strobe_instruction_set(avx512 ${avx512})
+  strobe_simd_source(dot_products avx_vnni_dots ${avx2} -DSTROBE_HAS_BYTE_DOT)
+  strobe_simd_source(dot_products avx512_vnni_dots ${avx512} -DSTROBE_HAS_BYTE_DOT)
+  strobe_simd_source(dot_products avx512_bf16_dots ${avx512} -DSTROBE_HAS_BYTE_DOT
+                     -DSTROBE_HAS_BFLOAT16_DOT)
 endif()
 
 file(GLOB_RECURSE plugin_sources CONFIGURE_DEPENDS src/ort/*.cpp)

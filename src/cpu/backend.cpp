@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "cpu/instruction_set.h"
-#include "cpu/passes.h"
+#include "cpu/passes/passes.h"
 #include "cpu/steps.h"
 #include "cpu/threading/tasks.h"
 #include "cpu/threading/team.h"
@@ -132,7 +132,10 @@ class CpuBackend final : public runtime::Backend {
 
   std::string description() const override { return fmt::format("cpu ({})", microkernels_.name); }
   plan::Passes passes(const plan::Settings& settings) const override {
-    return cpu_passes(settings);
+    return cpu_passes(settings, microkernels_);
+  }
+  bool has_half(DType type) const override {
+    return type == DType::BF16 && microkernels_.dots->bfloat16.run != nullptr;
   }
   std::map<std::string_view, int64_t> choices() const override { return choices_.counts(); }
 

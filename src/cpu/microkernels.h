@@ -50,16 +50,18 @@ struct Patch {
 
 // An instruction of a machine with one accumulator of floats. Its other operand is a patch.
 struct Link {
-  // Comparisons give 1 or 0. Select gives `patch` where the accumulator is 1.
+  // Comparisons give 1 or 0. Select gives `patch` where the accumulator is 1. Widen and Narrow are a
+  // load and a store with a cast, of a patch of bytes or halves.
   // clang-format off
   enum class Op : uint8_t {
-    End, Load, Store,
+    End, Load, Store, Widen, Narrow,
     Add, Mul, Sub, SubFrom, Div, DivInto, Min, Max, Equal, Less, Greater, AtMost, AtLeast, Select,
     Square, Neg, Abs, Floor, Round, Sqrt, Exp, Erf, Tanh
   };
   // clang-format on
   Op op;
   uint16_t patch = 0, otherwise = 0;
+  DType type = DType::F32;  // Of the patch.
 };
 
 // Six rows by up to four vectors keeps 24 of 32 registers summing; by two, 12 of 16.
@@ -78,12 +80,16 @@ struct Head {
   float low = -kInfinity, high = kInfinity;
 };
 
-// A piece of a matmul: some rows by one panel, over part of the depth.
+// Depths are counted in words of 32 bits: one float, two bfloat16 or four bytes.
+inline constexpr int64_t kWordBytes = 4;
+
+// A piece of a matmul: some rows by one panel, over part of the depth. A microkernel for halves or
+// bytes writes whole vectors of sums, of i32 for bytes, and leaves the head to a Finish.
 struct Tile {
   int64_t rows, columns;
   int64_t taps, depth;
-  // A pointer for each tap and row. `depth` floats are read at each, `a_offset` further on.
-  const float* const* a;
+  // A pointer for each tap and row. `depth` words are read at each, `a_offset` further on.
+  const void* const* a;
   int64_t a_tap_stride;
   int64_t a_offset;
   // [taps, depth, columns rounded up to whole vectors].
@@ -99,18 +105,83 @@ struct Tile {
   Head head;
   // Of a grouped tile: so many columns in turn read their own `depth` floats. It divides a vector.
   int64_t group_columns;
+  DType b_type = DType::F32;  // A dense tile of one row also takes halves, one for each word.
+  bool flips;  // Whether the top bit of each byte of `a` is to be inverted.
 };
+
+// What turns sums of products of bytes into those of their distances from their zero points.
+struct ZeroPoints {
+  const int32_t* column_sums;  // Null if there is nothing to take off.
+  int32_t left;
+  const int32_t* row_sums;  // A vector apart. Null if the right side's zero points are 0.
+  const int32_t* right;     // For each column, or null.
+  int32_t right_shift;      // Is added to those.
+  int32_t depth;
+};
+
+// A block of sums on its way through a head to memory. A result of bytes is quantised: divided by
+// `step`, rounded, and moved by `zero`. The head's clamp must keep it in range.
+struct Finish {
+  int64_t rows, columns;
+  const float* sums;  // In whole, aligned vectors.
+  int64_t sums_stride;
+  bool are_integers;
+  ZeroPoints zeros;
+  const int32_t* integer_bias;
+  float factor;  // Stands for the head's scale if it has none.
+  Head head;
+  DType addend_type;
+  int64_t addend_stride;
+  float step;
+  int32_t zero;
+  std::byte* out;
+  DType type;
+  int64_t out_stride;
+};
+
+// Some neighbouring taps of a depthwise filter, and the line of input that they pass along.
+struct TapRun {
+  const std::byte* line;
+  int64_t left;  // The pixel under the first tap for output 0.
+  const std::byte* filters;
+};
+
+inline constexpr int64_t kMaxTapRuns = 1024;
+
+// Some outputs of one line of a depthwise convolution, as floats or, of bytes, as i32.
+struct DepthwiseLine {
+  const TapRun* runs;
+  int64_t run_count;
+  int64_t first, outputs, stride;
+  int64_t pixels;   // Of a line of input.
+  int64_t channel, channels;
+  int64_t pitch;    // The channels of a pixel of input, and of a tap.
+  float* out;
+  int64_t out_stride;
+  Head head;  // Of floats. It has no addend.
+  // Of bytes, as for a tile whose left side is unsigned.
+  bool flips;
+  ZeroPoints zeros;
+};
+
+struct DepthwiseMicrokernel {
+  int64_t run_taps;
+  void (*run)(const DepthwiseLine&);
+};
+// For a filter with so many adjacent taps along a line. Failing that, it takes them one by one.
+using FindDepthwise = DepthwiseMicrokernel (*)(int64_t taps, int64_t stride);
 
 // How the right side of a GEMM must lie for a microkernel.
 enum class Packing : uint8_t {
-  Panels,   // As Tile::b says.
-  Columns,  // [columns, taps, depth], with no padding. The microkernel does the whole depth at
-            // once.
+  Panels,   // As Tile::b says, with one element for each word.
+  Words,    // The same, with full words. Bytes are made signed, and followed by their column sums.
+  Columns,  // [columns, taps, depth], with no padding. It is multiplied in one piece.
+  Rows,     // [taps, depth, columns], with no padding. Bytes are made signed.
 };
 
 // All that the loops around a microkernel need to know of it.
 struct GemmMicrokernel {
-  DType type;             // Of both sides, and of the sums.
+  DType type;             // Of the left side.
   int64_t rows, columns;  // Of its register tile.
   Packing packing;
   void (*run)(const Tile&);
@@ -120,7 +191,7 @@ struct GemmMicrokernel {
 // each way. Transformed, a patch has as many points, each a vector over the channels.
 struct WinogradTransforms {
   // Of the pixels of a patch, row by row.
-  void (*input)(const float* const* pixels, int64_t channels, float* points, int64_t point_stride);
+  void (*input)(const void* const* pixels, int64_t channels, float* points, int64_t point_stride);
   // Of nine taps, each `count` floats, which is whole vectors.
   void (*filters)(const float* taps, int64_t count, float* points, int64_t point_stride);
   // Writes the first `rows` x `columns` outputs, whose pixels lie by `strides`.
@@ -156,6 +227,31 @@ struct QuantizedPanel {
   const float* zeros;   // The same, or null for the middle code.
 };
 
+// Part of a row, rounded to signed bytes that 4-bit codes can multiply. Of each eight, the even come
+// first, as the codes do when a mask picks every other one.
+struct ByteBlock {
+  static constexpr int64_t kSize = 32;
+  int32_t words[kSize / kWordBytes];
+  float scale;
+  int32_t offset;  // Its sum times minus the middle code.
+};
+
+// The microkernels that depend on a processor's instructions for dot products. simd/dot_products.cpp
+// is compiled once for each kind.
+struct DotProducts {
+  GemmMicrokernel bytes;
+  FindDepthwise depthwise_bytes;
+  // Up to kTileRows rows, as [depth / ByteBlock::kSize, rows], times a panel of 4 bits. It writes
+  // whole vectors.
+  void (*multiply_nibbles)(const QuantizedPanel&, const ByteBlock* blocks, int64_t rows, float* out,
+                           int64_t out_stride);
+  // These are null without instructions for bfloat16.
+  GemmMicrokernel bfloat16;
+  FindDepthwise depthwise_bfloat16;
+  // As Microkernels::weigh, but each row's weights replace its first scores, in bfloat16.
+  void (*weigh_bfloat16)(const Scores&);
+};
+
 struct Microkernels {
   const char* name;
   int64_t lanes;        // Floats in a vector.
@@ -169,7 +265,15 @@ struct Microkernels {
   GemmMicrokernel dense;
   GemmMicrokernel grouped;  // See Tile::group_columns.
   GemmMicrokernel narrow;   // Its vectors run along the depth. It takes no `a_offset`.
-  WinogradTransforms (*winograd)(int64_t side);
+  void (*finish)(const Finish&);
+  // Replaces each byte by that entry of a table of 256.
+  void (*look_up)(const uint8_t* table, uint8_t* bytes, int64_t stride, int64_t rows,
+                  int64_t columns);
+  // Makes a word of each column of some rows, which are a word deep or else filled up with zeros.
+  void (*interleave)(const std::byte* rows, int64_t element_bytes, int64_t stride, int64_t count,
+                     int64_t columns, std::byte* words);
+  FindDepthwise depthwise;
+  WinogradTransforms (*winograd)(int64_t side, DType input);
   // Makes scores into weights, exp(scale * score + bias - peak), raising the peaks to suit.
   void (*weigh)(const Scores&);
   // Writes a Tile's `b`.
@@ -178,11 +282,14 @@ struct Microkernels {
   // `block_sums` are of the row itself.
   void (*multiply_quantized)(const QuantizedPanel&, const float* scaled, const float* block_sums,
                              float* out);
+  // Of one row, into blocks that lie `stride` apart.
+  void (*round_to_bytes)(const float* row, int64_t blocks, ByteBlock* to, int64_t stride);
   // Of `count` rows: each one's dot product with a vector; their weighted sum, added to `sums`.
   void (*dot_rows)(const float* rows, int64_t stride, int64_t count, int64_t size,
                    const float* vector, float* out);
   void (*add_rows)(const float* rows, int64_t stride, int64_t count, int64_t size,
                    const float* weights, float* sums);
+  const DotProducts* dots = nullptr;  // cpu/instruction_set.cpp pairs the two.
 };
 
 // Each exists only on its architecture, and may be used only where the processor has the set.
@@ -190,5 +297,7 @@ extern const Microkernels sse_microkernels;
 extern const Microkernels avx2_microkernels;
 extern const Microkernels avx512_microkernels;
 extern const Microkernels neon_microkernels;
+extern const DotProducts sse_dots, avx2_dots, avx_vnni_dots, avx512_dots, avx512_vnni_dots,
+    avx512_bf16_dots, neon_dots, neon_dot_dots;
 
 }  // namespace strobe::cpu

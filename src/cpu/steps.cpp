@@ -1,22 +1,28 @@
 #include "cpu/steps.h"
 
 #include "base/overloaded.h"
+#include "base/transformed.h"
 #include "cpu/candidates.h"
+#include "cpu/conv/strips.h"
 #include "plan/loop.h"
 
 namespace strobe::cpu {
 
 STROBE_CANDIDATES(kMatMuls, Candidate<plan::MatMulCall>, kGemv, kNarrowMatMul, kDenseMatMul);
-STROBE_CANDIDATES(kQuantizedMatMuls, Candidate<plan::MatMulCall>, kBlockedMatMul);
-STROBE_CANDIDATES(kConvs, Candidate<plan::ConvCall>, kWinogradConv, kNarrowConv, kGroupedConv,
-                  kDenseConv);
+STROBE_CANDIDATES(kByteMatMuls, Candidate<plan::MatMulCall>, kByteMatMul);
+STROBE_CANDIDATES(kBFloat16MatMuls, Candidate<plan::MatMulCall>, kBFloat16MatMul);
+STROBE_CANDIDATES(kQuantizedMatMuls, Candidate<plan::MatMulCall>, kNibbleMatMul, kBlockedMatMul);
+STROBE_CANDIDATES(kConvs, Candidate<plan::ConvCall>, kDepthwiseConv, kWinogradConv, kNarrowConv, kGroupedConv,
+                  kByteConv, kBFloat16Conv, kDenseConv);
 STROBE_CANDIDATES(kAttentions, Candidate<plan::AttentionCall>, kTiledAttention);
 STROBE_CANDIDATES(kDecoders, Candidate<plan::AttentionCall>, kDecodeAttention);
 
 namespace {
 
-std::span<const Candidate<plan::MatMulCall>* const> matmuls_for(const plan::MatMulCall& call) {
+std::span<const Candidate<plan::MatMulCall>* const> matmuls_for(const plan::MatMulCall& call, const Binding& binding) {
+  if (call.quantized[0]) return kByteMatMuls;
   if (call.quantized[1]) return kQuantizedMatMuls;
+  if (binding.type_of(call.a.start) == DType::BF16) return kBFloat16MatMuls;
   return kMatMuls;
 }
 
@@ -26,7 +32,19 @@ std::vector<RightSides> chosen_right_sides(const auto& candidates, const auto& c
   return runtime::rank(candidates, call, binding).begin()->second->right_sides(call, binding);
 }
 
+BoundLines bind_lines(const plan::Step& step, const Binding& binding) {
+  const auto& call = std::get<plan::ConvCall>(step.work);
+  const Candidate<plan::ConvCall>& chosen = *runtime::rank(kConvs, call, binding).begin()->second;
+  binding.choices.count(chosen.name);
+  return chosen.bind_lines(call, binding);
+}
+
 BoundStep bind_loop(const plan::LoopCall& call, const Binding& binding) {
+  if (call.in_strips) {
+    binding.choices.count("strips");
+    const auto bind = [&](const plan::Step& step) { return bind_lines(step, binding); };
+    return bind_strips(call, transformed(call.body, bind), binding);
+  }
   std::vector<BoundStep> body;
   body.reserve(call.body.size());
   for (const plan::Step& step : call.body) body.push_back(bind_step(step, binding));
@@ -46,7 +64,7 @@ BoundStep bind_step(const plan::Step& step, const Binding& binding) {
   return std::visit(Overloaded{
                         [&](const plan::LoopCall& call) { return bind_loop(call, binding); },
                         [&](const plan::MatMulCall& call) {
-                          return runtime::select(matmuls_for(call), call, binding, binding.choices);
+                          return runtime::select(matmuls_for(call, binding), call, binding, binding.choices);
                         },
                         [&](const plan::ConvCall& call) {
                           return runtime::select(kConvs, call, binding, binding.choices);
@@ -70,7 +88,7 @@ std::vector<RightSides> constant_right_sides(const plan::Step& step, const Bindi
   return std::visit(
       Overloaded{
           [&](const plan::MatMulCall& call) {
-            return chosen_right_sides(matmuls_for(call), call, binding);
+            return chosen_right_sides(matmuls_for(call, binding), call, binding);
           },
           [&](const plan::ConvCall& call) { return chosen_right_sides(kConvs, call, binding); },
           [](const auto&) { return std::vector<RightSides>(); },

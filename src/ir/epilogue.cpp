@@ -16,17 +16,6 @@ int next_map(const Epilogue& epilogue, int from) {
                           epilogue.begin());
 }
 
-// The part that follows an instruction, whose result stands for the sum.
-Epilogue part_after(const Epilogue& epilogue, int last) {
-  if (last + 1 == std::ssize(epilogue)) return {};
-  Epilogue rest(epilogue.begin() + last, epilogue.end());
-  rest[0] = epilogue[0];
-  for (Instruction& instruction : rest) {
-    for (int& operand : instruction.operands) operand -= last;
-  }
-  return rest;
-}
-
 bool add_clamp(LinearHead& head, ScalarOp op, double limit) {
   const auto bound = static_cast<float>(limit);
   if (bound != limit) return false;
@@ -67,6 +56,16 @@ std::vector<int> whole_operands(const Epilogue& epilogue) {
     if (load && load->access.address.uses(kResultAxis)) operands.push_back(load->access.buffer);
   }
   return operands;
+}
+
+Epilogue part_after(const Epilogue& epilogue, int last) {
+  if (last + 1 == std::ssize(epilogue)) return {};
+  Epilogue rest(epilogue.begin() + last, epilogue.end());
+  rest[0] = epilogue[0];
+  for (Instruction& instruction : rest) {
+    for (int& operand : instruction.operands) operand -= last;
+  }
+  return rest;
 }
 
 LinearHead linear_head(const Epilogue& epilogue) {

@@ -21,6 +21,9 @@ bool loads_only(const Epilogue& epilogue, DType type);
 // What its loads along the result's axis read.
 std::vector<int> whole_operands(const Epilogue& epilogue);
 
+// The part that follows an instruction, whose result stands for the sum.
+Epilogue part_after(const Epilogue& epilogue, int last);
+
 // An epilogue's start, as far as it is clamp(sum * scale + bias + addend, low, high) with vectors
 // for the scale and the bias. That is the part that libraries and register tiles have.
 struct LinearHead {

@@ -61,6 +61,8 @@ struct Dequantize {
   enum Operand : uint8_t { Codes, Zero, Scale };
   int axis = 0;
   int64_t block = 0;  // 0 if there are no blocks.
+  // Whether the model lets a contraction with it round its other operand to bytes, block by block.
+  bool allows_bytes = false;
 };
 
 // Makes an operand of a contraction the codes of a Dequantize. The scale and the zero are positions
@@ -70,6 +72,7 @@ struct Quantization {
   int zero = kAbsent;
   int64_t zero_code = 0;  // Stands for an absent zero.
   int64_t block = 0;      // Along the depth.
+  bool allows_bytes = false;
 };
 
 // Sums of the products of operands 0 and 1. Any further operands are those that its parts name.

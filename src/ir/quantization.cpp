@@ -61,8 +61,42 @@ Tensor saturate(Tensor x, Tensor zero) {
               zero.type());
 }
 
-Tensor less_zero_point(Tensor codes, Tensor zero) {
-  if (const std::optional<Tensor> steps = steps_behind(codes, zero)) return *steps;
+Tensor along_channels(Tensor x, const Value& contraction) {
+  return x.rank() == 0 ? x : along_axis(x, contraction.channel_axis(), contraction.rank());
+}
+
+Tensor scale_sums(Tensor sums, const Value& contraction, const std::vector<Tensor>& operands) {
+  if (contraction.type == DType::I32) return sums;
+  std::optional<Tensor> scale;
+  for (const std::optional<Quantization>& side : contraction.contraction()->quantized) {
+    if (!side || side->scale == kAbsent) continue;
+    const Tensor own = cast(operands[side->scale], DType::F32);
+    scale = scale ? *scale * own : own;
+  }
+  sums = cast(sums, DType::F32);
+  return narrow(scale ? sums * along_channels(*scale, contraction) : sums, contraction.type);
+}
+
+std::optional<double> uniform_value(Tensor x) {
+  while (x.value().plain_view() != nullptr ||
+         (x.value().is_map(ScalarOp::Cast) && is_float8(x.operand(0).type()) &&
+          is_float(x.type())))
+    x = x.operand(0);
+  const auto* constant = x.value().as<Constant>();
+  if (constant == nullptr) return x.value().number();
+  const Block bytes = constant->weight->bytes();
+  const auto at = [&](int64_t index) {
+    const Scalar element = read_scalar(x.type(), bytes.get(), index);
+    return is_float(x.type()) ? element.real : static_cast<double>(element.integer);
+  };
+  for (int64_t index = 1; index < constant->weight->elements(); ++index) {
+    if (at(index) != at(0)) return std::nullopt;
+  }
+  return at(0);
+}
+
+Tensor less_zero_point(Tensor codes, Tensor zero, bool reads_codes) {
+  if (const auto steps = reads_codes ? std::nullopt : steps_behind(codes, zero)) return *steps;
   // Floats hold the narrower types exactly.
   const DType exact = byte_size(codes.type()) < 4 ? DType::F32 : codes.type();
   if (zero.value().number() == 0) return cast(codes, DType::F32);

@@ -70,6 +70,7 @@ struct Quantization {
   DType codes;
   std::optional<Access> scale, zero;
   int64_t zero_code, block;
+  bool allows_bytes = false;
 };
 
 // What a matmul and a convolution share.
@@ -156,6 +157,9 @@ struct LoopCall {
   std::vector<Step> body;
   // Whether it has one trip, in which a matmul of any size is followed by small kernels.
   bool has_tail = false;
+  // Whether it has one trip, in which each convolution feeds only the next, a few lines at a time.
+  // What passes between them are cursors that the device places.
+  bool in_strips = false;
 };
 
 // One launch. Time is measured for steps, and each step knows its nodes.

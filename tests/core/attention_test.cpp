@@ -2,7 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "cpu/passes.h"
+#include "cpu/instruction_set.h"
+#include "cpu/passes/passes.h"
 #include "ir/printer.h"
 #include "model_builder.h"
 #include "onnx/lower.h"
@@ -44,7 +45,7 @@ class FusedAttention : public testing::Test {
   // The one AttentionCall of the plan, or null.
   const plan::AttentionCall* plan_for(int output) {
     const plan::Settings settings;
-    plan_ = make_plan(onnx::lower(model_.finish(output), shapes_, {}), cpu::cpu_passes(settings),
+    plan_ = make_plan(onnx::lower(model_.finish(output), shapes_, {}), cpu::cpu_passes(settings, cpu::choose_microkernels("auto")),
                       settings);
     return std::get_if<plan::AttentionCall>(&plan_.steps.back().work);
   }

@@ -60,7 +60,10 @@ class FusedAttention {
         lowest_(binding(call.lowest.value_or(-ir::kMaxElements))),
         highest_(binding(call.highest.value_or(ir::kMaxElements))),
         how_(call),
+        has_halves_(q_.place.type == DType::BF16),
+        microkernel_(has_halves_ ? microkernels_.dots->bfloat16 : microkernels_.dense),
         run_keys_(round_up(even_piece(keys_, kScoreKeys), microkernels_.panel_width)) {
+    if (has_halves_) binding.choices.count("bfloat16_attention");
     const int64_t matrices = std::ssize(out_.starts);
     tasks_ = task_count(matrices * (rows_ + 16) * (keys_ + 32) * (depth_ + value_depth_ + 24) /
                         microkernels_.lanes);
@@ -79,6 +82,8 @@ class FusedAttention {
  private:
   int64_t score_stride() const { return run_keys_ + kBlock; }
 
+  int64_t words_of(int64_t elements) const { return has_halves_ ? (elements + 1) / 2 : elements; }
+
   // A unit is one block of rows of one matrix.
   void run_unit(const Launch& launch, int64_t unit) const {
     thread_local Scratch scratch;
@@ -87,10 +92,14 @@ class FusedAttention {
     const int64_t first = part_start(rows_, block, blocks_);
     const int64_t count = part_start(rows_, block + 1, blocks_) - first;
     const int64_t stride = score_stride();
-    const int64_t floats = kScoreRows * stride + run_keys_ * (depth_ + value_depth_ + kBlock);
+    const int64_t width = round_up(value_depth_, kBlock);
+    const int64_t floats = kScoreRows * stride + run_keys_ * (depth_ + width) + (has_halves_ ? count * width : 0);
     auto* scores = reinterpret_cast<float*>(scratch.reserve(floats * int64_t{sizeof(float)}));
     float* packed_keys = scores + kScoreRows * stride;
     float* packed_values = packed_keys + run_keys_ * depth_;
+    float* const sums = has_halves_ ? packed_values + run_keys_ * width : out_.at(launch, matrix, first, 0);
+    const int64_t sums_stride = has_halves_ ? width : out_.strides.row;
+    sides.type = microkernel_.type, sides.packing = microkernel_.packing;
     const auto pack_part = [&](const float* from, Strides strides, int64_t rows, int64_t columns,
                                float* to) {
       sides.depth = rows, sides.columns = columns, sides.strides = strides;
@@ -98,7 +107,7 @@ class FusedAttention {
                   reinterpret_cast<std::byte*>(to));
     };
 
-    const bool packs = count >= kMinPackingRows;
+    const bool packs = has_halves_ || count >= kMinPackingRows;
     std::array<float, kMaxSharingRows> peaks;
     std::array<float, kMaxSharingRows> totals;
     std::array<float, kScoreRows> fading;
@@ -134,25 +143,26 @@ class FusedAttention {
         score(q_.at(launch, matrix, first + row, 0), packs ? packed_keys : k, packs, scores, rows,
               keys);
         const int64_t diagonal = start + first + row - key;
-        microkernels_.weigh(
+        (has_halves_ ? microkernels_.dots->weigh_bfloat16 : microkernels_.weigh)(
             {rows, keys, scores, stride, how_.softcap > 0 ? 1 : static_cast<float>(how_.scale),
              bias_.at(launch, matrix, how_.counts_beyond ? 0 : first + row, key), bias_stride,
              lowest_ + diagonal, highest_ + diagonal, beyond(key),
              how_.hidden ? &*how_.hidden : nullptr, &peaks[row], &totals[row], fading.data()});
-        float* out = out_.at(launch, matrix, first + row, 0);
-        if (key > first_key) rescale(out, rows, fading.data());
+        float* out = sums + row * sums_stride;
+        const Patch so_far{reinterpret_cast<std::byte*>(out), {sums_stride, 1}};
+        if (key > first_key) rescale(so_far, rows, fading.data(), so_far, DType::F32);
         if (packs) {
-          multiply(scores, stride, value_depth_, run,
+          multiply(scores, stride * kWordBytes, value_depth_, words_of(run),
                    {.rows = rows,
-                    .depth = keys,
+                    .depth = words_of(keys),
                     .b = packed_values,
                     .out = out,
-                    .out_stride = out_.strides.row,
+                    .out_stride = sums_stride,
                     .resumes = key > first_key});
         } else {
           add_rows(v, scores, rows, keys, out, key > first_key);
         }
-        if (key + keys >= end) normalise(out, rows, &totals[row]);
+        if (key + keys >= end) normalise(so_far, rows, &totals[row], out_.at(launch, matrix, first + row, 0));
       }
     }
   }
@@ -161,8 +171,8 @@ class FusedAttention {
              int64_t keys) const {
     const int64_t stride = score_stride();
     if (is_packed) {
-      multiply(q, q_.strides.row, keys, depth_,
-               {.rows = rows, .depth = depth_, .b = k, .out = scores, .out_stride = stride});
+      multiply(q, q_.strides.row * q_.place.element_bytes, keys, words_of(depth_),
+               {.rows = rows, .depth = words_of(depth_), .b = k, .out = scores, .out_stride = stride});
     }
     for (int64_t i = 0; i < rows && !is_packed; ++i) {
       multiply_row(microkernels_, q + i * q_.strides.row, k, k_.strides, depth_, keys,
@@ -182,16 +192,16 @@ class FusedAttention {
   }
 
   // Given a tile but for its left side and its columns, which may be several panels.
-  void multiply(const float* left, int64_t stride, int64_t columns, int64_t packed_depth,
+  void multiply(const void* left, int64_t stride_bytes, int64_t columns, int64_t packed_depth,
                 Tile tile) const {
-    std::array<const float*, kScoreRows> rows;
-    for (int64_t i = 0; i < tile.rows; ++i) rows[i] = left + i * stride;
+    std::array<const void*, kScoreRows> rows;
+    for (int64_t i = 0; i < tile.rows; ++i) rows[i] = static_cast<const std::byte*>(left) + i * stride_bytes;
     tile.a = rows.data();
     tile.taps = 1;
-    tile.prefetch = reinterpret_cast<const std::byte*>(left);
+    tile.prefetch = static_cast<const std::byte*>(left);
     for (;; columns -= microkernels_.panel_width) {
       tile.columns = std::min(columns, microkernels_.panel_width);
-      microkernels_.dense.run(tile);
+      microkernel_.run(tile);
       if (columns <= microkernels_.panel_width) break;
       tile.b += packed_depth * microkernels_.panel_width;
       tile.out += microkernels_.panel_width;
@@ -210,24 +220,23 @@ class FusedAttention {
   }
 
   // Only an empty row's total is under 1.
-  void normalise(float* out, int64_t rows, float* totals) const {
+  void normalise(const Patch& sums, int64_t rows, float* totals, float* out) const {
     using enum ir::Attention::NanRows;
     for (int64_t i = 0; i < rows; ++i) {
       if (how_.nan_rows == Zeroed && !(totals[i] > 0)) {
-        std::fill_n(out + i * out_.strides.row, value_depth_, 0.0F);
+        std::fill_n(reinterpret_cast<float*>(sums.data) + i * sums.strides.row, value_depth_, 0.0F);
         totals[i] = 1;
       }
       totals[i] = 1 / std::max(totals[i], how_.nan_rows == Kept ? 0.0F : 1.0F);
     }
-    rescale(out, rows, totals);
+    rescale(sums, rows, totals, {reinterpret_cast<std::byte*>(out), {out_.strides.row, 1}}, out_.place.type);
   }
 
-  void rescale(float* out, int64_t rows, float* factors) const {
+  void rescale(const Patch& sums, int64_t rows, float* factors, const Patch& to, DType type) const {
     using enum Link::Op;
-    static constexpr std::array<Link, 4> kLinks{{{Load, 0}, {Mul, 1}, {Store, 0}, {End}}};
-    const std::array<Patch, 2> patches{{{reinterpret_cast<std::byte*>(out), {out_.strides.row, 1}},
-                                        {reinterpret_cast<std::byte*>(factors), {1, 0}}}};
-    microkernels_.run_pipeline(kLinks.data(), patches.data(), rows, value_depth_);
+    const std::array<Link, 4> links{{{Load, 0}, {Mul, 1}, {type == DType::F32 ? Store : Narrow, 2, 0, type}, {End}}};
+    const std::array<Patch, 3> patches{{sums, {reinterpret_cast<std::byte*>(factors), {1, 0}}, to}};
+    microkernels_.run_pipeline(links.data(), patches.data(), rows, value_depth_);
   }
 
   const Microkernels& microkernels_;
@@ -235,6 +244,9 @@ class FusedAttention {
   int64_t rows_, keys_, depth_, value_depth_;
   int64_t lowest_, highest_;
   const ir::Attention& how_;
+  // Whether all but the bias is bfloat16. Scores and sums are floats even so.
+  bool has_halves_;
+  const GemmMicrokernel& microkernel_;
   int64_t run_keys_;
   int64_t tasks_ = 0, blocks_ = 0;
 };

@@ -25,11 +25,10 @@ class BoundWinograd {
  public:
   BoundWinograd(const plan::ConvCall& call, const RightSides& sides, const Binding& binding)
       : microkernels_(binding.microkernels),
-        transforms_(microkernels_.winograd(sides.winograd)),
+        transforms_(microkernels_.winograd(sides.winograd, binding.type_of(call.input))),
         filters_(reinterpret_cast<const float*>(binding.packed(sides))),
         input_(call.input, binding),
-        out_(call.out, binding),
-        epilogue_(call.epilogue, call.out, binding),
+        epilogue_(call, call.out, binding),
         in_shape_(resolve(call.input_shape, binding.values)),
         out_shape_(resolve(call.output_shape, binding.values)),
         pads_{binding(call.windows[0].pad_before), binding(call.windows[1].pad_before)},
@@ -97,32 +96,39 @@ class BoundWinograd {
     const int64_t width = round_up(channels, microkernels_.lanes);
     multiply(inputs, count, channel, width, sums);
     const Strides strides{out_shape_[3] * out_shape_[1], out_shape_[1]};
+    const int64_t staged_row = std::min(count, across_) * side_ * width;
+    float* staged = epilogue_.is_direct() ? nullptr : room_for_sums(side_ * staged_row);
     for (int64_t i = 0; i < count; ++i) {
       const Square at = locate(first + i);
       const int64_t offset =
           (at.image * out_shape_[2] + at.row) * strides.row + at.column * strides.column + channel;
-      transforms_.output(sums + i * width, sums_stride_, channels, out_.in(launch, offset), strides,
-                         out_shape_[2] - at.row, out_shape_[3] - at.column,
-                         epilogue_.head(launch, channel, offset));
       // The squares of a line that this block has are finished together.
-      if (i + 1 < count && at.column + side_ < out_shape_[3]) continue;
       const int64_t before = std::min(at.column, i * side_);
-      const int64_t pixels = before + std::min(side_, out_shape_[3] - at.column);
-      for (int64_t y = 0; y < std::min(side_, out_shape_[2] - at.row); ++y) {
-        epilogue_.finish(launch, channel, offset + y * strides.row - before * strides.column,
-                         strides.column, pixels, channels);
+      const int64_t rows = std::min(side_, out_shape_[2] - at.row);
+      const int64_t columns = std::min(side_, out_shape_[3] - at.column);
+      if (staged != nullptr) {
+        transforms_.output(sums + i * width, sums_stride_, channels, staged + before * width,
+                           {staged_row, width}, rows, columns, {});
+      } else {
+        transforms_.output(sums + i * width, sums_stride_, channels, epilogue_.out(launch, offset), strides, rows, columns,
+                           epilogue_.head(launch, channel, offset));
+      }
+      if (i + 1 < count && at.column + side_ < out_shape_[3]) continue;
+      for (int64_t y = 0; y < rows; ++y) {
+        const Results line{channel, offset + y * strides.row - before * strides.column, strides.column, before + columns, channels};
+        staged != nullptr ? epilogue_.store(launch, line, staged + y * staged_row, width) : epilogue_.finish(launch, line);
       }
     }
   }
 
   void transform(const Launch& launch, Square at, float* points) const {
-    std::array<const float*, 36> pixels{};
-    const float** pixel = pixels.data();
+    std::array<const void*, 36> pixels{};
+    const void** pixel = pixels.data();
     for (int64_t y = at.row - pads_[0]; y < at.row - pads_[0] + side_ + 2; ++y) {
       for (int64_t x = at.column - pads_[1]; x < at.column - pads_[1] + side_ + 2; ++x) {
         const bool inside = y >= 0 && y < in_shape_[2] && x >= 0 && x < in_shape_[3];
         const int64_t index = (at.image * in_shape_[2] + y) * in_shape_[3] + x;
-        *pixel++ = inside ? input_.in(launch, index * in_shape_[1]) : zeros_.data();
+        *pixel++ = inside ? input_.in<const void>(launch, index * in_shape_[1]) : zeros_.data();
       }
     }
     transforms_.input(pixels.data(), in_shape_[1], points, input_stride_);
@@ -131,7 +137,7 @@ class BoundWinograd {
   // One matmul for each point, of its inputs and a panel of its filters.
   void multiply(const float* inputs, int64_t count, int64_t channel, int64_t width,
                 float* sums) const {
-    std::array<const float*, kMaxSquares> rows{};
+    std::array<const void*, kMaxSquares> rows{};
     for (int64_t i = 0; i < count; ++i) rows[i] = inputs + i * pitch_;
     Tile tile{.rows = count,
               .columns = width,
@@ -139,7 +145,7 @@ class BoundWinograd {
               .depth = in_shape_[1],
               .a = rows.data(),
               .b = filters_ + channel * points_ * in_shape_[1],
-              .prefetch_step = prefetch_step(width, count),
+              .prefetch_step = prefetch_step(width * kWordBytes, count),
               .out = sums,
               .out_stride = width};
     for (int64_t point = 0; point < points_; ++point) {
@@ -155,7 +161,7 @@ class BoundWinograd {
   const Microkernels& microkernels_;
   WinogradTransforms transforms_;
   const float* filters_;
-  Place input_, out_;
+  Place input_;
   BoundEpilogue epilogue_;
   std::vector<int64_t> in_shape_, out_shape_;
   std::array<int64_t, 2> pads_;
@@ -175,12 +181,7 @@ struct Squares {
 // Those that should be fastest for the sizes seen while planning, if they beat a direct
 // convolution.
 std::optional<Squares> choose_squares(const plan::ConvCall& call, const Binding& binding) {
-  const auto is_plain = [](const ir::Window& each) {
-    return each.stride == 1 && each.dilation == 1;
-  };
-  if (!binding.allows_winograd || call.exact || call.groups != 1 || call.windows.size() != 2 ||
-      !call.filter_shape[2].is(3) || !call.filter_shape[3].is(3) ||
-      !std::ranges::all_of(call.windows, is_plain) ||
+  if (!binding.allows_winograd || !suits_winograd(call) ||
       !has_constant_right_side(call, binding.plan) || kNarrowConv.estimate(call, binding)) {
     return std::nullopt;
   }
@@ -197,25 +198,34 @@ std::optional<Squares> choose_squares(const plan::ConvCall& call, const Binding&
     return static_cast<double>(depth * vectors) * static_cast<double>(std::max<int64_t>(rows, 24));
   };
   std::optional<Squares> best;
+  const double plain = dense_cost(binding.type_of(call.input));
   const double direct = 9 * gemm_time(squares(1));
   for (const int64_t side : {2, 4}) {
     const int64_t bytes = points_of(side) * depth * vectors * lanes * int64_t{sizeof(float)};
     const auto transforms = static_cast<double>(squares(side) * (ceil_div(depth, lanes) + vectors));
     const double time =
         static_cast<double>(points_of(side)) * (gemm_time(squares(side)) + 20 * transforms);
-    if (bytes <= kMaxFilterBytes && time / direct < kClearGain * (best ? best->cost : kDenseCost))
+    if (bytes <= kMaxFilterBytes && time / direct < kClearGain * (best ? best->cost : plain))
       best = {side, time / direct};
   }
   return best;
 }
 
 RightSides transformed_filters(const plan::ConvCall& call, const Binding& binding) {
-  RightSides sides = filters_as_right_sides(call, binding);
+  RightSides sides = filters_as_right_sides(call, 1, binding);
   sides.winograd = choose_squares(call, binding).value_or(Squares{}).side;
   return sides;
 }
 
 }  // namespace
+
+bool suits_winograd(const plan::ConvCall& call) {
+  const auto is_plain = [](const ir::Window& each) {
+    return each.stride == 1 && each.dilation == 1;
+  };
+  return !call.exact && call.accumulator == DType::F32 && call.groups == 1 && call.windows.size() == 2 &&
+         call.filter_shape[2].is(3) && call.filter_shape[3].is(3) && std::ranges::all_of(call.windows, is_plain);
+}
 
 int64_t transformed_bytes(const RightSides& sides, const Microkernels& microkernels) {
   return points_of(sides.winograd) * sides.depth * round_up(sides.columns, microkernels.lanes) *
@@ -226,14 +236,19 @@ Block transform_filters(const RightSides& sides, const Microkernels& microkernel
                         const std::byte* source, const runtime::Queue& queue) {
   const int64_t points = points_of(sides.winograd);
   const int64_t columns = round_up(sides.columns, microkernels.lanes);
-  const Block taps = allocate_host(packed_bytes(sides, microkernels));
+  Block taps = allocate_host(packed_bytes(sides, microkernels));
   pack(sides, microkernels, source, taps.get(), queue);
+  if (sides.type != DType::F32) {
+    const int64_t count = 9 * sides.depth * columns;
+    const Block halves = std::exchange(taps, allocate_host(count * kWordBytes));
+    widen(microkernels, halves.get(), sides.type, count, reinterpret_cast<float*>(taps.get()));
+  }
   Block result = allocate_host(transformed_bytes(sides, microkernels));
   const auto transform_panels = [&](int64_t first, int64_t end) {
     for (int64_t panel = first; panel < end; ++panel) {
       const int64_t column = panel * microkernels.panel_width;
       const int64_t count = sides.depth * std::min(microkernels.panel_width, columns - column);
-      microkernels.winograd(sides.winograd)
+      microkernels.winograd(sides.winograd, DType::F32)
           .filters(reinterpret_cast<const float*>(taps.get()) + column * sides.depth * 9, count,
                    reinterpret_cast<float*>(result.get()) + column * sides.depth * points, count);
     }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/elementwise/casts.h"
+
 namespace strobe::cpu {
 namespace {
 
@@ -23,7 +25,16 @@ Link::Op reversed(Link::Op op) {
 struct Draft {
   Link::Op op;
   int patch = ir::kAbsent, otherwise = ir::kAbsent;
+  DType type = DType::F32;
 };
+
+Draft load_of(int patch, DType type) {
+  return {is_narrow(type) ? Link::Op::Widen : Link::Op::Load, patch, ir::kAbsent, type};
+}
+
+Draft store_of(int patch, DType type) {
+  return {is_narrow(type) ? Link::Op::Narrow : Link::Op::Store, patch, ir::kAbsent, type};
+}
 
 // Gathers operations, and turns them into links.
 class OpenPipeline {
@@ -59,7 +70,7 @@ class OpenPipeline {
         pipeline.stores.push_back(index);
       } else if (unread[index] > 0) {
         pipeline.kept.push_back(index);
-        drafts[at].push_back({Link::Op::Store, index});
+        drafts[at].push_back(store_of(index, operations_[index].type));
       }
     }
     std::vector<int> patches = pipeline.inputs;
@@ -71,7 +82,7 @@ class OpenPipeline {
     };
     for (const std::vector<Draft>& some : drafts) {
       for (const Draft& link : some) {
-        pipeline.links.push_back({link.op, patch_of(link.patch), patch_of(link.otherwise)});
+        pipeline.links.push_back({link.op, patch_of(link.patch), patch_of(link.otherwise), link.type});
       }
     }
     pipeline.links.push_back({Link::Op::End});
@@ -88,12 +99,16 @@ class OpenPipeline {
     const bool swaps = operands.size() == 2 && operands[0] != held && operands[1] == held;
     const int first = operands[swaps ? 1 : 0];
     const bool squares = operation.op == ScalarOp::Mul && operands.front() == operands.back();
-    if (first == held) {
+    const bool stores = operation.kind == Operation::Kind::Store;
+    const DType type = operations_[first].type;
+    // A narrowing cast happens only as its result is stored.
+    if (first == held && (stores || !is_narrow(type))) {
       unread[held] -= squares ? 2 : 1;
     } else {
-      drafts.push_back({Link::Op::Load, first});
+      drafts.push_back(load_of(first, type));
     }
-    if (operation.kind == Operation::Kind::Store) return drafts.push_back({Link::Op::Store, index});
+    if (stores) return drafts.push_back(store_of(index, type));
+    if (operation.op == ScalarOp::Cast) return;
     if (squares) return drafts.push_back({Link::Op::Square});
     const Link::Op op = link_for(operation.op).value_or(Link::Op::End);
     drafts.push_back({swaps ? reversed(op) : op,
@@ -162,6 +177,8 @@ void mark_piped(std::vector<Operation>& operations) {
         is_map_of_floats(operation) && !(is_comparison(operation.op) && needs_bytes[index]) &&
         (operation.op != ScalarOp::Select || operations[operation.operands[0]].is_piped);
     if (operation.is_piped) operation.element_bytes = sizeof(float);
+    if (operation.kind == Operation::Kind::Map && operation.op == ScalarOp::Cast)
+      operation.is_piped = is_piped_cast(operations[operation.operands[0]].type, operation.type);
   }
 }
 

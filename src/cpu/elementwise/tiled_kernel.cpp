@@ -6,6 +6,7 @@
 #include "base/overloaded.h"
 #include "base/rounding.h"
 #include "base/transformed.h"
+#include "cpu/elementwise/casts.h"
 #include "cpu/elementwise/pipelines.h"
 #include "cpu/elementwise/tile_shape.h"
 
@@ -70,7 +71,9 @@ Operation operation_of(const plan::Instruction& instruction, const plan::Kernel&
             return Operation{.kind = Kind::Choose, .limits = settle(choose.bounds, binding)};
           },
           [&](const ir::Map& map) {
-            return Operation{.kind = Kind::Map, .op = map.op, .map = function(map.op)};
+            const bool is_piped = map.op == ir::ScalarOp::Cast &&
+                                  is_piped_cast(kernel.body[instruction.operands[0]].type, type);
+            return Operation{.kind = Kind::Map, .op = map.op, .map = is_piped ? nullptr : function(map.op)};
           },
           [&](const ir::Check& check) {
             return Operation{.kind = Kind::Check,

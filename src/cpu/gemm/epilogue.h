@@ -4,47 +4,66 @@
 
 namespace strobe::cpu {
 
-// As plan::TakesEpilogue: whatever is one pipeline.
-bool takes_epilogue(const ir::Value& contraction, const ir::Epilogue& epilogue, DType result);
+// Some of a contraction's results: those from this channel on, `offset` elements into its output.
+struct Results {
+  int64_t channel, offset;
+  int64_t row_stride, rows, columns;
+};
 
-// An epilogue with its sizes settled. A microkernel applies its head in registers, and the rest is
-// a pipeline over results that are still in the cache.
+// An epilogue with its sizes settled. Its head is applied in registers, and the rest is a pipeline
+// or a table, over results that are still in the cache.
 class BoundEpilogue {
  public:
-  BoundEpilogue(const ir::Epilogue& epilogue, const plan::Access& out, const Binding& binding);
+  BoundEpilogue(const plan::Contraction& call, const plan::Access& out, const Binding& binding);
 
-  // Each is for the results from this channel on, which lie `offset` floats into the output.
+  // Whether all that its head reads and writes are floats, so that a tile of floats can apply that
+  // and store into the output. `finish` then does the rest.
+  bool is_direct() const { return is_direct_; }
+  bool has_addend() const { return addend_.buffer != ir::kAbsent; }
+  float* out(const Launch& launch, int64_t offset) const { return out_.in(launch, offset); }
   Head head(const Launch& launch, int64_t channel, int64_t offset) const {
     return {scale_.in(launch, channel), bias_.in(launch, channel), addend_.in(launch, offset), low_,
             high_};
   }
-  void finish(const Launch& launch, int64_t channel, int64_t offset, int64_t row_stride,
-              int64_t rows, int64_t columns) const {
-    if (!links_.empty()) run_rest(launch, channel, offset, row_stride, rows, columns);
+  void finish(const Launch& launch, const Results& results) const {
+    if (!links_.empty()) run_rest(launch, results, out(launch, results.offset), results.row_stride);
   }
-  // Both, for one row of sums that are in the output.
-  void apply(const Launch& launch, int64_t channel, int64_t offset, int64_t columns) const;
+
+  // All of it, for any sums. Their rows are whole, aligned vectors, and may be overwritten.
+  void store(const Launch& launch, const Results& results, float* sums, int64_t stride,
+             const ZeroPoints& zeros = {}) const;
+  // Asks for the memory that `store` will touch.
+  void prefetch(const Launch& launch, const Results& results) const;
 
   // About how many cycles the rest takes for a vector.
   int64_t cycles() const { return std::ssize(links_); }
 
  private:
-  // What a patch is. With no buffer it is a number, or else scratch if it has the result's shape.
+  // What one of the rest's patches is.
   struct Source {
+    enum class Kind : uint8_t { Number, Scalar, Vector, Whole, Sums, Scratch };
+    Kind kind;
     Place place;
-    bool by_result = false, by_channel = false;
     float number = 0;
   };
 
-  void run_rest(const Launch& launch, int64_t channel, int64_t offset, int64_t row_stride,
-                int64_t rows, int64_t columns) const;
+  void bind_rest(const ir::Epilogue& rest, const Binding& binding);
+  void tabulate_rest(int low, int high);
+  void run_rest(const Launch& launch, const Results& results, float* sums, int64_t stride) const;
 
   const Microkernels* microkernels_;
-  Place out_, scale_, bias_, addend_;
-  float low_, high_;
-  bool has_head_, needs_scratch_ = false;
+  Place out_, integer_bias_, given_factor_, scale_, bias_, addend_;
+  float factor_ = 1, low_, high_;
+  bool has_integer_sums_, is_direct_;
+  float step_ = 1;
+  int32_t zero_ = 0;
+  std::vector<uint8_t> table_;
   std::vector<Link> links_;
   std::vector<Source> sources_;
+  bool needs_scratch_ = false;
 };
+
+// For sums that `store` is to read: this thread's, with so many floats.
+float* room_for_sums(int64_t floats);
 
 }  // namespace strobe::cpu

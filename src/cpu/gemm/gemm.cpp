@@ -1,8 +1,10 @@
 #include "cpu/gemm/gemm.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/rounding.h"
+#include "cpu/gemm/zero_points.h"
 #include "cpu/threading/tasks.h"
 
 namespace strobe::cpu {
@@ -24,18 +26,37 @@ constexpr int64_t kShortBlockBytes = 24 << 10;
 // The rest of an epilogue waits for whole rows, or for so many results: a long run is the fastest,
 // and these are still in the second-level cache.
 constexpr int64_t kFinishedFloats = 16 << 10;
+// Sums that are not stored directly are finished so many at a time, from the first-level cache.
+constexpr int64_t kStagedSums = 1536;
+// That is worth more than slicing, unless a panel is larger than this.
+constexpr int64_t kStagedSliceBytes = 256 << 10;
+
+// Some rows of one matrix.
+struct RowBlock {
+  int64_t matrix, first, rows;
+};
 
 class BoundGemm {
  public:
-  BoundGemm(Gemm gemm, const plan::Epilogue& epilogue, const Binding& binding)
+  BoundGemm(Gemm gemm, const plan::Contraction& call, const Binding& binding)
       : gemm_(std::move(gemm)),
         microkernels_(binding.microkernels),
         packed_(binding.packed(gemm_.right)),
-        out_(gemm_.out, binding),
-        epilogue_(epilogue, gemm_.out, binding),
+        epilogue_(call, gemm_.out, binding),
+        zeros_(call, gemm_.microkernel.type, binding),
         panels_(ceil_div(gemm_.right.columns, microkernels_.panel_width)),
-        matrix_floats_(packed_matrix_floats(gemm_.right, microkernels_)) {
+        matrix_bytes_(packed_matrix_bytes(gemm_.right, microkernels_)),
+        panels_bytes_(packed_panels_bytes(gemm_.right, microkernels_)),
+        column_bytes_(packed_column_bytes(gemm_.right)),
+        run_bytes_(gemm_.depth * byte_size(gemm_.microkernel.type)),
+        words_(ceil_div(run_bytes_, kWordBytes)),
+        weight_bytes_(column_bytes_ / (gemm_.taps * words_)),
+        left_bytes_(binding(binding.plan.buffers[gemm_.left_buffer].elements) *
+                    byte_size(gemm_.microkernel.type)),
+        is_direct_(epilogue_.is_direct() && gemm_.microkernel.type == DType::F32) {
     choose_blocking();
+    if (zeros_.has_right()) make_ones();
+    if (weight_bytes_ < kWordBytes) binding.choices.count("half_weights");
   }
 
   void operator()(const Launch& launch) const {
@@ -49,9 +70,18 @@ class BoundGemm {
       packed = workspace;
     }
     const auto work = [&](int64_t first, int64_t end) {
-      run_units(launch, packed, gemm_.right.starts.size() == 1 ? 0 : matrix_floats_, first, end);
+      run_units(launch, packed, gemm_.right.starts.size() == 1 ? 0 : matrix_bytes_, first, end);
     };
     for_ranges(launch.queue, std::ssize(gemm_.out_starts) * blocks_ * panels_, tasks_, work);
+  }
+
+  void run_rows(const Launch& launch, int64_t first, int64_t end) const {
+    const int64_t step = round_up(even_piece(end - first, block_rows_), gemm_.microkernel.rows);
+    for (int64_t matrix = 0; matrix < std::ssize(gemm_.out_starts); ++matrix) {
+      for (int64_t row = first; row < end; row += step) {
+        run_block(launch, packed_ + matrix * matrix_bytes_, {matrix, row, std::min(step, end - row)}, 0, panels_);
+      }
+    }
   }
 
  private:
@@ -59,7 +89,7 @@ class BoundGemm {
   void pack_and_run_each_matrix(const Launch& launch) const {
     for_ranges(launch.queue, std::ssize(gemm_.out_starts), tasks_, [&](int64_t first, int64_t end) {
       thread_local Scratch scratch;
-      std::byte* packed = scratch.reserve(matrix_floats_ * int64_t{sizeof(float)});
+      std::byte* packed = scratch.reserve(matrix_bytes_);
       for (int64_t matrix = first; matrix < end; ++matrix) {
         pack_matrix(gemm_.right, microkernels_, launch.buffers[gemm_.right.buffer], matrix, packed);
         run_units(launch, packed, 0, matrix * blocks_ * panels_, (matrix + 1) * blocks_ * panels_);
@@ -68,120 +98,221 @@ class BoundGemm {
   }
 
   void choose_blocking() {
-    const int64_t element_bytes = byte_size(gemm_.microkernel.type);
     const Gemm& p = gemm_;
     const int64_t matrices = std::ssize(p.out_starts);
-    const int64_t slice = kSliceBytes / (gemm_.microkernel.columns * element_bytes);
-    slice_depth_ = even_piece(p.depth, slice);
-    slice_taps_ = even_piece(p.taps, std::max<int64_t>(slice / p.depth, 1));
+    const int64_t slice = (p.microkernel.type == DType::F32 ? kSliceBytes : kStagedSliceBytes) /
+                          (p.microkernel.columns * kWordBytes);
+    const bool slices = p.microkernel.packing != Packing::Columns;
+    slice_words_ = slices ? even_piece(words_, slice) : words_;
+    slice_taps_ = slices ? even_piece(p.taps, std::max<int64_t>(slice / words_, 1)) : p.taps;
 
     // About a cycle for each vector of multiply-adds, and several for each that is moved.
-    const int64_t row_floats = p.right.columns + (p.group_columns != 0 ? p.right.columns : p.depth);
-    const int64_t row_cycles = 8 * row_floats + epilogue_.cycles() * p.right.columns;
-    tasks_ = task_count(matrices * ((p.rows + 4) * matrix_floats_ + p.rows * row_cycles) /
+    const int64_t row_words = p.right.columns + (p.group_columns != 0 ? p.right.columns : words_);
+    const int64_t row_cycles = 8 * row_words + epilogue_.cycles() * p.right.columns;
+    tasks_ = task_count(matrices * ((p.rows + 4) * (matrix_bytes_ / weight_bytes_) + p.rows * row_cycles) /
                         microkernels_.lanes);
-    streams_right_ = matrix_floats_ * element_bytes > kSmallRightBytes;
+    // Halves are widened for each block, so those are long.
+    streams_right_ = matrix_bytes_ > kSmallRightBytes || weight_bytes_ < kWordBytes;
     int64_t blocks = 1;
     if (streams_right_) {
-      blocks = ceil_div(p.rows, std::clamp(block_bytes() / (p.depth * element_bytes),
-                                           2 * kRowsPerFetch + 24, kMaxBlockRows));
+      block_rows_ = std::clamp(block_bytes() / (words_ * kWordBytes), 2 * kRowsPerFetch + 24, kMaxBlockRows);
+      blocks = ceil_div(p.rows, block_rows_);
       // Threads that share out the rows find them in their own caches, and leave the results there.
       if (p.rows >= 2 * kRowsPerFetch) blocks = round_up(blocks, 2);
       blocks = std::max(blocks, ceil_div(std::min(tasks_, core_count()), matrices * panels_));
     } else {
-      blocks = ceil_div(p.rows, std::clamp(kShortBlockBytes / (row_floats * element_bytes),
-                                           2 * gemm_.microkernel.rows, kMaxBlockRows));
+      const int64_t fewest = (is_direct_ ? 2 : 8) * p.microkernel.rows;
+      block_rows_ = std::clamp(kShortBlockBytes / (row_words * kWordBytes), fewest, kMaxBlockRows);
+      blocks = ceil_div(p.rows, block_rows_);
       blocks = std::max(blocks, ceil_div(std::min(tasks_, core_count()), matrices));
     }
     row_tiles_ = ceil_div(p.rows, gemm_.microkernel.rows);
     blocks_ = std::min(blocks, row_tiles_);
   }
 
+  // A panel of one vector, whose product with a row is that row's sum.
+  void make_ones() {
+    const int64_t vector_bytes = microkernels_.lanes * kWordBytes;
+    ones_ = allocate_host(gemm_.taps * words_ * vector_bytes);
+    for (int64_t tap = 0; tap < gemm_.taps; ++tap) {
+      for (int64_t k = 0; k < run_bytes_; ++k)
+        ones_.get()[(tap * words_ + k / kWordBytes) * vector_bytes + k % kWordBytes] = std::byte{1};
+    }
+  }
+
   // A unit is one block of rows by one panel. Neighbouring units share their rows.
   void run_units(const Launch& launch, const std::byte* packed, int64_t matrix_stride,
                  int64_t first, int64_t end) const {
-    thread_local std::vector<const float*> room;
-    std::vector<const float*>& table = room;
     auto [line, panel] = divide(first, panels_);
-    for (int64_t unit = first; unit < end; ++line, panel = 0) {
+    for (int64_t unit = first; unit < end; unit += panels_ - panel, ++line, panel = 0) {
       const auto [matrix, block] = divide(line, blocks_);
       const int64_t row = part_start(row_tiles_, block, blocks_) * gemm_.microkernel.rows;
-      const int64_t rows =
-          std::min(part_start(row_tiles_, block + 1, blocks_) * gemm_.microkernel.rows,
-                   gemm_.rows) -
-          row;
-      if (std::ssize(table) < rows * gemm_.taps) table.resize(rows * gemm_.taps);
-      gemm_.left(launch, matrix, row, rows, table.data());
-      const float* right = reinterpret_cast<const float*>(packed) + matrix * matrix_stride;
-      const int64_t channel = matrix * gemm_.channel_step;
-      const int64_t start = gemm_.out_starts[matrix] + row * gemm_.out_stride;
-      int64_t done = panel * microkernels_.panel_width;
-      for (; panel < panels_ && unit < end; ++panel, ++unit) {
-        const int64_t column = panel * microkernels_.panel_width;
-        const int64_t out = start + column;
-        run_block({.rows = rows,
-                   .columns = std::min(microkernels_.panel_width, gemm_.right.columns - column),
-                   .a = table.data(),
-                   .a_tap_stride = rows,
-                   .a_offset = gemm_.group_columns == 0
-                                   ? 0
-                                   : divide(column, gemm_.group_columns).quotient * gemm_.depth,
-                   .b = right + column * gemm_.taps * gemm_.depth,
-                   .out = out_.in(launch, out),
-                   .out_stride = gemm_.out_stride,
-                   .head = epilogue_.head(launch, channel + column, out),
-                   .group_columns = gemm_.group_columns});
-        const int64_t ready =
-            std::min(column + microkernels_.panel_width, gemm_.right.columns) - done;
-        if (rows * ready < kFinishedFloats && panel + 1 < panels_ && unit + 1 < end) continue;
-        epilogue_.finish(launch, channel + done, start + done, gemm_.out_stride, rows, ready);
-        done += ready;
+      const int64_t next = part_start(row_tiles_, block + 1, blocks_) * gemm_.microkernel.rows;
+      run_block(launch, packed + matrix * matrix_stride, {matrix, row, std::min(next, gemm_.rows) - row},
+                panel, std::min(panels_, panel + end - unit));
+    }
+  }
+
+  void run_block(const Launch& launch, const std::byte* right, const RowBlock& block,
+                 int64_t first_panel, int64_t end_panel) const {
+    Tile tile{.rows = block.rows,
+              .a = find_rows(launch, block),
+              .a_tap_stride = block.rows,
+              .group_columns = gemm_.group_columns,
+              .flips = zeros_.flips()};
+    const int32_t* row_sums = ones_ ? sum_rows(tile) : nullptr;
+    const int64_t channel = block.matrix * gemm_.channel_step;
+    const int64_t start = gemm_.out_starts[block.matrix] + block.first * gemm_.out_stride;
+    const auto results = [&](int64_t column, int64_t columns) {
+      return Results{channel + column, start + column, gemm_.out_stride, block.rows, columns};
+    };
+    int64_t done = first_panel * microkernels_.panel_width;
+    for (int64_t panel = first_panel; panel < end_panel; ++panel) {
+      const int64_t column = panel * microkernels_.panel_width;
+      tile.columns = std::min(microkernels_.panel_width, gemm_.right.columns - column);
+      if (gemm_.group_columns != 0) tile.a_offset = divide(column, gemm_.group_columns).quotient * words_;
+      const std::byte* weights = right + column * column_bytes_;
+      if (!is_direct_) {
+        ZeroPoints zeros = zeros_.from(launch, channel + column);
+        if (matrix_bytes_ > panels_bytes_)
+          zeros.column_sums = reinterpret_cast<const int32_t*>(right + panels_bytes_) + column;
+        zeros.row_sums = row_sums;
+        zeros.depth = static_cast<int32_t>(gemm_.taps * gemm_.depth);
+        run_staged(launch, tile, weights, results(column, tile.columns), zeros);
+        continue;
+      }
+      tile.out = epilogue_.out(launch, start + column);
+      tile.out_stride = gemm_.out_stride;
+      tile.head = epilogue_.head(launch, channel + column, start + column);
+      run_slices(tile, weights, 0, block.rows);
+      const int64_t ready = column + tile.columns - done;
+      if (block.rows * ready < kFinishedFloats && panel + 1 < end_panel) continue;
+      epilogue_.finish(launch, results(done, ready));
+      done += ready;
+    }
+  }
+
+  const void* const* find_rows(const Launch& launch, const RowBlock& block) const {
+    thread_local std::vector<const void*> room;
+    std::vector<const void*>& table = room;
+    const int64_t count = block.rows * gemm_.taps;
+    if (std::ssize(table) < count) table.resize(count);
+    gemm_.left(launch, block.matrix, block.first, block.rows, table.data());
+    if (run_bytes_ % kWordBytes != 0) keep_inside(launch, std::span(table).first(count));
+    return table.data();
+  }
+
+  // A run of bytes is read to the end of its last word, where the weights are zero. One that would
+  // so leave its buffer is read from a copy.
+  void keep_inside(const Launch& launch, std::span<const void*> table) const {
+    thread_local Scratch scratch;
+    const int64_t whole = words_ * kWordBytes;
+    const auto end = reinterpret_cast<uintptr_t>(launch.buffers[gemm_.left_buffer]) + left_bytes_;
+    for (const void*& row : table) {
+      const uintptr_t left = end - reinterpret_cast<uintptr_t>(row);
+      if (left >= whole || left < run_bytes_) continue;
+      row = std::memcpy(scratch.reserve(kWordBytes * whole) + (whole - left) * whole, row, run_bytes_);
+    }
+  }
+
+  const int32_t* sum_rows(Tile tile) const {
+    thread_local Scratch scratch;
+    tile.columns = tile.out_stride = microkernels_.lanes;
+    tile.taps = gemm_.taps, tile.depth = words_;
+    tile.b = reinterpret_cast<const float*>(tile.prefetch = ones_.get());
+    tile.out = reinterpret_cast<float*>(scratch.reserve(tile.rows * tile.columns * kWordBytes));
+    gemm_.microkernel.run(tile);
+    return reinterpret_cast<const int32_t*>(tile.out);
+  }
+
+  int64_t width_of(const Tile& tile) const {
+    return (tile.columns + microkernels_.lanes - 1) & -microkernels_.lanes;
+  }
+
+  void run_staged(const Launch& launch, Tile tile, const std::byte* weights, Results results,
+                  ZeroPoints zeros) const {
+    const int64_t rows = tile.rows;
+    const int64_t width = width_of(tile);
+    const bool is_whole = slice_words_ == words_ && slice_taps_ == gemm_.taps && weight_bytes_ == kWordBytes;
+    const int64_t step = is_whole ? divide(kStagedSums / 12, width).quotient * 12 : rows;
+    tile.out = room_for_sums(step * width);
+    tile.out_stride = width;
+    for (int64_t row = 0; row < rows; row += step) {
+      results.rows = tile.rows = std::min(step, rows - row);
+      epilogue_.prefetch(launch, results);
+      run_slices(tile, weights, row, rows);
+      epilogue_.store(launch, results, tile.out, width, zeros);
+      tile.a += step;
+      results.offset += step * results.row_stride;
+      if (zeros.row_sums != nullptr) zeros.row_sums += step * microkernels_.lanes;
+    }
+  }
+
+  // Given all but the depth, of which it does the whole. Its rows come after so many of its block's.
+  void run_slices(Tile tile, const std::byte* weights, int64_t before, int64_t block_rows) const {
+    const int64_t width = gemm_.microkernel.packing == Packing::Columns ? tile.columns : width_of(tile);
+    const void* const* const table = tile.a;
+    const int64_t offset = tile.a_offset;
+    if (streams_right_) tile.prefetch_step = prefetch_step(width * weight_bytes_, block_rows);
+    for (int64_t tap = 0; tap < gemm_.taps; tap += slice_taps_) {
+      for (int64_t k = 0; k < words_; k += slice_words_) {
+        tile.taps = std::min(slice_taps_, gemm_.taps - tap);
+        tile.depth = std::min(slice_words_, words_ - k);
+        tile.a = table + tap * tile.a_tap_stride;
+        tile.a_offset = offset + k;
+        tile.resumes = tap > 0 || k > 0;
+        tile.finishes = tap + tile.taps == gemm_.taps && k + tile.depth == words_;
+        const int64_t count = tile.taps * tile.depth * width;
+        const std::byte* next = weights + count * weight_bytes_;
+        // Weights come from main memory. While the rows pass over one slice they fetch the next.
+        tile.prefetch = streams_right_ ? next + before / kTileRows * tile.taps * tile.depth * tile.prefetch_step : weights;
+        tile.b = reinterpret_cast<const float*>(weights);
+        if (weight_bytes_ < kWordBytes) take_halves(tile, count);
+        gemm_.microkernel.run(tile);
+        weights = next;
       }
     }
   }
 
-  // Given all but the depth, of which it does the whole.
-  void run_block(Tile tile) const {
-    if (gemm_.microkernel.packing == Packing::Columns) {
-      tile.taps = gemm_.taps, tile.depth = gemm_.depth;
-      return gemm_.microkernel.run(tile);
+  // One row widens them as it goes. More share a slice of floats.
+  void take_halves(Tile& tile, int64_t count) const {
+    thread_local Scratch scratch;
+    if (tile.rows == 1 && gemm_.microkernel.packing == Packing::Panels) {
+      tile.b_type = gemm_.right.type;
+      return;
     }
-    const int64_t width = (tile.columns + microkernels_.lanes - 1) & -microkernels_.lanes;
-    const float* const* const table = tile.a;
-    const int64_t offset = tile.a_offset;
-    if (streams_right_) tile.prefetch_step = prefetch_step(width, tile.rows);
-    for (int64_t tap = 0; tap < gemm_.taps; tap += slice_taps_) {
-      for (int64_t k = 0; k < gemm_.depth; k += slice_depth_) {
-        tile.taps = std::min(slice_taps_, gemm_.taps - tap);
-        tile.depth = std::min(slice_depth_, gemm_.depth - k);
-        tile.a = table + tap * tile.a_tap_stride;
-        tile.a_offset = offset + k;
-        tile.resumes = tap > 0 || k > 0;
-        tile.finishes = tap + tile.taps == gemm_.taps && k + tile.depth == gemm_.depth;
-        const float* next = tile.b + tile.taps * tile.depth * width;
-        // Weights come from main memory. While the rows pass over one slice they fetch the next.
-        tile.prefetch = reinterpret_cast<const std::byte*>(streams_right_ ? next : tile.b);
-        gemm_.microkernel.run(tile);
-        tile.b = next;
-      }
-    }
+    auto* floats = reinterpret_cast<float*>(scratch.reserve(count * kWordBytes));
+    widen(microkernels_, reinterpret_cast<const std::byte*>(tile.b), gemm_.right.type, count, floats);
+    tile.b = floats;
   }
 
   Gemm gemm_;
   const Microkernels& microkernels_;
   // Null unless the right side is a weight; it is then packed in each Run.
   const std::byte* packed_;
-  Place out_;
   BoundEpilogue epilogue_;
-  int64_t panels_, matrix_floats_;
-  bool streams_right_ = false;
-  int64_t tasks_ = 0, row_tiles_ = 0, blocks_ = 0, slice_taps_ = 0, slice_depth_ = 0;
+  BoundZeroPoints zeros_;
+  Block ones_;
+  int64_t panels_, matrix_bytes_, panels_bytes_, column_bytes_;
+  int64_t run_bytes_, words_;  // Of one tap of a row.
+  int64_t weight_bytes_;       // For each of those words.
+  int64_t left_bytes_;
+  bool is_direct_, streams_right_ = false;
+  int64_t tasks_ = 0, row_tiles_ = 0, blocks_ = 0, block_rows_ = 0;
+  int64_t slice_taps_ = 0, slice_words_ = 0;
 };
 
 }  // namespace
 
-BoundStep bind_gemm(Gemm gemm, const plan::Epilogue& epilogue, const Binding& binding) {
-  return BoundGemm(std::move(gemm), epilogue, binding);
+BoundStep bind_gemm(Gemm gemm, const plan::Contraction& call, const Binding& binding) {
+  return BoundGemm(std::move(gemm), call, binding);
+}
+
+BoundLines bind_gemm_lines(Gemm gemm, int64_t line_rows, const plan::Contraction& call,
+                           const Binding& binding) {
+  return [bound = BoundGemm(std::move(gemm), call, binding), line_rows](const Launch& launch, int64_t first, int64_t end) {
+    bound.run_rows(launch, first * line_rows, end * line_rows);
+  };
 }
 
 }  // namespace strobe::cpu

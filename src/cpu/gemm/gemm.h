@@ -12,18 +12,19 @@ namespace strobe::cpu {
 // Fills a [taps, count] table with pointers to the left-hand rows of one matrix, from row `first`.
 // They must stay valid until this thread's next call.
 using RowSource = std::function<void(const Launch&, int64_t matrix, int64_t first, int64_t count,
-                                     const float** table)>;
+                                     const void** table)>;
 
 // GEMMs whose left-hand rows are found through pointers, one for each tap. That makes a
 // convolution a GEMM without copying its input.
 struct Gemm {
   GemmMicrokernel microkernel;
   int64_t rows;
-  // A row has `taps` runs of `depth` floats. Together they match the right side's taps and depth.
+  // A row has `taps` runs of `depth` elements. Together they match the right side's taps and depth.
   int64_t taps, depth;
   // If not 0, as in a grouped Tile.
   int64_t group_columns = 0;
   RowSource left;
+  int left_buffer;
   RightSides right;
 
   plan::Access out;
@@ -34,11 +35,14 @@ struct Gemm {
 };
 
 // The Tile::prefetch_step at which so many rows, passing over a panel, fetch as much again.
-inline int64_t prefetch_step(int64_t width, int64_t rows) {
+inline int64_t prefetch_step(int64_t width_bytes, int64_t rows) {
   const int64_t passes = (rows + kTileRows - 1) / kTileRows;
-  return divide(width * int64_t{sizeof(float)} + passes - 1, passes).quotient;
+  return divide(width_bytes + passes - 1, passes).quotient;
 }
 
-BoundStep bind_gemm(Gemm gemm, const plan::Epilogue& epilogue, const Binding& binding);
+BoundStep bind_gemm(Gemm gemm, const plan::Contraction& call, const Binding& binding);
+// For a constant right side, and lines of so many rows.
+BoundLines bind_gemm_lines(Gemm gemm, int64_t line_rows, const plan::Contraction& call,
+                           const Binding& binding);
 
 }  // namespace strobe::cpu

@@ -11,7 +11,7 @@ bool shares_right_side(const plan::MatMulCall& call) {
   return std::ranges::all_of(call.b.start.address.strides, [](ir::Size s) { return s.is(0); });
 }
 
-template <GemmMicrokernel Microkernels::* kMicrokernel>
+template <PickMicrokernel kPick>
 RightSides right_sides(const plan::MatMulCall& call, const Binding& binding) {
   const ir::Affine& address = call.b.start.address;
   std::vector<int64_t> starts =
@@ -23,12 +23,13 @@ RightSides right_sides(const plan::MatMulCall& call, const Binding& binding) {
           .depth = binding(call.depth),
           .columns = binding(call.columns),
           .strides = {binding(call.b.row_stride), binding(call.b.column_stride)},
-          .packing = (binding.microkernels.*kMicrokernel).packing};
+          .packing = kPick(binding.microkernels).packing,
+.type = binding.type_of(call.b.start)};
 }
 
 // Each matrix has one row, and a right side that is not packed. A unit is some of its columns.
 std::optional<BoundStep> bind_gemv(const plan::MatMulCall& call, const Binding& binding) {
-  const RightSides right = right_sides<&Microkernels::dense>(call, binding);
+  const RightSides right = right_sides<pick_dense>(call, binding);
   constexpr int64_t kMinColumns = 64;  // Whole panels, and cache lines that no two threads share.
   const auto starts = [&](const plan::Matrix& each) {
     return offsets_of(call.batch, each.start.address, 0, binding.values);
@@ -40,47 +41,49 @@ std::optional<BoundStep> bind_gemv(const plan::MatMulCall& call, const Binding& 
   const int64_t parts = ceil_div(right.columns, width);
   return [=, &microkernels = binding.microkernels, a = Place(call.a.start, binding),
           a_starts = starts(call.a), b = Place(call.b.start, binding), b_starts = starts(call.b),
-          out = Place(call.out.start, binding), out_starts = starts(call.out),
-          epilogue = BoundEpilogue(call.epilogue, call.out.start, binding), depth = right.depth,
+          out_starts = starts(call.out),
+          epilogue = BoundEpilogue(call, call.out.start, binding), depth = right.depth,
           columns = right.columns, strides = right.strides](const Launch& launch) {
     for_ranges(launch.queue, matrices * parts, tasks, [&](int64_t first, int64_t end) {
       for (int64_t unit = first; unit < end; ++unit) {
         const auto [matrix, part] = divide(unit, parts);
         const int64_t start = part * width;
         const int64_t stop = std::min(start + width, columns);
+        float* sums = room_for_sums(width);
         multiply_row(microkernels, a.in(launch, a_starts[matrix]),
                      b.in(launch, b_starts[matrix] + start * strides.column), strides, depth,
-                     stop - start, out.in(launch, out_starts[matrix] + start));
-        epilogue.apply(launch, start, out_starts[matrix] + start, stop - start);
+                     stop - start, sums);
+        epilogue.store(launch, {start, out_starts[matrix] + start, 0, 1, stop - start}, sums, width);
       }
     });
   };
 }
 
-template <GemmMicrokernel Microkernels::* kMicrokernel>
+template <PickMicrokernel kPick>
 std::optional<BoundStep> bind_tiles(const plan::MatMulCall& call, const Binding& binding) {
   const auto left = [a = Place(call.a.start, binding), stride = binding(call.a.row_stride),
                      starts = offsets_of(call.batch, call.a.start.address, 0, binding.values)](
                         const Launch& launch, int64_t matrix, int64_t first, int64_t count,
-                        const float** table) {
-    const float* rows = a.in(launch) + starts[matrix];
-    for (int64_t i = 0; i < count; ++i) table[i] = rows + (first + i) * stride;
+                        const void** table) {
+    const std::byte* rows = a.in<std::byte>(launch, starts[matrix] + first * stride);
+    for (int64_t i = 0; i < count; ++i) table[i] = rows + i * stride * a.element_bytes;
   };
-  return bind_gemm({.microkernel = binding.microkernels.*kMicrokernel,
+  return bind_gemm({.microkernel = kPick(binding.microkernels),
                     .rows = binding(call.rows),
                     .taps = 1,
                     .depth = binding(call.depth),
                     .left = left,
-                    .right = right_sides<kMicrokernel>(call, binding),
+                    .left_buffer = call.a.start.buffer,
+                    .right = right_sides<kPick>(call, binding),
                     .out = call.out.start,
                     .out_starts = offsets_of(call.batch, call.out.start.address, 0, binding.values),
                     .out_stride = binding(call.out.row_stride)},
-                   call.epilogue, binding);
+                   call, binding);
 }
 
 // Packing the right side would take longer than all that this does.
 std::optional<double> estimate_gemv(const plan::MatMulCall& call, const Binding& binding) {
-  if (has_constant_right_side(call, binding.plan) || binding(call.rows) != 1) return std::nullopt;
+  if (has_constant_right_side(call, binding.plan) || binding(call.rows) != 1 || binding.type_of(call.b.start) != DType::F32) return std::nullopt;
   return 0;
 }
 
@@ -96,15 +99,23 @@ bool has_constant_right_side(const plan::MatMulCall& call, const plan::Plan& pla
 extern constexpr Candidate<plan::MatMulCall> kGemv{{"gemv", estimate_gemv, bind_gemv}};
 
 extern constexpr Candidate<plan::MatMulCall> kDenseMatMul{
-    {"dense_matmul", runtime::kAlways<kDenseCost>, bind_tiles<&Microkernels::dense>},
-    kOnly<right_sides<&Microkernels::dense>>};
+    {"dense_matmul", runtime::kAlways<kDenseCost>, bind_tiles<pick_dense>},
+    kOnly<right_sides<pick_dense>>};
+
+extern constexpr Candidate<plan::MatMulCall> kByteMatMul{
+    {"byte_matmul", runtime::kAlways<kDenseCost>, bind_tiles<pick_bytes>},
+    kOnly<right_sides<pick_bytes>>};
+
+extern constexpr Candidate<plan::MatMulCall> kBFloat16MatMul{
+    {"bfloat16_matmul", runtime::kAlways<kDenseCost>, bind_tiles<pick_bfloat16>},
+    kOnly<right_sides<pick_bfloat16>>};
 
 extern constexpr Candidate<plan::MatMulCall> kNarrowMatMul{
     {"narrow_matmul",
      [](const plan::MatMulCall& call, const Binding& binding) {
        return narrow_cost(1, binding(call.depth), binding(call.columns), binding.microkernels);
      },
-     bind_tiles<&Microkernels::narrow>},
-    kOnly<right_sides<&Microkernels::narrow>>};
+     bind_tiles<pick_narrow>},
+    kOnly<right_sides<pick_narrow>>};
 
 }  // namespace strobe::cpu

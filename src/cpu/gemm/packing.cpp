@@ -1,6 +1,8 @@
 #include "cpu/gemm/packing.h"
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 
 #include "base/rounding.h"
 #include "base/text.h"
@@ -11,58 +13,147 @@
 namespace strobe::cpu {
 namespace {
 
-// One tap of one panel, with its byte offsets in both forms.
-struct Piece {
-  int64_t source, packed;
-  int64_t columns, padding;
-  Strides packed_strides;
+constexpr std::byte kTopBit{0x80};
+
+// Some columns of one matrix.
+struct Panel {
+  int64_t matrix, column, columns, width;
 };
 
-// The packed offsets count from the start of the matrix.
-void for_each_piece(const RightSides& sides, const Microkernels& microkernels, int64_t matrix,
-                    int64_t column, const auto& visit) {
-  constexpr int64_t kFloat = sizeof(float);
-  const int64_t rows = std::ssize(sides.taps) * sides.depth;
-  const int64_t columns = std::min(microkernels.panel_width, sides.columns - column);
-  const int64_t width = sides.packing == Packing::Columns
-                            ? columns
-                            : (columns + microkernels.lanes - 1) & -microkernels.lanes;
-  const Strides strides = sides.packing == Packing::Columns ? Strides{1, rows} : Strides{width, 1};
-  int64_t packed = column * rows;
-  for (const int64_t tap : sides.taps) {
-    const int64_t source = sides.starts[matrix] + tap + column * sides.strides.column;
-    visit(Piece{source * kFloat, packed * kFloat, columns, width - columns, strides});
-    packed += sides.depth * strides.row;
+// Some rows of one tap of a panel, with their offsets in elements in both forms.
+struct Piece {
+  int64_t source, packed, rows;
+  Strides source_strides, packed_strides;
+};
+
+int64_t elements_in_word(const RightSides& sides) {
+  return sides.packing == Packing::Words ? kWordBytes / byte_size(sides.type) : 1;
+}
+
+int64_t run_elements(const RightSides& sides) {
+  return round_up(sides.run * sides.depth, elements_in_word(sides));
+}
+
+bool has_column_sums(const RightSides& sides) {
+  return sides.packing == Packing::Words && byte_size(sides.type) == 1;
+}
+
+int64_t padded_columns(const RightSides& sides, const Microkernels& microkernels, int64_t columns) {
+  const bool pads = sides.packing == Packing::Panels || sides.packing == Packing::Words;
+  return pads ? (columns + microkernels.lanes - 1) & -microkernels.lanes : columns;
+}
+
+int64_t panel_columns(const RightSides& sides, const Microkernels& microkernels) {
+  return sides.packing == Packing::Rows ? sides.columns : microkernels.panel_width;
+}
+
+Panel panel_at(const RightSides& sides, const Microkernels& microkernels, int64_t matrix,
+               int64_t column) {
+  const int64_t columns = std::min(panel_columns(sides, microkernels), sides.columns - column);
+  return {matrix, column, columns, padded_columns(sides, microkernels, columns)};
+}
+
+// The packed offsets count from the start of the panel. A piece has one place in its words.
+void for_each_piece(const RightSides& sides, const Panel& panel, const auto& visit) {
+  const int64_t word = elements_in_word(sides);
+  const Strides strides = sides.packing == Packing::Columns
+                              ? Strides{1, std::ssize(sides.taps) * sides.depth}
+                              : Strides{panel.width * word, word};
+  for (int64_t tap = 0; tap < std::ssize(sides.taps); ++tap) {
+    const int64_t source =
+        sides.starts[panel.matrix] + sides.taps[tap] + panel.column * sides.strides.column;
+    const int64_t start = tap / sides.run * run_elements(sides) + tap % sides.run * sides.depth;
+    for (int64_t k = 0; k < std::min(word, sides.depth); ++k) {
+      visit(Piece{source + k * sides.strides.row, (start + k) / word * strides.row + (start + k) % word,
+                  ceil_div(sides.depth - k, word), {sides.strides.row * word, sides.strides.column},
+                  strides}, k);
+    }
   }
 }
 
-// Calls visit(matrix, first column, the matrix's packed byte offset).
+// Calls visit(panel, its matrix's packed byte offset).
 void for_each_panel(const RightSides& sides, const Microkernels& microkernels,
                     const runtime::Queue& queue, const auto& visit) {
-  const int64_t panels = ceil_div(sides.columns, microkernels.panel_width);
-  const int64_t matrix_bytes = packed_matrix_floats(sides, microkernels) * int64_t{sizeof(float)};
+  const int64_t columns = panel_columns(sides, microkernels);
+  const int64_t panels = ceil_div(sides.columns, columns);
+  const int64_t matrix_bytes = packed_matrix_bytes(sides, microkernels);
   const auto visit_panels = [&](int64_t first, int64_t end) {
     for (int64_t index = first; index < end; ++index) {
       const auto [matrix, panel] = divide(index, panels);
-      visit(matrix, panel * microkernels.panel_width, matrix * matrix_bytes);
+      visit(panel_at(sides, microkernels, matrix, panel * columns), matrix * matrix_bytes);
     }
   };
   for_ranges(queue, std::ssize(sides.starts) * panels,
              task_count(packed_bytes(sides, microkernels) / 8), visit_panels);
 }
 
+void invert_top_bits(std::span<std::byte> bytes) {
+  for (std::byte& each : bytes) each ^= kTopBit;
+}
+
+// They are the product of a row of ones.
+void sum_columns(const RightSides& sides, const Microkernels& microkernels, const Panel& panel,
+                 const std::byte* packed, std::byte* sums) {
+  const std::vector<uint8_t> ones(packed_column_bytes(sides), 1);
+  const void* row = ones.data();
+  microkernels.dots->bytes.run({.rows = 1,
+                                .columns = panel.width,
+                                .taps = 1,
+                                .depth = std::ssize(ones) / kWordBytes,
+                                .a = &row,
+                                .b = reinterpret_cast<const float*>(packed),
+                                .prefetch = packed,
+                                .out = reinterpret_cast<float*>(sums)});
+}
+
 void pack_panel(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
-                int64_t matrix, int64_t column, std::byte* packed_matrix) {
-  const CopyMicrokernel copy = microkernels.copy(sizeof(float));
-  for_each_piece(sides, microkernels, matrix, column, [&](const Piece& piece) {
-    constexpr float kZero = 0;  // Stale padding could be subnormal, which is slow.
-    std::byte* to = packed_matrix + piece.packed;
-    copy(source + piece.source, sides.strides, to, piece.packed_strides, sides.depth,
-         piece.columns);
-    if (piece.padding == 0) return;
-    copy(reinterpret_cast<const std::byte*>(&kZero), {0, 0}, to + piece.columns * sizeof(float),
-         piece.packed_strides, sides.depth, piece.padding);
+                const Panel& panel, std::byte* packed_matrix) {
+  const int64_t bytes = byte_size(sides.type);
+  const int64_t word = elements_in_word(sides);
+  const int64_t column_bytes = packed_column_bytes(sides);
+  const std::span packed(packed_matrix + panel.column * column_bytes, panel.width * column_bytes);
+  const bool is_unsigned = sides.type == DType::U8;
+  const bool is_padded = panel.width > panel.columns || sides.run * sides.depth % word != 0;
+  // Stale padding could be subnormal, which is slow.
+  if (is_padded) std::ranges::fill(packed, is_unsigned ? kTopBit : std::byte{});
+  const bool starts_words = word > 1 && (sides.run == 1 || sides.depth % word == 0);
+  for_each_piece(sides, panel, [&](const Piece& piece, int64_t place) {
+    const std::byte* from = source + piece.source * bytes;
+    std::byte* to = &packed[piece.packed * bytes];
+    if (starts_words && sides.strides.column == 1 && !(is_unsigned && is_padded)) {
+      for (int64_t k = 0; place == 0 && k < sides.depth; k += word) {
+        microkernels.interleave(from + k * sides.strides.row * bytes, bytes, sides.strides.row,
+                                std::min(word, sides.depth - k), panel.columns, to + k * panel.width * bytes);
+      }
+    } else if (starts_words && sides.strides.row == 1 && sides.depth % word == 0 &&
+               sides.strides.column % word == 0 &&
+               (reinterpret_cast<uintptr_t>(from) - place * bytes) % kWordBytes == 0) {
+      if (place > 0) return;
+      microkernels.copy(kWordBytes)(from, {1, sides.strides.column / word}, to, {panel.width, 1},
+                                    piece.rows, panel.columns);
+    } else {
+      microkernels.copy(bytes)(from, piece.source_strides, to, piece.packed_strides, piece.rows,
+                               panel.columns);
+    }
   });
+  if (is_unsigned) invert_top_bits(packed);
+  if (!has_column_sums(sides)) return;
+  sum_columns(sides, microkernels, panel, packed.data(),
+              packed_matrix + packed_panels_bytes(sides, microkernels) + panel.column * kWordBytes);
+}
+
+void unpack(const RightSides& sides, const Microkernels& microkernels, const std::byte* packed,
+            std::span<std::byte> plain) {
+  const int64_t bytes = byte_size(sides.type);
+  for_each_panel(sides, microkernels, {}, [&](const Panel& panel, int64_t start) {
+    const std::byte* from = packed + start + panel.column * packed_column_bytes(sides);
+    for_each_piece(sides, panel, [&](const Piece& piece, int64_t) {
+      microkernels.copy(bytes)(from + piece.packed * bytes, piece.packed_strides,
+                               &plain[piece.source * bytes], piece.source_strides, piece.rows,
+                               panel.columns);
+    });
+  });
+  if (sides.type == DType::U8) invert_top_bits(plain);
 }
 
 // Whether the matrices hold each element of the weight exactly once.
@@ -76,7 +167,7 @@ bool holds_all(const RightSides& sides, const ir::Weight& weight) {
          (sides.depth == 1 || sides.strides.row != 0) &&
          (sides.columns == 1 || sides.strides.column != 0) &&
          std::ssize(sides.starts) * std::ssize(sides.taps) * sides.depth * sides.columns *
-                 int64_t{sizeof(float)} ==
+                 byte_size(sides.type) ==
              weight.byte_count();
 }
 
@@ -87,28 +178,43 @@ const std::byte* Binding::packed(const RightSides& sides) const {
   return found != weights.end() ? found->second.get() : nullptr;
 }
 
-int64_t packed_matrix_floats(const RightSides& sides, const Microkernels& microkernels) {
-  return std::ssize(sides.taps) * sides.depth *
-         round_up(sides.columns, sides.packing == Packing::Columns ? 1 : microkernels.lanes);
+int64_t packed_column_bytes(const RightSides& sides) {
+  return std::ssize(sides.taps) / sides.run * run_elements(sides) * byte_size(sides.type);
+}
+
+int64_t packed_panels_bytes(const RightSides& sides, const Microkernels& microkernels) {
+  return packed_column_bytes(sides) * padded_columns(sides, microkernels, sides.columns);
+}
+
+int64_t packed_matrix_bytes(const RightSides& sides, const Microkernels& microkernels) {
+  const int64_t sums = has_column_sums(sides) ? padded_columns(sides, microkernels, sides.columns) : 0;
+  return packed_panels_bytes(sides, microkernels) + sums * kWordBytes;
 }
 
 int64_t packed_bytes(const RightSides& sides, const Microkernels& microkernels) {
-  return std::ssize(sides.starts) * packed_matrix_floats(sides, microkernels) *
-         int64_t{sizeof(float)};
+  return std::ssize(sides.starts) * packed_matrix_bytes(sides, microkernels);
 }
 
 void pack(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
           std::byte* packed, const runtime::Queue& queue) {
-  for_each_panel(sides, microkernels, queue, [&](int64_t matrix, int64_t column, int64_t start) {
-    pack_panel(sides, microkernels, source, matrix, column, packed + start);
+  for_each_panel(sides, microkernels, queue, [&](const Panel& panel, int64_t start) {
+    pack_panel(sides, microkernels, source, panel, packed + start);
   });
 }
 
 void pack_matrix(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
                  int64_t matrix, std::byte* packed) {
-  for (int64_t column = 0; column < sides.columns; column += microkernels.panel_width) {
-    pack_panel(sides, microkernels, source, matrix, column, packed);
+  for (int64_t column = 0; column < sides.columns; column += panel_columns(sides, microkernels)) {
+    pack_panel(sides, microkernels, source, panel_at(sides, microkernels, matrix, column), packed);
   }
+}
+
+void widen(const Microkernels& microkernels, const std::byte* from, DType type, int64_t count,
+           float* to) {
+  const std::array<Link, 3> links{{{Link::Op::Widen, 0, 0, type}, {Link::Op::Store, 1}, {}}};
+  const std::array<Patch, 2> patches{
+      {{const_cast<std::byte*>(from), {0, 1}}, {reinterpret_cast<std::byte*>(to), {0, 1}}}};
+  microkernels.run_pipeline(links.data(), patches.data(), 1, count);
 }
 
 std::optional<double> narrow_cost(int64_t taps, int64_t depth, int64_t columns,
@@ -126,9 +232,10 @@ Block pack_weight(const RightSides& sides, const Microkernels& microkernels,
                   const ir::WeightPtr& weight, runtime::WeightStore& store,
                   const runtime::Queue& queue) {
   const std::string recipe = fmt::format(
-      "{} panels of {} x {} by ({}, {}) at [{}] + [{}] for side {}, narrow {}", microkernels.name,
-      sides.depth, sides.columns, sides.strides.row, sides.strides.column, join(sides.starts),
-      join(sides.taps), sides.winograd, sides.packing == Packing::Columns);
+      "{} panels of {} x {} {} by ({}, {}) at [{}] + [{}] for side {}, packing {} in runs of {}",
+      microkernels.name, sides.depth, sides.columns, sides.type, sides.strides.row,
+      sides.strides.column, join(sides.starts), join(sides.taps), sides.winograd,
+      static_cast<int>(sides.packing), sides.run);
   const int64_t bytes =
       (sides.winograd != 0 ? transformed_bytes : packed_bytes)(sides, microkernels);
   return store.packed(weight, recipe, bytes, [&] {
@@ -138,14 +245,8 @@ Block pack_weight(const RightSides& sides, const Microkernels& microkernels,
     Block packed = allocate_host(bytes);
     pack(sides, microkernels, weight->bytes().get(), packed.get(), queue);
     if (!holds_all(sides, *weight)) return packed;
-    weight->release([sides, &microkernels, packed](std::byte* plain) {
-      for_each_panel(sides, microkernels, {}, [&](int64_t matrix, int64_t column, int64_t start) {
-        for_each_piece(sides, microkernels, matrix, column, [&](const Piece& piece) {
-          microkernels.copy(sizeof(float))(packed.get() + start + piece.packed,
-                                           piece.packed_strides, plain + piece.source,
-                                           sides.strides, sides.depth, piece.columns);
-        });
-      });
+    weight->release([sides, &microkernels, packed, count = weight->byte_count()](std::byte* plain) {
+      unpack(sides, microkernels, packed.get(), {plain, plain + count});
     });
     return packed;
   });

@@ -7,7 +7,7 @@
 
 namespace strobe::cpu {
 
-// Where the right-hand sides of a matmul lie, in floats from the start of their buffer. Each
+// Where the right-hand sides of a matmul lie, in elements from the start of their buffer. Each
 // matrix is [taps, depth, columns]; a convolution has one for each group.
 struct RightSides {
   int buffer;
@@ -17,6 +17,8 @@ struct RightSides {
   Strides strides;       // Along depth and columns.
   int64_t winograd = 0;  // If not 0, the side of the transform that the filters are packed for.
   Packing packing = Packing::Panels;
+  DType type = DType::F32;
+  int64_t run = 1;  // So many taps in turn are one run of words.
 
   auto operator<=>(const RightSides&) const = default;
 };
@@ -26,7 +28,10 @@ struct PackedWeights : std::map<RightSides, Block> {};
 
 // Packed, each matrix is a run of panels, and each panel is [taps, depth, width]. Only the last
 // panel may be narrower than Microkernels::panel_width; it is padded with zeros to whole vectors.
-int64_t packed_matrix_floats(const RightSides& sides, const Microkernels& microkernels);
+int64_t packed_column_bytes(const RightSides& sides);
+// Where a matrix of bytes has its column sums.
+int64_t packed_panels_bytes(const RightSides& sides, const Microkernels& microkernels);
+int64_t packed_matrix_bytes(const RightSides& sides, const Microkernels& microkernels);
 int64_t packed_bytes(const RightSides& sides, const Microkernels& microkernels);
 
 void pack(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
@@ -34,6 +39,10 @@ void pack(const RightSides& sides, const Microkernels& microkernels, const std::
 
 void pack_matrix(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
                  int64_t matrix, std::byte* packed);
+
+// Of halves, as they lie.
+void widen(const Microkernels& microkernels, const std::byte* from, DType type, int64_t count,
+           float* to);
 
 // As a candidate's, if vectors along the depth, which comes in `taps` runs, are the faster.
 std::optional<double> narrow_cost(int64_t taps, int64_t depth, int64_t columns,

@@ -20,6 +20,8 @@ constexpr int64_t kMaxVectors = 3;
 constexpr int64_t kPieceDepth = 256;
 // The rows that share one piece.
 constexpr int64_t kMaxPieceRows = 192;
+// Of rounded rows, those whose sums wait in the first-level cache for their epilogue.
+constexpr int64_t kStagedRows = 24;
 
 // The codes, the scales and any zeros.
 std::vector<RightSides> blocked_sides(const plan::MatMulCall& call, const Binding& binding) {
@@ -37,11 +39,10 @@ std::vector<RightSides> blocked_sides(const plan::MatMulCall& call, const Bindin
 
 class BoundQuantized {
  public:
-  BoundQuantized(const plan::MatMulCall& call, const Binding& binding)
-      : microkernels_(binding.microkernels),
+  BoundQuantized(const plan::MatMulCall& call, const Binding& binding, bool rounds = false)
+      : rounds_(rounds), microkernels_(binding.microkernels),
         x_(call.a.start, binding),
-        out_(call.out.start, binding),
-        epilogue_(call.epilogue, call.out.start, binding),
+        epilogue_(call, call.out.start, binding),
         bits_(bit_width(call.quantized_weights().codes)),
         block_(call.quantized_weights().block),
         depth_(binding(call.depth)),
@@ -57,7 +58,8 @@ class BoundQuantized {
 
   void operator()(const Launch& launch) const {
     const bool by_vectors = rows_ <= kMaxVectors;
-    int64_t bytes = by_vectors ? round_up(2 * rows_ * depth_ * 4, kHostAlignment) : 0;
+    int64_t bytes = round_up(rounds_      ? rows_ * depth_ / ByteBlock::kSize * int64_t{sizeof(ByteBlock)}
+                             : by_vectors ? 2 * rows_ * depth_ * kWordBytes : 0, kHostAlignment);
     std::array<int64_t, 3> places{};
     for (size_t i = 0; i < sides_.size(); ++i) {
       if (packed_[i] == nullptr)
@@ -72,7 +74,9 @@ class BoundQuantized {
       }
       forms[i] = reinterpret_cast<const float*>(packed_[i] ? packed_[i] : workspace + places[i]);
     }
-    if (by_vectors) {
+    if (rounds_) {
+      multiply_bytes(launch, forms, reinterpret_cast<ByteBlock*>(workspace));
+    } else if (by_vectors) {
       multiply_vectors(launch, forms, reinterpret_cast<float*>(workspace));
     } else {
       multiply_matrix(launch, forms);
@@ -112,28 +116,65 @@ class BoundQuantized {
                                                            block_, rows_ * blocks, block_,
                                                            reinterpret_cast<std::byte*>(sums));
     const auto work = [&](int64_t first, int64_t end) {
-      for (int64_t index = first; index < end; ++index) {
-        const int64_t column = index * microkernels_.panel_width;
-        const QuantizedPanel panel = panel_at(forms, column, 0, depth_);
+      const int64_t width = (end - first) * microkernels_.panel_width;
+      const int64_t column = first * microkernels_.panel_width;
+      float* out = room_for_sums(rows_ * width);
+      for (int64_t at = 0; at < width; at += microkernels_.panel_width) {
+        const QuantizedPanel panel = panel_at(forms, column + at, 0, depth_);
         for (int64_t row = 0; row < rows_; ++row) {
           microkernels_.multiply_quantized(panel, scaled + row * depth_, sums + row * blocks,
-                                           out_.in(launch) + row * columns_ + column);
+                                           out + row * width + at);
         }
       }
-      const int64_t column = first * microkernels_.panel_width;
-      const int64_t count = std::min(end * microkernels_.panel_width, columns_) - column;
-      for (int64_t row = 0; row < rows_; ++row)
-        epilogue_.apply(launch, column, row * columns_ + column, count);
+      epilogue_.store(launch, results(0, rows_, column, width), out, width);
     };
     for_ranges(launch.queue, panels_, tasks(), work);
   }
 
+  // Each tile of rows is rounded once, and lies as its microkernel reads it.
+  void multiply_bytes(const Launch& launch, const Forms& forms, ByteBlock* rounded) const {
+    const int64_t blocks = depth_ / ByteBlock::kSize;
+    for_ranges(launch.queue, ceil_div(rows_, kTileRows), task_count(rows_ * depth_), [&](int64_t first, int64_t end) {
+      for (int64_t row = first * kTileRows; row < std::min(end * kTileRows, rows_); ++row) {
+        const int64_t top = row - row % kTileRows;
+        microkernels_.round_to_bytes(x_.in(launch, row * depth_), blocks, rounded + top * blocks + row - top,
+                                     std::min(kTileRows, rows_ - top));
+      }
+    });
+    const int64_t width = microkernels_.panel_width;
+    for_each_unit(launch, [&](int64_t first_row, int64_t end_row, int64_t column) {
+      const QuantizedPanel panel = panel_at(forms, column, 0, depth_);
+      float* sums = room_for_sums(kStagedRows * width);
+      for (int64_t top = first_row; top < end_row; top += kStagedRows) {
+        const Results some = results(top, std::min(kStagedRows, end_row - top), column, width);
+        epilogue_.prefetch(launch, some);
+        for (int64_t row = 0; row < some.rows; row += kTileRows) {
+          microkernels_.dots->multiply_nibbles(panel, rounded + (top + row) * blocks,
+                                               std::min(kTileRows, some.rows - row), sums + row * width, width);
+        }
+        epilogue_.store(launch, some, sums, width);
+      }
+    });
+  }
+
+  Results results(int64_t row, int64_t rows, int64_t column, int64_t width) const {
+    return {column, row * columns_ + column, columns_, rows, std::min(width, columns_ - column)};
+  }
+
   void multiply_matrix(const Launch& launch, const Forms& forms) const {
+    for_each_unit(launch, [&](int64_t first_row, int64_t end_row, int64_t column) {
+      multiply_block(launch, forms, first_row, end_row, column);
+    });
+  }
+
+  // A unit is a block of rows by one panel.
+  template <typename Visit>
+  void for_each_unit(const Launch& launch, const Visit& visit) const {
     const int64_t block_rows = round_up(ceil_div(rows_, ceil_div(rows_, kMaxPieceRows)), kTileRows);
     const auto work = [&](int64_t first, int64_t end) {
       for (int64_t unit = first; unit < end; ++unit) {
         const int64_t row = unit / panels_ * block_rows;
-        multiply_block(launch, forms, row, std::min(row + block_rows, rows_),
+        visit(row, std::min(row + block_rows, rows_),
                        unit % panels_ * microkernels_.panel_width);
       }
     };
@@ -145,7 +186,9 @@ class BoundQuantized {
     thread_local Scratch scratch;
     const int64_t most = std::max(kPieceDepth, block_);
     auto* piece = reinterpret_cast<float*>(scratch.reserve(most * microkernels_.panel_width * 4));
-    std::array<const float*, kTileRows> rows{};
+    const int64_t width = microkernels_.panel_width;
+    float* sums = room_for_sums((end_row - first_row) * width);
+    std::array<const void*, kTileRows> rows{};
     for (int64_t k = 0; k < depth_; k += most) {
       const int64_t depth = std::min(most, depth_ - k);
       const QuantizedPanel panel = panel_at(forms, column, k, depth);
@@ -161,19 +204,17 @@ class BoundQuantized {
                                  .a_offset = k,
                                  .b = piece,
                                  .prefetch = reinterpret_cast<const std::byte*>(piece),
-                                 .out = out_.in(launch) + row * columns_ + column,
-                                 .out_stride = columns_,
-                                 .resumes = k > 0,
-                                 .finishes = k + depth == depth_,
-                                 .head = epilogue_.head(launch, column, row * columns_ + column)});
+                                 .out = sums + (row - first_row) * width,
+                                 .out_stride = width,
+                                 .resumes = k > 0});
       }
     }
-    epilogue_.finish(launch, column, first_row * columns_ + column, columns_, end_row - first_row,
-                     std::min(microkernels_.panel_width, columns_ - column));
+    epilogue_.store(launch, results(first_row, end_row - first_row, column, width), sums, width);
   }
 
+  bool rounds_;  // Whether the rows are rounded to bytes.
   const Microkernels& microkernels_;
-  Place x_, out_;
+  Place x_;
   BoundEpilogue epilogue_;
   int bits_;
   int64_t block_, depth_, columns_, rows_, panels_;
@@ -182,15 +223,29 @@ class BoundQuantized {
   std::array<float, 16> factors_{};
 };
 
+std::vector<RightSides> constant_sides(const plan::MatMulCall& call, const Binding& binding) {
+  std::vector<RightSides> sides = blocked_sides(call, binding);
+  std::erase_if(sides, [&](const RightSides& side) { return !binding.plan.buffers[side.buffer].weight; });
+  return sides;
+}
+
+std::optional<double> estimate_nibbles(const plan::MatMulCall& call, const Binding&) {
+  const plan::Quantization& weights = call.quantized_weights();
+  if (!weights.allows_bytes || bit_width(weights.codes) != 4 || weights.block < ByteBlock::kSize)
+    return std::nullopt;
+  return dense_cost(DType::I8);
+}
+
 }  // namespace
 
 extern constexpr Candidate<plan::MatMulCall> kBlockedMatMul{
-    {"blocked_matmul", runtime::kAlways<kDenseCost>, kConstructs<BoundQuantized>},
-    [](const plan::MatMulCall& call, const Binding& binding) {
-      std::vector<RightSides> sides = blocked_sides(call, binding);
-      std::erase_if(
-          sides, [&](const RightSides& side) { return !binding.plan.buffers[side.buffer].weight; });
-      return sides;
-    }};
+    {"blocked_matmul", runtime::kAlways<kDenseCost>, kConstructs<BoundQuantized>}, constant_sides};
+
+extern constexpr Candidate<plan::MatMulCall> kNibbleMatMul{
+    {"nibble_matmul", estimate_nibbles,
+     [](const plan::MatMulCall& call, const Binding& binding) {
+       return std::optional<BoundStep>(BoundQuantized(call, binding, true));
+     }},
+    constant_sides};
 
 }  // namespace strobe::cpu

@@ -86,7 +86,7 @@ MapMicrokernel storage_cast(bool widens) {
                 : map_elements<convert<Narrow, Wide>, Wide>;
 }
 
-// Between two arithmetic types, or between a type and its arithmetic type.
+// Between two arithmetic types, or between a type and its arithmetic type. Pipelines cast halves.
 inline MapMicrokernel find_cast(DType from, DType to) {
   const bool widens = arithmetic_type(from) != from;
   switch (widens ? from : to) {
@@ -97,8 +97,6 @@ inline MapMicrokernel find_cast(DType from, DType to) {
     case DType::U32: return storage_cast<uint32_t, int64_t>(widens);
     case DType::F8E4M3: return storage_cast<Float8E4M3, float>(widens);
     case DType::F8E5M2: return storage_cast<Float8E5M2, float>(widens);
-    case DType::F16: return storage_cast<Half, float>(widens);
-    case DType::BF16: return storage_cast<BFloat16, float>(widens);
     default: break;
   }
   return with_arithmetic_type(from, [&]<typename From>(From*) {

@@ -3,6 +3,9 @@
 // Hence the unnamed namespaces in these headers, and no containers or algorithms from std.
 
 #include "cpu/simd/copy.h"
+#include "cpu/simd/depthwise.h"
+#include "cpu/simd/finish.h"
+#include "cpu/simd/interleave.h"
 #include "cpu/simd/map.h"
 #include "cpu/simd/narrow.h"
 #include "cpu/simd/pipeline.h"
@@ -15,8 +18,7 @@
 
 namespace strobe::cpu {
 
-constinit const Microkernels STROBE_SIMD_MICROKERNELS{
-    .name = STROBE_SIMD_NAME,
+constinit const Microkernels STROBE_SIMD_TABLE{
     .lanes = kLanes,
     .panel_width = kLanes * kTileVectors,
     .map = find_map,
@@ -26,12 +28,17 @@ constinit const Microkernels STROBE_SIMD_MICROKERNELS{
     .run_pipeline = run_pipeline,
     .dense = {DType::F32, kTileRows, kLanes * kTileVectors, Packing::Panels,
               run_tile<TileKind::Dense>},
-    .grouped = {DType::F32, kTileRows, kLanes * kTileVectors, Packing::Panels, run_grouped_tile},
+    .grouped = {DType::F32, kTileRows, kLanes * kTileVectors, Packing::Panels, run_tile<TileKind::Grouped>},
     .narrow = {DType::F32, kTileRows, kNarrowColumns, Packing::Columns, multiply_narrow<>},
+    .finish = finish,
+    .look_up = look_up,
+    .interleave = interleave_words,
+    .depthwise = find_depthwise<FloatTaps<DType::F32>>,
     .winograd = find_winograd,
-    .weigh = weigh,
+    .weigh = weigh<ExactWeights>,
     .dequantize = dequantize,
     .multiply_quantized = multiply_quantized<>,
+    .round_to_bytes = round_to_bytes,
     .dot_rows = dot_rows,
     .add_rows = add_rows,
 };

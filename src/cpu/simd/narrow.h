@@ -19,12 +19,12 @@ template <int Rows, int Columns>
     Floats sums[Rows][Columns];
     STROBE_UNROLLED_FOR(r, Rows) STROBE_UNROLLED_FOR(c, Columns) sums[r][c] = 0.0F;
     for (int64_t tap = 0; tap < tile.taps; ++tap) {
-      const float* const* a = tile.a + tap * tile.a_tap_stride + first;
+      const void* const* a = tile.a + tap * tile.a_tap_stride + first;
       const auto step = [&](int64_t k, int64_t count) {
         STROBE_UNROLLED_FOR(c, Columns) {
           const Floats weights = load_part(tile.b + (c * tile.taps + tap) * tile.depth + k, count);
           STROBE_UNROLLED_FOR(r, Rows) {
-            sums[r][c] = xsimd::fma(load_part(a[r] + k, count), weights, sums[r][c]);
+            sums[r][c] = xsimd::fma(load_part(static_cast<const float*>(a[r]) + k, count), weights, sums[r][c]);
           }
         }
       };

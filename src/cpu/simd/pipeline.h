@@ -1,54 +1,24 @@
 #pragma once
 
 #include "cpu/simd/functions.h"
+#include "cpu/simd/stretch.h"
 
 // Runs a pipeline's links on a few vectors at a time, which stay in registers from link to link.
 namespace strobe::cpu {
 namespace {
 
-// Where `Rows` rows of `Width` vectors lie in each patch. A lone vector has only `count` floats.
-template <int Rows, int Width>
-struct Stretch {
-  static constexpr int kVectors = Rows * Width;
-  int64_t row, column, count;
-
-  // The stretch in one patch. Vectors are numbered row by row.
-  struct Placed {
-    float* start;
-    int64_t row_stride, count;
-
-    float* row_of(int v) const { return start + v / Width * row_stride; }
-    Floats repeat(int v) const { return *row_of(v); }
-    Floats load(int v) const {
-      return Width == 1 ? load_part(row_of(v), count)
-                        : Floats::load_unaligned(row_of(v) + v % Width * kLanes);
-    }
-    void store(Floats values, int v) const {
-      Width == 1 ? store_part(row_of(v), values, count)
-                 : values.store_unaligned(row_of(v) + v % Width * kLanes);
-    }
-  };
-
-  Placed in(const Patch& patch) const {
-    return {reinterpret_cast<float*>(patch.data) + row * patch.strides.row +
-                column * patch.strides.column,
-            patch.strides.row, count};
+[[gnu::noinline]] inline float widen_one(const std::byte* from, DType type) {
+  switch (type) {
+    case DType::U8: return load_as_floats<DType::U8>(from, 1).get(0);
+    case DType::I8: return load_as_floats<DType::I8>(from, 1).get(0);
+    case DType::BF16: return load_as_floats<DType::BF16>(from, 1).get(0);
+    default: return load_as_floats<DType::F16>(from, 1).get(0);
   }
-  static bool is_one_number(const Patch& patch) {
-    return patch.strides.column == 0 && (Rows == 1 || patch.strides.row == 0);
-  }
-};
+}
 
-// GCC keeps the values in registers only if no loop indexes them and no lambda can reach them.
 template <int Vectors>
-struct Accumulator {
-  Floats values[Vectors];
-
-  template <int V = 0, typename Function>
-  [[gnu::always_inline]] void update(Function function) {
-    values[V] = function(values[V], V);
-    if constexpr (V + 1 < Vectors) update<V + 1>(function);
-  }
+struct Accumulator : Held<Vectors> {
+  using Held<Vectors>::update;
 
   template <ScalarOp Op>
   [[gnu::always_inline]] void apply() {
@@ -64,30 +34,50 @@ struct Accumulator {
     update([=](Floats a, int v) { return function(a, from.repeat(v)); });
   }
 
-  [[gnu::always_inline]] void store(auto at, const Patch& patch) {
-    update([to = at.in(patch)](Floats a, int v) { return to.store(a, v), a; });
+  template <DType Type, typename At>
+  [[gnu::always_inline]] void load(At at, const Patch& patch) {
+    update([from = at.template in<Type>(patch)](Floats, int v) { return from.load(v); });
+  }
+
+  template <int Rows, int Width>
+  [[gnu::always_inline]] void widen(Stretch<Rows, Width> at, const Patch& patch, DType type) {
+    if (patch.strides.column == 0) {
+      const int64_t step = patch.strides.row * (type == DType::U8 || type == DType::I8 ? 1 : 2);
+      float firsts[Rows];
+      for (int r = 0; r < Rows; ++r) firsts[r] = widen_one(patch.data + (at.row + r) * step, type);
+      return update([&firsts](Floats, int v) { return Floats(firsts[v / Width]); });
+    }
+    switch (type) {
+      case DType::U8: return load<DType::U8>(at, patch);
+      case DType::I8: return load<DType::I8>(at, patch);
+      case DType::BF16: return load<DType::BF16>(at, patch);
+      default: return load<DType::F16>(at, patch);
+    }
+  }
+
+  [[gnu::always_inline]] void narrow(auto at, const Patch& patch, DType type) {
+    if (type == DType::BF16) return this->template store<DType::BF16>(at, patch);
+    if (type == DType::F16) return this->template store<DType::F16>(at, patch);
+    this->template store<DType::U8>(at, patch);
   }
 
   template <ScalarOp Op>
   [[gnu::always_inline]] void limit(auto at, const Patch& patch) {
-    if (!at.is_one_number(patch) || __builtin_isnan(*at.in(patch).start)) {
+    if (!at.is_one_number(patch) || __builtin_isnan(at.in(patch).first_of_row(0))) {
       return with(at, patch, [](Floats a, Floats b) { return on_vectors<Op>(a, b); });
     }
-    update([b = Floats(*at.in(patch).start)](Floats a, int) {
+    update([b = Floats(at.in(patch).first_of_row(0))](Floats a, int) {
       return Op == ScalarOp::Min ? at_most(a, b) : at_least(a, b);
     });
   }
 
   [[gnu::always_inline]] void divide_by(auto at, const Patch& patch) {
 #ifdef __AVX512F__
-    // Wide division is slow. A product with the inverse, corrected once by its exact remainder,
-    // rounds the same. The correction would spoil only zeros and infinities.
-    if (const float divisor = *at.in(patch).start;
+    if (const float divisor = at.in(patch).first_of_row(0);
         Vectors >= 4 && at.is_one_number(patch) && divisor > 0x1p-40F && divisor < 0x1p40F) {
       return update([divisor, inverse = Floats(1 / divisor)](Floats a, int) {
-        const Floats rough = a * inverse;
-        const Floats exact = xsimd::fma(xsimd::fnma(rough, Floats(divisor), a), inverse, rough);
-        return xsimd::select(xsimd::abs(exact) > 0.0F, exact, rough);
+        const Floats exact = corrected_quotient(a, divisor, inverse);
+        return xsimd::select(xsimd::abs(exact) > 0.0F, exact, a * inverse);
       });
     }
 #endif
@@ -110,19 +100,19 @@ inline Floats flags(Floats::batch_bool_type holds) {
   return xsimd::select(holds, Floats(1.0F), Floats(0.0F));
 }
 
-// The first link is a load.
 template <typename At>
 [[gnu::always_inline]] inline void follow(const Link* link, const Patch* patches, At at) {
   using F = Floats;
   Accumulator<At::kVectors> held{};
-  held.with(at, patches[link->patch], [](F, F b) { return b; });
-  while ((++link)->op != Link::Op::End) {
+  for (; link->op != Link::Op::End; ++link) {
     const Patch& patch = patches[link->patch];
     switch (link->op) {
       using enum Link::Op;
       case End:
       case Load: held.with(at, patch, [](F, F b) { return b; }); break;
       case Store: held.store(at, patch); break;
+      case Widen: held.widen(at, patch, link->type); break;
+      case Narrow: held.narrow(at, patch, link->type); break;
       case Add: held.with(at, patch, [](F a, F b) { return a + b; }); break;
       case Mul: held.with(at, patch, [](F a, F b) { return a * b; }); break;
       case Sub: held.with(at, patch, [](F a, F b) { return a - b; }); break;

@@ -1,16 +1,10 @@
 #pragma once
 
-#include "cpu/simd/tile.h"
+#include "cpu/simd/storage.h"
 
 // Panels of block-quantised weights. A lane holds one column's word of codes.
 namespace strobe::cpu {
 namespace {
-
-using Words = Vector<int32_t>;
-
-inline Words load_words(const float* from) {
-  return xsimd::bitwise_cast<int32_t>(Floats::load_aligned(from));
-}
 
 inline Floats zeros_at(const QuantizedPanel& panel, int64_t at) {
   return panel.zeros != nullptr ? Floats::load_aligned(panel.zeros + at)
@@ -102,6 +96,38 @@ void dequantize_sized(const QuantizedPanel& panel, float* to) {
 inline void dequantize(const QuantizedPanel& panel, float* to) {
   if (panel.bits == 4) return dequantize_sized<4>(panel, to);
   panel.bits == 8 ? dequantize_sized<8>(panel, to) : dequantize_sized<2>(panel, to);
+}
+
+inline void round_to_bytes(const float* row, int64_t blocks, ByteBlock* to, int64_t stride) {
+  constexpr int kVectors = ByteBlock::kSize / kLanes;
+  constexpr int kMiddleCode = 8;
+  for (; blocks > 0; --blocks, row += ByteBlock::kSize, to += stride) {
+    // As integers, magnitudes keep their order and a NaN is the greatest.
+    Words peaks(0);
+    STROBE_UNROLLED_FOR(v, kVectors) {
+      peaks = xsimd::max(peaks, as_words(xsimd::abs(Floats::load_unaligned(row + v * kLanes))));
+    }
+    const auto peak = __builtin_bit_cast(float, xsimd::reduce_max(peaks));
+    const float inverse = peak > 0x1p-120F ? 127 / peak : 0;
+    uint64_t eights[ByteBlock::kSize / 8];
+    Words total(0);
+    STROBE_UNROLLED_FOR(v, kVectors) {
+      const Words codes = xsimd::nearbyint_as_int(Floats::load_unaligned(row + v * kLanes) * inverse);
+      store_low<1>(reinterpret_cast<std::byte*>(eights) + v * kLanes, codes, kLanes);
+      total += codes;
+    }
+    for (uint64_t& eight : eights) {
+      const auto swap = [&](int shift, uint64_t mask) {
+        const uint64_t changed = (eight ^ eight >> shift) & mask;
+        eight ^= changed | changed << shift;
+      };
+      swap(8, 0x0000'FF00'0000'FF00);
+      swap(16, 0x0000'0000'FFFF'0000);
+    }
+    std::memcpy(to->words, eights, sizeof(eights));
+    to->scale = peak / 127;
+    to->offset = xsimd::reduce_add(total * -kMiddleCode);
+  }
 }
 
 }  // namespace

@@ -50,7 +50,17 @@ inline float bias_row(const Scores& scores, int64_t row) {
   return xsimd::reduce_max(peak);
 }
 
-inline void weigh(const Scores& scores) {
+struct ExactWeights {
+  // Stores and returns the exponential of the scores from `at` on.
+  static Floats store(float* row, int64_t at, Floats score) {
+    const Floats weight = exponential(score);
+    weight.store_aligned(row + at);
+    return weight;
+  }
+};
+
+template <typename Weights>
+void weigh(const Scores& scores) {
   // A row that is all minus infinity so far has weights of 0.
   const auto shift = [&](int64_t row) {
     return scores.peaks[row] == -kInfinity ? 0 : scores.peaks[row];
@@ -71,9 +81,7 @@ inline void weigh(const Scores& scores) {
     const Floats peak(shift(row));
     Floats total(0.0F);
     for (int64_t at = 0; at < keys; at += kLanes) {
-      const Floats weight = exponential(Floats::load_aligned(values + at) - peak);
-      weight.store_aligned(values + at);
-      total += weight;
+      total += Weights::store(values, at, Floats::load_aligned(values + at) - peak);
     }
     scores.totals[row] = scores.totals[row] * scores.fading[row] + xsimd::reduce_add(total);
   }

@@ -1,19 +1,12 @@
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/storage.h"
 
 // The register tile behind every matmul and convolution.
 namespace strobe::cpu {
 namespace {
 
-#if defined(__AVX512F__) || defined(__aarch64__)
-constexpr int kTileVectors = 4;  // 32 vector registers.
-#else
-constexpr int kTileVectors = 2;
-#endif
-
-// Depthwise is grouped, with one column and one float to a group.
-enum class TileKind : uint8_t { Dense, Depthwise, Grouped };
+enum class TileKind : uint8_t { Dense, Grouped };
 
 // The sums of `Rows` rows from `first` on.
 template <int Rows, int Vectors>
@@ -24,8 +17,9 @@ class TileSums {
     update([](Floats, int, int) { return Floats(0.0F); });
   }
 
+  template <DType Type>
   [[gnu::always_inline]] void multiply(const std::byte*& ahead) {
-    const float* b = tile_.b;
+    const auto* b = reinterpret_cast<const std::byte*>(tile_.b);
     const std::byte* prefetch = ahead;
     const int64_t prefetch_step = tile_.prefetch_step;
     for (int64_t tap = 0; tap < tile_.taps; ++tap) {
@@ -35,22 +29,13 @@ class TileSums {
         __builtin_prefetch(prefetch, 0, 2);
         prefetch += prefetch_step;
         Floats weights[Vectors];
-        STROBE_UNROLLED_FOR(v, Vectors) weights[v] = Floats::load_aligned(b + v * kLanes);
-        b += Vectors * kLanes;
+        STROBE_UNROLLED_FOR(v, Vectors) weights[v] = load_as_floats<Type>(b + v * kLanes * kBytesOf<Type>, kLanes);
+        b += Vectors * kLanes * kBytesOf<Type>;
         update(
             [&](Floats sum, int r, int v) { return xsimd::fma(Floats(a[r][k]), weights[v], sum); });
       }
     }
     ahead = prefetch;
-  }
-
-  [[gnu::always_inline]] void multiply_depthwise() {
-    for (int64_t tap = 0; tap < tile_.taps; ++tap) {
-      const float* b = tile_.b + tap * Vectors * kLanes;
-      update([&](Floats sum, int r, int v) {
-        return xsimd::fma(load(row_at(tap, r), v), Floats::load_aligned(b + v * kLanes), sum);
-      });
-    }
   }
 
   // Each lane picks its group's float from a vector that holds all of theirs.
@@ -109,7 +94,7 @@ class TileSums {
   }
 
   [[gnu::always_inline]] const float* row_at(int64_t tap, int r) const {
-    return tile_.a[tap * tile_.a_tap_stride + first_ + r] + tile_.a_offset;
+    return static_cast<const float*>(tile_.a[tap * tile_.a_tap_stride + first_ + r]) + tile_.a_offset;
   }
 
   [[gnu::always_inline]] Floats load(const float* row, int v) const {
@@ -141,13 +126,17 @@ template <TileKind Kind, int Rows, int Vectors>
                                               const std::byte* prefetch) {
   for (; first + Rows <= tile.rows; first += Rows) {
     TileSums<Rows, Vectors> sums(tile, first);
-    if constexpr (Kind == TileKind::Depthwise) {
-      sums.multiply_depthwise();
-    } else if constexpr (Kind == TileKind::Grouped) {
+    if constexpr (Kind == TileKind::Grouped) {
       sums.multiply_grouped();
     } else {
       sums.prefetch_results();
-      sums.multiply(prefetch);
+      if (Rows > 1 || tile.b_type == DType::F32) {
+        sums.template multiply<DType::F32>(prefetch);
+      } else if (tile.b_type == DType::F16) {
+        sums.template multiply<DType::F16>(prefetch);
+      } else {
+        sums.template multiply<DType::BF16>(prefetch);
+      }
     }
     sums.store();
   }
@@ -164,10 +153,6 @@ void run_tile(const Tile& tile) {
   if (tile.rows == 1) return run_rows<Kind, 1, Vectors>(tile, 0, tile.prefetch);
   run_rows<Kind, Kind == TileKind::Grouped ? kTileRows / 2 : kTileRows, Vectors>(tile, 0,
                                                                                  tile.prefetch);
-}
-
-inline void run_grouped_tile(const Tile& tile) {
-  tile.group_columns == 1 ? run_tile<TileKind::Depthwise>(tile) : run_tile<TileKind::Grouped>(tile);
 }
 
 }  // namespace

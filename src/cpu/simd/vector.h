@@ -11,19 +11,27 @@ namespace {
 template <typename T>
 using Vector = xsimd::batch<T, STROBE_SIMD_ARCHITECTURE>;
 using Floats = Vector<float>;
+using Words = Vector<int32_t>;
 
 constexpr int64_t kLanes = Floats::size;
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int kTileVectors = 4;  // 32 vector registers.
+#else
+constexpr int kTileVectors = 2;
+#endif
 
 // Loops over rows and vectors must be unrolled for the sums to stay in registers.
 // NOLINTBEGIN(bugprone-macro-parentheses): `index` is a name to declare.
 #define STROBE_UNROLLED_FOR(index, count) \
-  _Pragma("GCC unroll 8") for (int index = 0; index < (count); ++index)
+  _Pragma("GCC unroll 32") for (int index = 0; index < (count); ++index)
 // NOLINTEND(bugprone-macro-parentheses)
 
 // The first `count` floats of a vector, touching no memory beyond them. xsimd has masked accesses
 // only for masks known at compile time.
 #if defined(__AVX512F__)
 inline Floats load_part(const float* from, int64_t count) {
+  if (__builtin_constant_p(count) && count == kLanes) return Floats::load_unaligned(from);
   return _mm512_maskz_loadu_ps((1U << count) - 1, from);
 }
 inline void store_part(float* to, Floats values, int64_t count) {
@@ -52,6 +60,25 @@ inline void store_part(float* to, Floats values, int64_t count) {
   std::memcpy(to, &values, count * sizeof(float));
 }
 #endif
+
+inline Words as_words(Floats x) { return xsimd::bitwise_cast<int32_t>(x); }
+inline Floats as_floats(Words x) { return xsimd::bitwise_cast<float>(x); }
+inline Words load_words(const float* from) { return as_words(Floats::load_aligned(from)); }
+inline Words load_part(const int32_t* from, int64_t count) {
+  if (count == kLanes) return Words::load_unaligned(from);
+#ifdef __AVX2__
+  return as_words(load_part(reinterpret_cast<const float*>(from), count));
+#else
+  return {from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+#endif
+}
+
+// Wide division is slow. A product with the inverse, corrected once by its exact remainder, rounds
+// the same, except for zeros and infinities. It needs a fused multiply-add.
+inline Floats corrected_quotient(Floats x, Floats divisor, Floats inverse) {
+  const Floats rough = x * inverse;
+  return xsimd::fma(xsimd::fnma(rough, divisor, x), inverse, rough);
+}
 
 // With the limit second, xsimd's min and max keep a NaN in `x` on every architecture.
 inline Floats at_least(Floats x, Floats low) { return xsimd::max(x, low); }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/storage.h"
 
 // The transforms of Winograd's F(2 x 2, 3 x 3) and F(4 x 4, 3 x 3) (Lavin and Gray, 2016), a vector
 // of channels at a time. Each is one transform of a line, applied down and then across.
@@ -104,12 +104,13 @@ struct Winograd {
     };
   }
 
-  [[gnu::flatten]] static void input(const float* const* pixels, int64_t channels, float* points,
+  template <DType Type>
+  [[gnu::flatten]] static void input(const void* const* pixels, int64_t channels, float* points,
                                      int64_t point_stride) {
     for (int64_t at = 0; at < channels; at += kLanes) {
       const int64_t count = channels - at < kLanes ? channels - at : kLanes;
       transform_square<kPatch, kPatch, Line<Side>::input>(
-          [&](int row, int column) { return load_part(pixels[row * kPatch + column] + at, count); },
+          [&](int row, int column) { return load_as_floats<Type>(static_cast<const std::byte*>(pixels[row * kPatch + column]) + at * kBytesOf<Type>, count); },
           to_points(points + at, point_stride));
     }
   }
@@ -148,9 +149,17 @@ struct Winograd {
   }
 };
 
-inline WinogradTransforms find_winograd(int64_t side) {
-  if (side == 2) return {Winograd<2>::input, Winograd<2>::filters, Winograd<2>::output};
-  return {Winograd<4>::input, Winograd<4>::filters, Winograd<4>::output};
+template <int Side>
+WinogradTransforms transforms_of(DType input) {
+  using Of = Winograd<Side>;
+#ifdef __AVX512F__
+  if (input == DType::BF16) return {Of::template input<DType::BF16>, Of::filters, Of::output};
+#endif
+  return {input == DType::F32 ? Of::template input<DType::F32> : nullptr, Of::filters, Of::output};
+}
+
+inline WinogradTransforms find_winograd(int64_t side, DType input) {
+  return side == 2 ? transforms_of<2>(input) : transforms_of<4>(input);
 }
 
 }  // namespace

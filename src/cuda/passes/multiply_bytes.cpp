@@ -6,6 +6,7 @@
 #include "cuda/passes/passes.h"
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
+#include "ir/quantization.h"
 
 namespace strobe::cuda {
 namespace {
@@ -21,25 +22,6 @@ constexpr int kFirstWithFloat8 = 89;
 constexpr int64_t kMaxExactDepth = 1024;
 constexpr int kToSigned = 128;
 
-// The one number that a literal or a weight holds everywhere, if there is one.
-std::optional<double> uniform_value(Tensor x) {
-  while (x.value().plain_view() != nullptr ||
-         (x.value().is_map(ir::ScalarOp::Cast) && is_float8(x.operand(0).type()) &&
-          is_float(x.type())))
-    x = x.operand(0);
-  const auto* constant = x.value().as<ir::Constant>();
-  if (constant == nullptr) return x.value().number();
-  const Block bytes = constant->weight->bytes();
-  const auto at = [&](int64_t index) {
-    const Scalar element = read_scalar(x.type(), bytes.get(), index);
-    return is_float(x.type()) ? element.real : static_cast<double>(element.integer);
-  };
-  for (int64_t index = 1; index < constant->weight->elements(); ++index) {
-    if (at(index) != at(0)) return std::nullopt;
-  }
-  return at(0);
-}
-
 bool is_multiple(ir::Size size, int64_t of) { return size.is_static() && size.sample() % of == 0; }
 
 class ByteContractions {
@@ -52,22 +34,10 @@ class ByteContractions {
     Tensor sums = is_float8(operands[0].type())
                       ? contract_as(value, {DType::F32}, {operands[0], operands[1]}, DType::F32)
                       : integer_sums(value, operands);
-    if (value.type == DType::I32) return sums;
-    std::optional<Tensor> scale;
-    for (const std::optional<ir::Quantization>& side : value.contraction()->quantized) {
-      if (!side || side->scale == ir::kAbsent) continue;
-      const Tensor own = cast(operands[side->scale], DType::F32);
-      scale = scale ? *scale * own : own;
-    }
-    sums = cast(sums, DType::F32);
-    return narrow(scale ? sums * by_channel(*scale, value) : sums, value.type);
+    return scale_sums(sums, value, operands);
   }
 
  private:
-  static Tensor by_channel(Tensor x, const ir::Value& contraction) {
-    return x.rank() == 0 ? x : along_axis(x, contraction.channel_axis(), contraction.rank());
-  }
-
   // It happens where the codes are made, and once for all their readers.
   Tensor made_signed(Tensor codes) {
     if (codes.type() == DType::I8) return codes;
@@ -93,7 +63,7 @@ class ByteContractions {
     if (known == shift) return std::nullopt;
     if (known) return builder.number(DType::I32, *known - shift, shape);
     // Spread before it is widened, or that would be a kernel of its own.
-    const Tensor spread = broadcast(by_channel(operands[quantized.zero], value), shape);
+    const Tensor spread = broadcast(along_channels(operands[quantized.zero], value), shape);
     return builder.add(ir::Map{ir::ScalarOp::Cast}, {spread}, DType::I32, shape) - shift;
   }
 
@@ -105,7 +75,7 @@ class ByteContractions {
     if (p && value.as<ir::Conv>()) {
       const Tensor totals = sum(cast(b, DType::I32), ir::axis_range(1, b.rank()));
       return convolve_padded(value, a, b, zero_of(value, operands, 0, {}).value_or(*p)) -
-             *p * by_channel(reshape(totals, {b.extent(0)}), value);
+             *p * along_channels(reshape(totals, {b.extent(0)}), value);
     }
     const int depth = value.rank() - 1;
     Tensor sums = contract_as(value, {DType::I32}, {a, b}, DType::I32);

@@ -36,7 +36,7 @@ plan::Passes gpu_passes(const plan::Settings& settings, Card card,
   const DType half = settings.half.value_or(DType::F16);
   const bool halves = settings.half || (settings.chooses_half && card.has_half(half));
   const auto lower_precision = [=](Graph& graph) {
-    plan::lower_precision(graph, half, card.has_half(half));
+    plan::lower_precision(graph, {half, card.has_half(half)});
   };
   return {
       .on_graph =

@@ -10,8 +10,9 @@
 namespace strobe::plan {
 namespace {
 
-// The device is asked again after each map, which is quadratic. GELU and a requantisation take 20.
-constexpr size_t kMaxEpilogueMaps = 40;
+// The device is asked again after each map, which is quadratic. A Q/DQ pair takes 5, and a
+// quantiser puts one after each operator of a spelled activation.
+constexpr size_t kMaxEpilogueMaps = 80;
 
 // A contraction with some of the maps that follow it.
 struct Absorbed {
@@ -19,13 +20,15 @@ struct Absorbed {
   ir::Epilogue epilogue;
   std::vector<ValueId> operands;
   std::map<ValueId, int> results;  // The instruction of each value that it computes.
+  ir::Origins dequantized;         // Of what it does to operands as it reads them.
 };
 
 class Absorber {
  public:
-  Absorber(const ir::Graph& graph, const TakesEpilogue& takes)
+  Absorber(const ir::Graph& graph, const TakesEpilogue& takes, bool reads_codes)
       : graph_(graph),
         takes_(takes),
+        reads_codes_(reads_codes),
         uses_(count_uses(graph)),
         users_(graph.size()),
         is_stored_(graph.size()),
@@ -99,6 +102,33 @@ class Absorber {
     return is_residual ? std::optional(Affine::of_axis(ir::kResultAxis)) : std::nullopt;
   }
 
+  // Whether it is whole bytes, cast to float and then moved or scaled by at most so many numbers.
+  bool is_dequantized(ValueId id, int numbers = 2) const {
+    const ir::Value& value = graph_[id];
+    if (!value.as<ir::Map>() || value.type != DType::F32) return false;
+    const ValueId first = value.operands[0];
+    if (value.is_map(ir::ScalarOp::Cast)) {
+      const DType type = graph_[first].type;
+      return (type == DType::U8 || type == DType::I8) && is_stored_[first];
+    }
+    return numbers > 0 && (value.is_map(ir::ScalarOp::Sub) || value.is_map(ir::ScalarOp::Mul)) &&
+           graph_[value.operands[1]].number() && is_dequantized(first, numbers - 1);
+  }
+
+  int append_dequantized(Absorbed& all, ValueId id) const {
+    const ir::Value& value = graph_[id];
+    if (value.type != DType::F32) {
+      all.operands.push_back(id);
+      const auto position = static_cast<int>(all.operands.size()) - 1;
+      return append_load(all.epilogue, {{position, Affine::of_axis(ir::kResultAxis)}}, value.type);
+    }
+    if (const auto* literal = value.as<ir::Literal>()) return append(all.epilogue, {*literal, {}, value.type});
+    ir::unite(all.dequantized, value.origins);
+    std::vector<int> operands =
+        transformed(value.operands, [&](ValueId operand) { return append_dequantized(all, operand); });
+    return append_map(all.epilogue, *value.as<ir::Map>(), std::move(operands), value.type);
+  }
+
   bool add(Absorbed& all, ValueId id) const {
     const auto* map = graph_[id].as<ir::Map>();
     if (map == nullptr) return false;
@@ -109,6 +139,8 @@ class Absorber {
         operands.push_back(known->second);
       } else if (const auto* literal = graph_[operand].as<ir::Literal>()) {
         operands.push_back(append(all.epilogue, {*literal, {}, arithmetic_type(type)}));
+      } else if (reads_codes_ && is_dequantized(operand)) {
+        operands.push_back(append_dequantized(all, operand));
       } else if (const auto address = address_of(operand, graph_[id], all)) {
         const auto position = static_cast<int>(all.operands.size());
         all.operands.push_back(operand);
@@ -123,6 +155,7 @@ class Absorber {
 
   const ir::Graph& graph_;
   const TakesEpilogue& takes_;
+  bool reads_codes_;
   std::vector<int> uses_;
   std::vector<std::vector<ValueId>> users_;
   // Whether it is the result of a step, if every contraction takes the maps that follow it.
@@ -133,8 +166,8 @@ class Absorber {
 
 }  // namespace
 
-void absorb_epilogues(ir::Graph& graph, const TakesEpilogue& takes) {
-  Absorber absorber(graph, takes);
+void absorb_epilogues(ir::Graph& graph, const TakesEpilogue& takes, bool reads_codes) {
+  Absorber absorber(graph, takes, reads_codes);
   std::map<ValueId, Absorbed> by_result;
   // Of two contractions that meet in a map, the later takes it, and neither has to be moved.
   for (ValueId id = graph.size() - 1; id >= 0; --id) {
@@ -160,7 +193,7 @@ void absorb_epilogues(ir::Graph& graph, const TakesEpilogue& takes) {
                     ? repeated_vector(operand, value.channel_axis()).value_or(operand)
                     : view(operand, IndexMap(operand.rank()), {});
     }
-    ir::Origins origins;
+    ir::Origins origins = all.dequantized;
     for (const auto& [member, instruction] : all.results) ir::unite(origins, graph[member].origins);
     builder.set_origins(origins);
     ir::Contraction parts = *value.contraction();

@@ -27,16 +27,31 @@ Tensor expand_unpack(Tensor bytes, const ir::Value& value) {
   return reshape(slice(all, 0, 0, element_count(value.shape)), value.shape);
 }
 
-// In f32, whatever its type.
-Tensor expand_dequantize(ir::Builder& builder, const ir::Value& value) {
-  const auto [axis, block] = *value.as<ir::Dequantize>();
-  const auto spread = [&, axis = axis, block = block](int position) {
+// In f32, whatever its type. Codes that are stored anyway are read back, which spares storing the
+// floats that they were made from too.
+Tensor expand_dequantize(ir::Builder& builder, const ir::Value& value, bool is_stored) {
+  const ir::Dequantize& blocks = *value.as<ir::Dequantize>();
+  const auto spread = [&](int position) {
     const Tensor parameter = builder.rewritten(value.operands[position]);
-    if (block == 0 || parameter.rank() == 0) return parameter;
-    return repeat_blocks(parameter, axis, block, value.shape[axis]);
+    if (blocks.block == 0 || parameter.rank() == 0) return parameter;
+    return repeat_blocks(parameter, blocks.axis, blocks.block, value.shape[blocks.axis]);
   };
-  const Tensor centred = less_zero_point(builder.rewritten(value.operands[Codes]), spread(Zero));
+  const Tensor centred =
+      less_zero_point(builder.rewritten(value.operands[Codes]), spread(Zero), is_stored);
   return value.operands.size() > Scale ? centred * cast(spread(Scale), DType::F32) : centred;
+}
+
+// For each value, whether it is codes that something other than a map reads, dequantised or not.
+std::vector<bool> stored_codes(const ir::Graph& graph) {
+  std::vector<bool> is_stored(graph.size());
+  for (const ir::Value& value : graph.values) {
+    if (value.as<ir::Map>() || value.as<ir::Dequantize>()) continue;
+    for (const ValueId operand : value.operands) {
+      const bool is_real = graph[operand].as<ir::Dequantize>() != nullptr;
+      is_stored[is_real ? graph[operand].operands[Codes] : operand] = true;
+    }
+  }
+  return is_stored;
 }
 
 // An operand of a contraction that is a Dequantize, perhaps narrowed and then viewed.
@@ -91,6 +106,7 @@ class TypedContraction {
     const std::vector<ValueId>& given = side.source->operands;
     ir::Quantization& quantized = parts_.quantized[position].emplace();
     quantized.block = side.source->as<ir::Dequantize>()->block;
+    quantized.allows_bytes = side.source->as<ir::Dequantize>()->allows_bytes;
     const auto add = [&](Tensor parameter, int& place) {
       const std::optional<Tensor> arranged = by_channel(parameter, side, position);
       place = static_cast<int>(operands_.size());
@@ -115,7 +131,8 @@ class TypedContraction {
   }
 
   std::optional<Tensor> by_channel(Tensor parameter, const Dequantized& side, int position) const {
-    const auto [block_axis, block] = *side.source->as<ir::Dequantize>();
+    const int block_axis = side.source->as<ir::Dequantize>()->axis;
+    const int64_t block = side.source->as<ir::Dequantize>()->block;
     const int channel = value_.as<ir::Conv>() ? 0 : value_.rank() - 1;
     const int skipped = side.source->rank() - parameter.rank();
     IndexMap map(parameter.rank());
@@ -151,7 +168,7 @@ std::optional<Tensor> rewrite_contraction(const ir::Graph& graph, const ir::Valu
   if (!a || !b || value.type != DType::I32) return std::nullopt;
   ir::Builder& builder = operands[0].builder();
   const auto centred = [&](const Dequantized& side) {
-    return Centred{view(expand_dequantize(builder, *side.source), side.map, side.shape),
+    return Centred{view(expand_dequantize(builder, *side.source, false), side.map, side.shape),
                    builder.rewritten(side.source->operands[Zero])};
   };
   const Centred left = centred(*a);
@@ -190,13 +207,14 @@ void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes) {
     return value.as<ir::Dequantize>() || value.as<ir::Unpack>();
   };
   if (std::ranges::none_of(graph.values, is_quantized)) return;
+  const std::vector<bool> is_stored = stored_codes(graph);
   rewrite(graph,
           [&](ir::Builder& builder, ValueId id,
               const std::vector<Tensor>& operands) -> std::optional<Tensor> {
             const ir::Value& value = graph[id];
             if (value.contraction()) return rewrite_contraction(graph, value, operands, takes);
             if (value.as<ir::Dequantize>())
-              return cast(expand_dequantize(builder, value), value.type);
+              return cast(expand_dequantize(builder, value, is_stored[value.operands[Codes]]), value.type);
             if (value.as<ir::Unpack>()) return expand_unpack(operands[0], value);
             return builder.add(value.primitive, operands, in_a_byte(value.type), value.shape);
           });

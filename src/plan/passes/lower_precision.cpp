@@ -20,29 +20,36 @@ bool is_from_weight(const ir::Graph& graph, ValueId id) {
   return graph[id].as<ir::Constant>() || graph[id].as<ir::Unpack>();
 }
 
-bool may_halve(const ir::Graph& graph, const ir::Value& value) {
+bool may_halve(const ir::Graph& graph, const ir::Value& value, const Halving& how) {
+  const auto* conv = value.as<ir::Conv>();
   if (value.type != DType::F32) return false;
   // A cache is an input and an output, and so keeps its type.
   if (const auto* attention = value.as<ir::Attention>()) return !attention->has_cache;
   const ir::Contraction* contraction = value.contraction();
   if (contraction == nullptr || graph[value.operands[0]].type != DType::F32) return false;
-  const Size depth = value.as<ir::Conv>()
+  const Size depth = conv != nullptr
                          ? element_count(std::span(graph[value.operands[1]].shape).subspan(1))
                          : graph[value.operands[0]].shape.back();
   // What is added to a product of two activations is a mask, whose lowest float is no half.
   const bool is_masked = !whole_operands(contraction->epilogue).empty() &&
                          !is_from_weight(graph, value.operands[0]) &&
                          !is_from_weight(graph, value.operands[1]);
-  return !is_masked && (!depth.is_static() || depth.sample() >= kMinHalvedDepth);
+  const bool is_grouped = how.includes_groups && conv != nullptr && conv->groups > 1;
+  return !is_masked && (is_grouped || !depth.is_static() || depth.sample() >= kMinHalvedDepth);
 }
 
-Epilogue with_halved_loads(const Epilogue& epilogue, DType half) {
+bool is_parameter(const Instruction& instruction) {
+  const Load* load = instruction.as<Load>();
+  return load != nullptr && !load->access.address.uses(ir::kResultAxis);
+}
+
+Epilogue with_halved_loads(const Epilogue& epilogue, DType half, bool spares_parameters) {
   Epilogue halved;
   std::vector<int> results;
   for (Instruction instruction : epilogue) {
     for (int& operand : instruction.operands) operand = results[operand];
     const Load* load = instruction.as<Load>();
-    results.push_back(load != nullptr && instruction.type == DType::F32
+    results.push_back(load != nullptr && instruction.type == DType::F32 && !(spares_parameters && is_parameter(instruction))
                           ? append_load(halved, *load, half)
                           : append(halved, std::move(instruction)));
   }
@@ -52,10 +59,11 @@ Epilogue with_halved_loads(const Epilogue& epilogue, DType half) {
 // Each value has its float form, and some have a form in halves too. What is not read is dropped.
 class Halver {
  public:
-  Halver(const ir::Graph& graph, DType half, bool has_type)
+  Halver(const ir::Graph& graph, const Halving& how)
       : graph_(graph),
-        half_(half),
-        has_type_(has_type),
+        half_(how.half),
+        has_type_(how.has_type),
+        spares_parameters_(how.spares_parameters),
         is_halved_(graph.size()),
         is_wanted_(graph.size()),
         is_made_in_halves_(graph.size()),
@@ -65,7 +73,7 @@ class Halver {
       const ir::Value& value = graph[id];
       if (value.is_map(ir::ScalarOp::Cast) && !is_float(value.type))
         must_be_exact[value.operands[0]] = true;
-      is_halved_[id] = !must_be_exact[id] && may_halve(graph, value);
+      is_halved_[id] = !must_be_exact[id] && may_halve(graph, value, how) && (!how.takes || how.takes(graph, value));
       if (!is_halved_[id] && !(is_wanted_[id] && passes_on(value))) continue;
       for (int position = 0; position < std::ssize(value.operands); ++position) {
         if (takes_half(value, position)) is_wanted_[value.operands[position]] = true;
@@ -100,6 +108,13 @@ class Halver {
   }
 
   bool takes_half(const ir::Value& value, int position) const {
+    const auto loads_it = [&](const Instruction& each) {
+      return is_parameter(each) && each.as<Load>()->access.buffer == position;
+    };
+    if (spares_parameters_ && value.contraction() &&
+        std::ranges::any_of(value.contraction()->epilogue, loads_it)) {
+      return false;
+    }
     return graph_[value.operands[position]].type == DType::F32 &&
            (!value.as<ir::Attention>() || position < ir::Attention::Bias);
   }
@@ -118,13 +133,13 @@ class Halver {
     const DType type = has_type_ ? half_ : DType::F32;
     if (!value.contraction()) return builder.add(value.primitive, operands, type, value.shape);
     ir::Contraction parts = *value.contraction();
-    parts.epilogue = with_halved_loads(parts.epilogue, type);
+    parts.epilogue = with_halved_loads(parts.epilogue, type, spares_parameters_);
     return contract_as(value, parts, operands, type);
   }
 
   const ir::Graph& graph_;
   DType half_;
-  bool has_type_;
+  bool has_type_, spares_parameters_;
   std::vector<bool> is_halved_;  // Of the contractions and attentions.
   std::vector<bool> is_wanted_;  // In halves.
   std::vector<bool> is_made_in_halves_;
@@ -133,8 +148,8 @@ class Halver {
 
 }  // namespace
 
-void lower_precision(ir::Graph& graph, DType half, bool has_type) {
-  rewrite(graph, Halver(graph, half, has_type));
+void lower_precision(ir::Graph& graph, const Halving& how) {
+  rewrite(graph, Halver(graph, how));
 }
 
 }  // namespace strobe::plan

@@ -38,13 +38,25 @@ struct EpilogueForm {
 using TakesEpilogue = std::function<bool(const EpilogueForm&)>;
 
 // Moves the maps that follow each contraction into its epilogue, as far as the device takes them.
-// The rest stay, and become the next kernel.
-void absorb_epilogues(ir::Graph& graph, const TakesEpilogue& takes);
+// The rest stay, and become the next kernel. If it `reads_codes`, an epilogue dequantises a residual
+// of bytes itself.
+void absorb_epilogues(ir::Graph& graph, const TakesEpilogue& takes, bool reads_codes = false);
 
-// Gives contractions and attention of floats operands and results of the type `half`. The casts lie
-// where their neighbours' kernels take them in, and those of weights are left to fold. A device
-// that lacks the type keeps floats, which are rounded at the same places.
-void lower_precision(ir::Graph& graph, DType half, bool has_type);
+struct Halving {
+  DType half;
+  // A device that lacks the type keeps floats, which are rounded at the same places.
+  bool has_type;
+  // If set, the contractions and attentions that it declines stay as they are.
+  std::function<bool(const ir::Graph&, const ir::Value&)> takes;
+  // Whether an epilogue's scalars and vectors stay floats.
+  bool spares_parameters = false;
+  // Whether grouped convolutions are halved however short their sums, to spare casts around them.
+  bool includes_groups = false;
+};
+
+// Gives contractions and attention of floats operands and results in halves. The casts lie where
+// their neighbours' kernels take them in, and those of weights are left to fold.
+void lower_precision(ir::Graph& graph, const Halving& how);
 
 // What a device is told of an attention, to say whether it wants it as one step.
 struct AttentionForm {

@@ -9,7 +9,9 @@
 namespace strobe::onnx {
 namespace {
 
-// accuracy_level only permits computing in less than the input's type, which Strobe never does.
+// The other levels permit floats of fewer bits, which the option `precision` decides.
+constexpr int64_t kInt8Accuracy = 4;
+
 Tensor matmul_n_bits(Call& x) {
   const Node& node = x.node();
   const auto bits = static_cast<int>(node.integer("bits", 4));
@@ -40,7 +42,8 @@ Tensor matmul_n_bits(Call& x) {
   } else if (x.has(3)) {
     zeros = by_column(3, "zero_points", blocks);
   }
-  const Tensor weights = narrow(dequantize(codes, zeros, scales, {1, block}), type);
+  const bool allows_bytes = node.integer("accuracy_level", 0) == kInt8Accuracy;
+  const Tensor weights = narrow(dequantize(codes, zeros, scales, {1, block, allows_bytes}), type);
 
   Shape shape = x[0].shape();
   shape.back() = blocks * block;

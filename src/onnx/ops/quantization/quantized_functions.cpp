@@ -48,7 +48,7 @@ Tensor qlinear_global_average_pool(Call& x) {
   const int first = x.node().flag("channels_last") ? 1 : 2;
   const std::vector<int> axes = ir::axis_range(first, first + x[0].rank() - 2);
   const Size count = element_count(std::span(x[0].shape()).subspan(first, axes.size()));
-  const Tensor total = sum(cast(less_zero_point(x[0], scalar_input(x, 2)), DType::I32), axes);
+  const Tensor total = sum(cast(less_zero_point(x[0], scalar_input(x, 2), true), DType::I32), axes);
   const Tensor scale =
       scalar_input(x, 1) / (scalar_input(x, 3) * size_as(x.builder(), count, DType::F32));
   return saturate(cast(total, DType::F32) * scale, scalar_input(x, 4));

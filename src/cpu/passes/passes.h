@@ -1,0 +1,30 @@
+#pragma once
+
+#include "cpu/microkernels.h"
+#include "plan/planner.h"
+
+namespace strobe::cpu {
+
+plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& microkernels);
+
+// The others are the CPU device's own passes, and its answers to those of plan/passes.
+
+// Whether a contraction of codes has bytes on both sides, and a shape that suits their microkernels.
+bool has_byte_operands(ir::Tensor contraction);
+// Leaves each of those with sums of i32, which maps then scale. Its right side's zero points become
+// one code, or an i32 for each channel.
+void multiply_bytes(ir::Graph& graph);
+
+// Takes back what the model allows its 4-bit matmuls to round.
+void forbid_rounding_to_bytes(ir::Graph& graph);
+
+// Gives a contraction of floats the weights in 16 bits that it would have read widened.
+void keep_half_weights(ir::Graph& graph);
+
+// Whether a contraction or an attention has a shape that suits the microkernels for bfloat16.
+bool suits_bfloat16(const ir::Graph& graph, const ir::Value& value);
+
+// Makes one step of each run of convolutions that should be faster in strips.
+void join_convs_in_strips(plan::Plan& plan);
+
+}  // namespace strobe::cpu
