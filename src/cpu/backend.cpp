@@ -96,20 +96,27 @@ class CpuProgram final : public runtime::Program {
              runtime::Choices& choices, runtime::WeightStore& store, const runtime::Queue& queue)
       : prepared_{plan,    microkernels,          allows_winograd,
                   choices, plan::StepSizes(plan), std::vector<Block>(plan.buffers.size())} {
+    const Binding binding{plan, {}, microkernels, prepared_.packed, allows_winograd, choices};
+    std::vector<RightSides> to_pack;
+    int64_t bytes = 0;
     for (const plan::Step& step : plan.steps) {
       std::vector<int> buffers = buffers_of(step);
       for (const plan::Step& leaf : leaves_of(step)) {
-        for (const RightSides& sides : constant_right_sides(
-                 leaf, {plan, {}, microkernels, prepared_.packed, allows_winograd, choices})) {
-          prepared_.packed[sides] =
-              pack_weight(sides, microkernels, plan.buffers[sides.buffer].weight, store, queue);
+        for (RightSides& sides : constant_right_sides(leaf, binding)) {
           buffers.erase(std::ranges::find(buffers, sides.buffer));
+          bytes += round_up(kept_bytes(sides, microkernels), kHostAlignment);
+          to_pack.push_back(std::move(sides));
         }
       }
       for (const int id : buffers) {
         if (plan.buffers[id].weight)
           prepared_.plain[id] = store.plain(plan.buffers[id].weight, queue);
       }
+    }
+    WeightPages pages(bytes);
+    for (const RightSides& sides : to_pack) {
+      prepared_.packed[sides] =
+          pack_weight(sides, microkernels, plan.buffers[sides.buffer].weight, store, pages, queue);
     }
   }
 

@@ -48,20 +48,29 @@ struct Patch {
   Strides strides;
 };
 
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// Divisors in this range have an inverse that a microkernel may multiply by.
+inline constexpr float kMinDivisor = 0x1p-40F;
+inline constexpr float kMaxDivisor = 0x1p40F;
+
 // An instruction of a machine with one accumulator of floats. Its other operand is a patch.
 struct Link {
   // Comparisons give 1 or 0. Select gives `patch` where the accumulator is 1. Widen and Narrow are a
-  // load and a store with a cast, of a patch of bytes or halves.
+  // load and a store with a cast, of a patch of bytes or halves. The last five take numbers and no patch:
+  // Steps is a division, a rounding and a clamp.
   // clang-format off
   enum class Op : uint8_t {
     End, Load, Store, Widen, Narrow,
     Add, Mul, Sub, SubFrom, Div, DivInto, Min, Max, Equal, Less, Greater, AtMost, AtLeast, Select,
-    Square, Neg, Abs, Floor, Round, Sqrt, Exp, Erf, Tanh
+    Square, Neg, Abs, Floor, Round, Sqrt, Exp, Erf, Tanh,
+    AddNumber, MulNumber, DivNumber, Clamp, Steps
   };
   // clang-format on
   Op op;
   uint16_t patch = 0, otherwise = 0;
   DType type = DType::F32;  // Of the patch.
+  float number = 0, inverse = 0, low = -kInfinity, high = kInfinity;
 };
 
 // Six rows by up to four vectors keeps 24 of 32 registers summing; by two, 12 of 16.
@@ -69,8 +78,6 @@ inline constexpr int64_t kTileRows = 6;
 
 // The most columns of a narrow matmul.
 inline constexpr int kNarrowColumns = 4;
-
-inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // An ir::LinearHead for some results, whose strides the addend has. Its pointers may be null.
 struct Head {
@@ -82,6 +89,8 @@ struct Head {
 
 // Depths are counted in words of 32 bits: one float, two bfloat16 or four bytes.
 inline constexpr int64_t kWordBytes = 4;
+
+struct Finish;
 
 // A piece of a matmul: some rows by one panel, over part of the depth. A microkernel for halves or
 // bytes writes whole vectors of sums, of i32 for bytes, and leaves the head to a Finish.
@@ -107,6 +116,8 @@ struct Tile {
   int64_t group_columns;
   DType b_type = DType::F32;  // A dense tile of one row also takes halves, one for each word.
   bool flips;  // Whether the top bit of each byte of `a` is to be inverted.
+  // If given, a tile of bfloat16 does this itself. Its results must be floats or bfloat16.
+  const Finish* finish;
 };
 
 // What turns sums of products of bytes into those of their distances from their zero points.
@@ -159,6 +170,7 @@ struct DepthwiseLine {
   float* out;
   int64_t out_stride;
   Head head;  // Of floats. It has no addend.
+  bool stores_halves;  // Whether bfloat16 goes out as that.
   // Of bytes, as for a tile whose left side is unsigned.
   bool flips;
   ZeroPoints zeros;

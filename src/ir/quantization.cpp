@@ -8,9 +8,8 @@ namespace {
 
 // If `x` is what `saturate` made with this zero point, the whole floats that it had before adding
 // that. Going back to them saves more than half the work of a Q/DQ pair.
-std::optional<Tensor> steps_behind(Tensor x, Tensor zero) {
+std::optional<Tensor> steps_behind(Tensor x, std::optional<double> at) {
   const auto is = [](Tensor tensor, ScalarOp op) { return tensor.value().is_map(op); };
-  const std::optional<double> at = zero.value().number();
   if (!at || is_float(x.type()) || byte_size(x.type()) >= 4 || !is(x, ScalarOp::Cast))
     return std::nullopt;
   const auto is_with = [&](Tensor tensor, ScalarOp op, int64_t number) {
@@ -61,6 +60,20 @@ Tensor saturate(Tensor x, Tensor zero) {
               zero.type());
 }
 
+std::optional<Coding> coding_of(Tensor codes) {
+  if (!codes.value().is_map(ScalarOp::Cast) || !codes.operand(0).value().is_map(ScalarOp::Add))
+    return std::nullopt;
+  const std::optional<double> zero = codes.operand(0).operand(1).value().number();
+  const std::optional<Tensor> steps = steps_behind(codes, zero);
+  if (!zero || !steps) return std::nullopt;
+  const Tensor quotient = steps->operand(0).operand(0).operand(0);
+  if (!quotient.value().is_map(ScalarOp::Div)) return std::nullopt;
+  const double scale = quotient.operand(1).value().number().value_or(0);
+  // Beyond these, a code times the scale may not be a normal float.
+  if (!(scale > 1e-30 && scale < 1e30)) return std::nullopt;
+  return Coding{quotient.operand(0), codes.type(), scale, *zero};
+}
+
 Tensor along_channels(Tensor x, const Value& contraction) {
   return x.rank() == 0 ? x : along_axis(x, contraction.channel_axis(), contraction.rank());
 }
@@ -96,7 +109,7 @@ std::optional<double> uniform_value(Tensor x) {
 }
 
 Tensor less_zero_point(Tensor codes, Tensor zero, bool reads_codes) {
-  if (const auto steps = reads_codes ? std::nullopt : steps_behind(codes, zero)) return *steps;
+  if (const auto steps = reads_codes ? std::nullopt : steps_behind(codes, zero.value().number())) return *steps;
   // Floats hold the narrower types exactly.
   const DType exact = byte_size(codes.type()) < 4 ? DType::F32 : codes.type();
   if (zero.value().number() == 0) return cast(codes, DType::F32);

@@ -13,6 +13,14 @@ Tensor saturate(Tensor x, Tensor zero);
 // Unless it `saturates`, what is too large becomes infinity, or NaN in a type that has none.
 Tensor to_float8(Tensor x, DType type, bool saturates);
 
+// How bytes were quantised, with one scale and one zero point that are literals.
+struct Coding {
+  Tensor reals;
+  DType type;
+  double scale, zero;
+};
+std::optional<Coding> coding_of(Tensor codes);
+
 // A scalar, or a vector over a contraction's channels, as what broadcasts to its result.
 Tensor along_channels(Tensor x, const Value& contraction);
 // The result of a contraction of codes that has these operands, given its unscaled sums.

@@ -127,13 +127,15 @@ class BoundDepthwise {
                        .pitch = channels_,
                        .flips = zeros_.flips()};
     const int64_t start = number * x.outputs * channels_;
-    if (epilogue_.is_direct() && !epilogue_.has_addend()) {
+    line.stores_halves = input_.type == DType::BF16 && epilogue_.is_head_into(DType::BF16);
+    if ((epilogue_.is_direct() || line.stores_halves) && !epilogue_.has_addend()) {
       const int64_t offset = start + first * channels_;
       line.out = epilogue_.out(launch, offset), line.out_stride = channels_;
       line.head = epilogue_.head(launch, 0, offset);
       microkernel_.run(line);
       return epilogue_.finish(launch, {0, offset, channels_, line.outputs, channels_});
     }
+    line.stores_halves = false;
     line.out = room_for_sums(kPieceSums);
     const int64_t pixels = kPieceSums / round_up(std::min(channels_, kPieceChannels), kBlock) / kPiecePixels * kPiecePixels;
     for (; line.first < end; line.first += pixels) {

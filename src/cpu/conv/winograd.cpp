@@ -232,8 +232,8 @@ int64_t transformed_bytes(const RightSides& sides, const Microkernels& microkern
          int64_t{sizeof(float)};
 }
 
-Block transform_filters(const RightSides& sides, const Microkernels& microkernels,
-                        const std::byte* source, const runtime::Queue& queue) {
+void transform_filters(const RightSides& sides, const Microkernels& microkernels,
+                        const std::byte* source, std::byte* result, const runtime::Queue& queue) {
   const int64_t points = points_of(sides.winograd);
   const int64_t columns = round_up(sides.columns, microkernels.lanes);
   Block taps = allocate_host(packed_bytes(sides, microkernels));
@@ -243,19 +243,17 @@ Block transform_filters(const RightSides& sides, const Microkernels& microkernel
     const Block halves = std::exchange(taps, allocate_host(count * kWordBytes));
     widen(microkernels, halves.get(), sides.type, count, reinterpret_cast<float*>(taps.get()));
   }
-  Block result = allocate_host(transformed_bytes(sides, microkernels));
   const auto transform_panels = [&](int64_t first, int64_t end) {
     for (int64_t panel = first; panel < end; ++panel) {
       const int64_t column = panel * microkernels.panel_width;
       const int64_t count = sides.depth * std::min(microkernels.panel_width, columns - column);
       microkernels.winograd(sides.winograd, DType::F32)
           .filters(reinterpret_cast<const float*>(taps.get()) + column * sides.depth * 9, count,
-                   reinterpret_cast<float*>(result.get()) + column * sides.depth * points, count);
+                   reinterpret_cast<float*>(result) + column * sides.depth * points, count);
     }
   };
   for_ranges(queue, ceil_div(columns, microkernels.panel_width),
              task_count(points * sides.depth * columns), transform_panels);
-  return result;
 }
 
 extern constexpr Candidate<plan::ConvCall> kWinogradConv{

@@ -1,8 +1,10 @@
 #include "cpu/elementwise/pipelines.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "cpu/elementwise/casts.h"
+#include "cpu/elementwise/number_links.h"
 
 namespace strobe::cpu {
 namespace {
@@ -26,6 +28,7 @@ struct Draft {
   Link::Op op;
   int patch = ir::kAbsent, otherwise = ir::kAbsent;
   DType type = DType::F32;
+  std::optional<Link> whole;  // If it has no patch but a number.
 };
 
 Draft load_of(int patch, DType type) {
@@ -61,9 +64,10 @@ class OpenPipeline {
     Pipeline pipeline;
     for (size_t at = 0; at < members_.size(); ++at) {
       const int index = members_[at];
-      for (const int operand : operations_[index].operands) {
-        if (!has(operand) && std::ranges::count(pipeline.inputs, operand) == 0) {
-          pipeline.inputs.push_back(operand);
+      for (const Draft& link : drafts[at]) {
+        for (const int patch : {link.patch, link.otherwise}) {
+          if (patch != ir::kAbsent && !has(patch) && std::ranges::count(pipeline.inputs, patch) == 0)
+            pipeline.inputs.push_back(patch);
         }
       }
       if (!operations_[index].is_piped) {
@@ -82,7 +86,7 @@ class OpenPipeline {
     };
     for (const std::vector<Draft>& some : drafts) {
       for (const Draft& link : some) {
-        pipeline.links.push_back({link.op, patch_of(link.patch), patch_of(link.otherwise), link.type});
+        append_link(pipeline.links, link.whole.value_or(Link{link.op, patch_of(link.patch), patch_of(link.otherwise), link.type}));
       }
     }
     pipeline.links.push_back({Link::Op::End});
@@ -111,9 +115,15 @@ class OpenPipeline {
     if (operation.op == ScalarOp::Cast) return;
     if (squares) return drafts.push_back({Link::Op::Square});
     const Link::Op op = link_for(operation.op).value_or(Link::Op::End);
-    drafts.push_back({swaps ? reversed(op) : op,
-                      operands.size() > 1 ? operands[swaps ? 0 : 1] : ir::kAbsent,
-                      operands.size() > 2 ? operands[2] : ir::kAbsent});
+    Draft link{swaps ? reversed(op) : op, operands.size() > 1 ? operands[swaps ? 0 : 1] : ir::kAbsent,
+               operands.size() > 2 ? operands[2] : ir::kAbsent};
+    if (link.patch != ir::kAbsent && operations_[link.patch].kind == Operation::Kind::Literal) {
+      float number = 0;
+      std::memcpy(&number, operations_[link.patch].block.data(), sizeof(number));
+      link.whole = number_link(link.op, number);
+      if (link.whole) link.patch = ir::kAbsent;
+    }
+    drafts.push_back(link);
   }
 
   const std::vector<Operation>& operations_;

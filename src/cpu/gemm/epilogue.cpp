@@ -91,12 +91,11 @@ void BoundEpilogue::tabulate_rest(int low, int high) {
   table_.clear();
 }
 
-void BoundEpilogue::store(const Launch& launch, const Results& results, float* sums, int64_t stride,
+Finish BoundEpilogue::head_job(const Launch& launch, const Results& results, float* sums, int64_t stride,
                           const ZeroPoints& zeros) const {
-  const bool has_rest = !links_.empty();
   const float* factor = given_factor_.in(launch);
   auto* out = out_.in<std::byte>(launch, results.offset);
-  microkernels_->finish({.rows = results.rows,
+  return {.rows = results.rows,
                          .columns = results.columns,
                          .sums = sums,
                          .sums_stride = stride,
@@ -109,12 +108,15 @@ void BoundEpilogue::store(const Launch& launch, const Results& results, float* s
                          .addend_stride = results.row_stride,
                          .step = step_,
                          .zero = zero_,
-                         .out = has_rest ? reinterpret_cast<std::byte*>(sums) : out,
-                         .type = has_rest ? DType::F32 : out_.type,
-                         .out_stride = has_rest ? stride : results.row_stride});
-  if (has_rest) run_rest(launch, results, sums, stride);
+                         .out = has_rest() ? reinterpret_cast<std::byte*>(sums) : out,
+                         .type = has_rest() ? DType::F32 : out_.type,
+                         .out_stride = has_rest() ? stride : results.row_stride};
+}
+
+void BoundEpilogue::follow_head(const Launch& launch, const Results& results, float* sums, int64_t stride) const {
+  if (has_rest()) run_rest(launch, results, sums, stride);
   if (table_.empty()) return;
-  microkernels_->look_up(table_.data(), reinterpret_cast<uint8_t*>(out), results.row_stride,
+  microkernels_->look_up(table_.data(), out_.in<uint8_t>(launch, results.offset), results.row_stride,
                          results.rows, results.columns);
 }
 

@@ -19,6 +19,10 @@ class BoundEpilogue {
   // Whether all that its head reads and writes are floats, so that a tile of floats can apply that
   // and store into the output. `finish` then does the rest.
   bool is_direct() const { return is_direct_; }
+  // Whether it is only a head, with results of this type.
+  bool is_head_into(DType type) const { return links_.empty() && out_.type == type; }
+  bool quantizes() const { return is_head_into(DType::U8) || is_head_into(DType::I8); }
+  bool has_rest() const { return !links_.empty(); }
   bool has_addend() const { return addend_.buffer != ir::kAbsent; }
   float* out(const Launch& launch, int64_t offset) const { return out_.in(launch, offset); }
   Head head(const Launch& launch, int64_t channel, int64_t offset) const {
@@ -31,7 +35,14 @@ class BoundEpilogue {
 
   // All of it, for any sums. Their rows are whole, aligned vectors, and may be overwritten.
   void store(const Launch& launch, const Results& results, float* sums, int64_t stride,
-             const ZeroPoints& zeros = {}) const;
+             const ZeroPoints& zeros = {}) const {
+    microkernels_->finish(head_job(launch, results, sums, stride, zeros));
+    follow_head(launch, results, sums, stride);
+  }
+  // Its two parts, for a microkernel that does the first itself.
+  Finish head_job(const Launch& launch, const Results& results, float* sums, int64_t stride,
+                  const ZeroPoints& zeros) const;
+  void follow_head(const Launch& launch, const Results& results, float* sums, int64_t stride) const;
   // Asks for the memory that `store` will touch.
   void prefetch(const Launch& launch, const Results& results) const;
 

@@ -105,7 +105,7 @@ void cut_head(ir::Epilogue& epilogue, EpilogueParts& parts) {
 void cut_steps(ir::Epilogue& epilogue, EpilogueParts& parts) {
   MapReader reader(epilogue);
   const float size = reader.take_number(ScalarOp::Div).value_or(1);
-  if (!(size > 0x1p-40F && size < 0x1p40F) || !reader.take(ScalarOp::Round, DType::F32)) return;
+  if (!(size > kMinDivisor && size < kMaxDivisor) || !reader.take(ScalarOp::Round, DType::F32)) return;
   const float low = reader.take_number(ScalarOp::Max).value_or(-kInfinity);
   const float high = reader.take_number(ScalarOp::Min).value_or(kInfinity);
   const auto is_small_and_whole = [](float x) { return std::abs(x) < 256 && x == std::floor(x); };
@@ -146,6 +146,10 @@ std::vector<Operation> operations_of(const ir::Epilogue& rest) {
         Operation{Operation::Kind::Load, instruction.operands, instruction.type});
     if (const auto* map = instruction.as<ir::Map>())
       operation.kind = Operation::Kind::Map, operation.op = map->op;
+    if (const auto* literal = instruction.as<ir::Literal>()) {
+      operation.kind = Operation::Kind::Literal;
+      write_scalar(instruction.type, literal->value, operation.block.data());
+    }
   }
   operations.push_back({Operation::Kind::Store, {static_cast<int>(rest.size()) - 1}});
   mark_piped(operations);
@@ -165,7 +169,7 @@ bool takes_epilogue(const plan::EpilogueForm& form) {
       cut_epilogue(form.epilogue, contraction.contraction()->accumulator, form.result);
   if (!parts || parts->rest.empty()) return parts.has_value();
   const auto is_piped = [](const Operation& operation) {
-    return operation.kind == Operation::Kind::Load
+    return operation.operands.empty()
                ? operation.type == DType::F32 || is_narrow(operation.type)
                : operation.kind == Operation::Kind::Store || operation.is_piped;
   };

@@ -234,14 +234,19 @@ class BoundGemm {
     const int64_t rows = tile.rows;
     const int64_t width = width_of(tile);
     const bool is_whole = slice_words_ == words_ && slice_taps_ == gemm_.taps && weight_bytes_ == kWordBytes;
-    const int64_t step = is_whole ? divide(kStagedSums / 12, width).quotient * 12 : rows;
+    const bool finishes = is_whole && gemm_.microkernel.type == DType::BF16 && !epilogue_.quantizes();
+    const bool keeps_sums = !finishes || epilogue_.has_rest();
+    const int64_t step = is_whole && keeps_sums ? divide(kStagedSums / 12, width).quotient * 12 : rows;
     tile.out = room_for_sums(step * width);
     tile.out_stride = width;
     for (int64_t row = 0; row < rows; row += step) {
       results.rows = tile.rows = std::min(step, rows - row);
-      epilogue_.prefetch(launch, results);
+      const Finish job = epilogue_.head_job(launch, results, tile.out, width, zeros);
+      tile.finish = finishes ? &job : nullptr;
+      if (keeps_sums) epilogue_.prefetch(launch, results);
       run_slices(tile, weights, row, rows);
-      epilogue_.store(launch, results, tile.out, width, zeros);
+      if (!finishes) microkernels_.finish(job);
+      epilogue_.follow_head(launch, results, tile.out, width);
       tile.a += step;
       results.offset += step * results.row_stride;
       if (zeros.row_sums != nullptr) zeros.row_sums += step * microkernels_.lanes;

@@ -228,21 +228,26 @@ std::optional<double> narrow_cost(int64_t taps, int64_t depth, int64_t columns,
   return static_cast<double>(own) / static_cast<double>(dense);
 }
 
+int64_t kept_bytes(const RightSides& sides, const Microkernels& microkernels) {
+  return (sides.winograd != 0 ? transformed_bytes : packed_bytes)(sides, microkernels);
+}
+
 Block pack_weight(const RightSides& sides, const Microkernels& microkernels,
-                  const ir::WeightPtr& weight, runtime::WeightStore& store,
+                  const ir::WeightPtr& weight, runtime::WeightStore& store, WeightPages& pages,
                   const runtime::Queue& queue) {
   const std::string recipe = fmt::format(
       "{} panels of {} x {} {} by ({}, {}) at [{}] + [{}] for side {}, packing {} in runs of {}",
       microkernels.name, sides.depth, sides.columns, sides.type, sides.strides.row,
       sides.strides.column, join(sides.starts), join(sides.taps), sides.winograd,
       static_cast<int>(sides.packing), sides.run);
-  const int64_t bytes =
-      (sides.winograd != 0 ? transformed_bytes : packed_bytes)(sides, microkernels);
+  const int64_t bytes = kept_bytes(sides, microkernels);
   return store.packed(weight, recipe, bytes, [&] {
+    Block packed = pages.allocate(bytes);
     // The transform cannot be undone exactly, so the plain form stays.
-    if (sides.winograd != 0)
-      return transform_filters(sides, microkernels, weight->bytes().get(), queue);
-    Block packed = allocate_host(bytes);
+    if (sides.winograd != 0) {
+      transform_filters(sides, microkernels, weight->bytes().get(), packed.get(), queue);
+      return packed;
+    }
     pack(sides, microkernels, weight->bytes().get(), packed.get(), queue);
     if (!holds_all(sides, *weight)) return packed;
     weight->release([sides, &microkernels, packed, count = weight->byte_count()](std::byte* plain) {

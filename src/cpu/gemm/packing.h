@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cpu/bound_step.h"
+#include "cpu/gemm/weight_pages.h"
 
 namespace strobe::cpu {
 
@@ -48,9 +49,12 @@ void widen(const Microkernels& microkernels, const std::byte* from, DType type, 
 std::optional<double> narrow_cost(int64_t taps, int64_t depth, int64_t columns,
                                   const Microkernels& microkernels);
 
+// As it is kept: packed, or transformed for Winograd's method.
+int64_t kept_bytes(const RightSides& sides, const Microkernels& microkernels);
+
 // Packs a weight once for the whole session. If nothing of it is left out, its plain form goes.
 Block pack_weight(const RightSides& sides, const Microkernels& microkernels,
-                  const ir::WeightPtr& weight, runtime::WeightStore& store,
+                  const ir::WeightPtr& weight, runtime::WeightStore& store, WeightPages& pages,
                   const runtime::Queue& queue);
 
 }  // namespace strobe::cpu

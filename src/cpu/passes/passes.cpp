@@ -31,11 +31,13 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
   return {
       .on_graph =
           {
+              {fuses, move_codes},
               {true, absorb_quantization},
               {is_exact, forbid_rounding_to_bytes},
               {true, expand_attention},
               {true, legalize},
               {true, multiply_bytes},
+              {fuses, split_ranges},
               {fuses, plan::gather_linear_heads},
               {folds, keep_half_weights},
               {folds, fold},

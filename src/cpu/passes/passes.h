@@ -9,11 +9,18 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
 
 // The others are the CPU device's own passes, and its answers to those of plan/passes.
 
+// Where bytes are dequantised, only moved, and quantised as they were, moves the bytes instead.
+void move_codes(ir::Graph& graph);
+
 // Whether a contraction of codes has bytes on both sides, and a shape that suits their microkernels.
 bool has_byte_operands(ir::Tensor contraction);
 // Leaves each of those with sums of i32, which maps then scale. Its right side's zero points become
 // one code, or an i32 for each channel.
 void multiply_bytes(ir::Graph& graph);
+
+// Where a whole tensor's minimum and maximum are both needed, as to quantise it, finds those of each
+// row first. The kernel that makes the rows can then do that as it goes.
+void split_ranges(ir::Graph& graph);
 
 // Takes back what the model allows its 4-bit matmuls to round.
 void forbid_rounding_to_bytes(ir::Graph& graph);

@@ -67,7 +67,17 @@ template <typename Taps, int RunTaps, int Stride>
   }
   const auto finished = taps.finisher();
   const int64_t out_stride = line.out_stride;
-  float* out = line.out + (first - line.first) * out_stride + at;
+  const int64_t start = (first - line.first) * out_stride + at;
+#ifdef STROBE_HAS_BFLOAT16_DOT
+  if (Taps::kBytes == 2 && line.stores_halves) {
+    auto* halves = reinterpret_cast<std::byte*>(line.out) + start * 2;
+    STROBE_UNROLLED_FOR(x, kDepthwiseOutputs) {
+      if (x < outputs) store_bfloat16(halves + x * out_stride * 2, finished(sums[x]), count);
+    }
+    return;
+  }
+#endif
+  float* out = line.out + start;
   STROBE_UNROLLED_FOR(x, kDepthwiseOutputs) {
     if (x < outputs) store_part(out + x * out_stride, finished(sums[x]), count);
   }
@@ -106,6 +116,8 @@ DepthwiseMicrokernel find_depthwise(int64_t taps, int64_t stride) {
   if (taps == 3 && stride == 1) return {3, convolve_line<Taps, 3, 1>};
   if (taps == 3 && stride == 2) return {3, convolve_line<Taps, 3, 2>};
   if (taps == 5 && stride == 1) return {5, convolve_line<Taps, 5, 1>};
+  if (taps == 5 && stride == 2) return {5, convolve_line<Taps, 5, 2>};
+  if (taps == 7 && stride == 1) return {7, convolve_line<Taps, 7, 1>};
   return {1, convolve_line<Taps, 1, 0>};
 }
 

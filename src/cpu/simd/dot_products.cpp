@@ -37,16 +37,16 @@ struct ByteTaps {
 #ifdef STROBE_HAS_BFLOAT16_DOT
 // As ExactWeights. The polynomial is within 2e-4, which is a twentieth of a step of bfloat16.
 struct BFloat16Weights {
-  static Floats store(float* row, int64_t at, Floats score) {
-    const Floats power = at_least(score * std::numbers::log2e_v<float>, -200.0F);
+  static constexpr bool kScales = true;
+
+  static Floats store(float* row, int64_t at, Floats scale, Floats peak) {
+    const Floats power = xsimd::fms(Floats::load_aligned(row + at), scale, peak) * std::numbers::log2e_v<float>;
     const Floats fraction = _mm512_reduce_ps(power, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
     const Floats factor = polynomial(fraction, 1, 0.695116786F, 0.227644991F, 0.0770670420F);
     // A subnormal weight would be slow to make.
     const Floats weight =
         _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(power, Floats(-125.0F), _CMP_NLT_UQ), factor, power);
-    __m256i halves;
-    __asm__("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(weight.data));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(row + at / 2), halves);
+    store_bfloat16(reinterpret_cast<std::byte*>(row + at / 2), weight, kLanes);
     return weight;
   }
 };

@@ -92,11 +92,7 @@ template <int Rows, int Width>
       held.template store<DType::BF16>(at, out);
     } else {
       held.update([&, to = at.template in<DType::U8>(out)](Floats x, int v) {
-#if defined(__FMA__) || defined(__aarch64__)
-        const Floats steps = corrected_quotient(x, job.step, inverse);
-#else
-        const Floats steps = x / job.step;
-#endif
+        const Floats steps = finite_quotient(x, job.step, inverse);
         store_low<1>(to.at(v), xsimd::nearbyint_as_int(steps) + job.zero, lanes);
         return x;
       });

@@ -71,17 +71,31 @@ struct Accumulator : Held<Vectors> {
     });
   }
 
-  [[gnu::always_inline]] void divide_by(auto at, const Patch& patch) {
+  [[gnu::always_inline]] void divide_by(Floats divisor, [[maybe_unused]] Floats inverse) {
 #ifdef __AVX512F__
-    if (const float divisor = at.in(patch).first_of_row(0);
-        Vectors >= 4 && at.is_one_number(patch) && divisor > 0x1p-40F && divisor < 0x1p40F) {
-      return update([divisor, inverse = Floats(1 / divisor)](Floats a, int) {
-        const Floats exact = corrected_quotient(a, divisor, inverse);
+    if constexpr (Vectors >= 4) {
+      return update([=](Floats a, int) {
+        const Floats exact = finite_quotient(a, divisor, inverse);
         return xsimd::select(xsimd::abs(exact) > 0.0F, exact, a * inverse);
       });
     }
 #endif
+    update([=](Floats a, int) { return a / divisor; });
+  }
+
+  [[gnu::always_inline]] void divide_by_patch(auto at, const Patch& patch) {
+    const float divisor = at.in(patch).first_of_row(0);
+    if (at.is_one_number(patch) && divisor > kMinDivisor && divisor < kMaxDivisor)
+      return divide_by(divisor, 1 / divisor);
     with(at, patch, [](Floats a, Floats b) { return a / b; });
+  }
+
+  // Rounding keeps order, so the clamp can come first, and leaves nothing infinite.
+  [[gnu::always_inline]] void take_steps(const Link& link) {
+    update([size = Floats(link.number), inverse = Floats(link.inverse), low = Floats(link.low * link.number),
+            high = Floats(link.high * link.number)](Floats a, int) {
+      return xsimd::nearbyint(finite_quotient(at_most(at_least(a, low), high), size, inverse));
+    });
   }
 
   [[gnu::always_inline]] void select(auto at, const Patch& then, const Patch& otherwise) {
@@ -117,7 +131,7 @@ template <typename At>
       case Mul: held.with(at, patch, [](F a, F b) { return a * b; }); break;
       case Sub: held.with(at, patch, [](F a, F b) { return a - b; }); break;
       case SubFrom: held.with(at, patch, [](F a, F b) { return b - a; }); break;
-      case Div: held.divide_by(at, patch); break;
+      case Div: held.divide_by_patch(at, patch); break;
       case DivInto: held.with(at, patch, [](F a, F b) { return b / a; }); break;
       case Min: held.template limit<ScalarOp::Min>(at, patch); break;
       case Max: held.template limit<ScalarOp::Max>(at, patch); break;
@@ -136,6 +150,12 @@ template <typename At>
       case Exp: held.template apply<ScalarOp::Exp>(); break;
       case Erf: held.template apply<ScalarOp::Erf>(); break;
       case Tanh: held.template apply<ScalarOp::Tanh>(); break;
+      case AddNumber: held.update([b = F(link->number)](F a, int) { return a + b; }); break;
+      case MulNumber: held.update([b = F(link->number)](F a, int) { return a * b; }); break;
+      case DivNumber: held.divide_by(link->number, link->inverse); break;
+      case Clamp: held.update([low = F(link->low), high = F(link->high)](F a, int) { return at_most(at_least(a, low), high); }); break;
+      case Steps: held.take_steps(*link); break;
+      default: __builtin_unreachable();
     }
   }
 }

@@ -50,24 +50,47 @@ inline float bias_row(const Scores& scores, int64_t row) {
   return xsimd::reduce_max(peak);
 }
 
+// The same for a row that has nothing to add or to hide, which is left unscaled.
+inline float peak_of_plain_row(const Scores& scores, int64_t row) {
+  float* values = scores.values + row * scores.stride;
+  Floats peaks[2] = {-kInfinity, -kInfinity};
+  int64_t at = 0;
+  for (; at + 2 * kLanes <= scores.keys; at += 2 * kLanes) {
+    STROBE_UNROLLED_FOR(v, 2) peaks[v] = at_least(peaks[v], Floats::load_aligned(values + at + v * kLanes));
+  }
+  for (; at < scores.keys; at += kLanes) {
+    const uint64_t lanes = (uint64_t{1} << (scores.keys - at)) - 1;
+    const Floats score = xsimd::select(Floats::batch_bool_type::from_mask(lanes & ((1U << kLanes) - 1)),
+                                       Floats::load_aligned(values + at), Floats(-kInfinity));
+    score.store_aligned(values + at);
+    peaks[0] = at_least(peaks[0], score);
+  }
+  return xsimd::reduce_max(at_least(peaks[0], peaks[1])) * scores.scale;
+}
+
 struct ExactWeights {
-  // Stores and returns the exponential of the scores from `at` on.
-  static Floats store(float* row, int64_t at, Floats score) {
-    const Floats weight = exponential(score);
+  // Whether it takes a scale other than 1.
+  static constexpr bool kScales = false;
+
+  // Stores and returns exp(score * scale - peak), for the scores from `at` on.
+  static Floats store(float* row, int64_t at, Floats, Floats peak) {
+    const Floats weight = exponential(Floats::load_aligned(row + at) - peak);
     weight.store_aligned(row + at);
     return weight;
   }
 };
 
 template <typename Weights>
-void weigh(const Scores& scores) {
+[[gnu::flatten]] void weigh(const Scores& scores) {
+  const bool is_plain = Weights::kScales && scores.bias == nullptr && scores.scale > 0 &&
+                        scores.lowest + scores.rows <= 1 && scores.highest + 1 >= scores.keys;
   // A row that is all minus infinity so far has weights of 0.
   const auto shift = [&](int64_t row) {
     return scores.peaks[row] == -kInfinity ? 0 : scores.peaks[row];
   };
   for (int64_t row = 0; row < scores.rows; ++row) {
     const float before = scores.peaks[row];
-    const float now = bias_row(scores, row);
+    const float now = is_plain ? peak_of_plain_row(scores, row) : bias_row(scores, row);
     scores.peaks[row] = now > before ? now : before;
     scores.fading[row] = before - shift(row);
   }
@@ -76,12 +99,13 @@ void weigh(const Scores& scores) {
     store_part(scores.fading + row, exponential(load_part(scores.fading + row, count)), count);
   }
   const int64_t keys = scores.keys;
+  const Floats scale(is_plain ? scores.scale : 1);
   for (int64_t row = 0; row < scores.rows; ++row) {
     float* values = scores.values + row * scores.stride;
     const Floats peak(shift(row));
     Floats total(0.0F);
     for (int64_t at = 0; at < keys; at += kLanes) {
-      total += Weights::store(values, at, Floats::load_aligned(values + at) - peak);
+      total += Weights::store(values, at, scale, peak);
     }
     scores.totals[row] = scores.totals[row] * scores.fading[row] + xsimd::reduce_add(total);
   }

@@ -129,6 +129,15 @@ inline Words to_half(Floats x) {
   return as_words(xsimd::select(xsimd::isnan(x), as_floats(bits | 0x40'0000), rounded)) >> 16;
 }
 
+#ifdef STROBE_HAS_BFLOAT16_DOT
+// In one instruction, which takes subnormal numbers for zero as the dot product does.
+[[gnu::always_inline]] inline void store_bfloat16(std::byte* to, Floats x, int64_t count) {
+  __m256i halves;
+  __asm__("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(x.data));
+  _mm256_mask_storeu_epi16(to, (1U << count) - 1, halves);
+}
+#endif
+
 // Truncates. What is out of range gives what x86 gives.
 [[gnu::always_inline]] inline Words to_words(Floats x) {
 #ifdef __aarch64__

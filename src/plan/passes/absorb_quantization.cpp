@@ -41,12 +41,21 @@ Tensor expand_dequantize(ir::Builder& builder, const ir::Value& value, bool is_s
   return value.operands.size() > Scale ? centred * cast(spread(Scale), DType::F32) : centred;
 }
 
-// For each value, whether it is codes that something other than a map reads, dequantised or not.
+// For each value, whether it is codes that go through memory: because something other than a map
+// reads them, dequantised or not, or because they wait there for a later contraction's result.
 std::vector<bool> stored_codes(const ir::Graph& graph) {
   std::vector<bool> is_stored(graph.size());
-  for (const ir::Value& value : graph.values) {
-    if (value.as<ir::Map>() || value.as<ir::Dequantize>()) continue;
+  // The latest contraction whose result each value is a function of, element by element.
+  std::vector<ValueId> sources(graph.size(), kAbsent);
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    const ir::Value& value = graph[id];
+    const bool is_map = value.as<ir::Map>() || value.as<ir::Dequantize>();
+    if (value.contraction()) sources[id] = id;
     for (const ValueId operand : value.operands) {
+      if (is_map) sources[id] = std::max(sources[id], sources[operand]);
+    }
+    for (const ValueId operand : value.operands) {
+      if (is_map && (sources[operand] == sources[id] || sources[operand] == kAbsent)) continue;
       const bool is_real = graph[operand].as<ir::Dequantize>() != nullptr;
       is_stored[is_real ? graph[operand].operands[Codes] : operand] = true;
     }

@@ -10,7 +10,7 @@ namespace strobe::plan {
 
 // Offers the device each contraction of dequantised operands as one of their codes, unless a
 // matmul's quantised weights differ within its batch. Whatever it declines, and every other
-// Dequantize and Unpack, becomes arithmetic. It must come first.
+// Dequantize and Unpack, becomes arithmetic. No other pass here takes those.
 using TakesQuantized = std::function<bool(ir::Tensor contraction)>;
 void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes);
 
