@@ -3,12 +3,18 @@
 
 #include "cpu/passes/passes.h"
 #include "ir/arithmetic.h"
+#include "ir/movement.h"
 
 namespace strobe::cpu {
 namespace {
 
 // Shorter rows would cost more to sum up across their lanes than this saves.
 constexpr int64_t kMinRangeRow = 64;
+
+// As a vector. That ends a kernel, since none computes a Merge.
+ir::Tensor in_memory(ir::Tensor x) {
+  return x.builder().add(ir::Merge{{x.rank()}}, {x}, x.type(), {element_count(x.shape())});
+}
 
 }  // namespace
 
@@ -39,10 +45,12 @@ void split_ranges(ir::Graph& graph) {
     if (!of_rows) {
       const ir::Tensor low = reduce(ScalarOp::Min, x, {x.rank() - 1});
       // The maximum changes nothing, but makes one kernel of the two.
-      of_rows.emplace(low, maximum(reduce(ScalarOp::Max, x, {x.rank() - 1}), low));
+      const ir::Tensor high = maximum(reduce(ScalarOp::Max, x, {x.rank() - 1}), low);
+      of_rows.emplace(in_memory(low), in_memory(high));
     }
-    const ir::Reduce& whole = *graph[id].as<ir::Reduce>();
-    return reduce(whole.op, whole.op == ScalarOp::Min ? of_rows->first : of_rows->second, whole.axes);
+    const ScalarOp op = graph[id].as<ir::Reduce>()->op;
+    const ir::Tensor whole = reduce(op, op == ScalarOp::Min ? of_rows->first : of_rows->second, {0});
+    return reshape(in_memory(whole), graph[id].shape);
   });
 }
 
