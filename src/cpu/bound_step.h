@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "cpu/microkernels.h"
+#include "cpu/range.h"
 #include "runtime/backend.h"
 
 namespace strobe::cpu {
@@ -13,6 +13,7 @@ struct Launch {
   std::span<std::byte* const> buffers;
   const runtime::Queue& queue;
   Scratch& workspace;
+  Range* range = nullptr;  // If given, a contraction or an attention includes its results.
 };
 
 // A step with its sizes settled.

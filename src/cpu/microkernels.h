@@ -57,14 +57,16 @@ inline constexpr float kMaxDivisor = 0x1p40F;
 // An instruction of a machine with one accumulator of floats. Its other operand is a patch.
 struct Link {
   // Comparisons give 1 or 0. Select gives `patch` where the accumulator is 1. Widen and Narrow are a
-  // load and a store with a cast, of a patch of bytes or halves. The last five take numbers and no patch:
+  // load and a store with a cast, of a patch of bytes or halves. Those from AddNumber on take no patch:
   // Steps is a division, a rounding and a clamp.
   // clang-format off
   enum class Op : uint8_t {
     End, Load, Store, Widen, Narrow,
     Add, Mul, Sub, SubFrom, Div, DivInto, Min, Max, Equal, Less, Greater, AtMost, AtLeast, Select,
     Square, Neg, Abs, Floor, Round, Sqrt, Exp, Erf, Tanh,
-    AddNumber, MulNumber, DivNumber, Clamp, Steps
+    AddNumber, MulNumber, DivNumber, Clamp, Steps,
+    // For results in bfloat16, on a processor that has it.
+    RoughErf, RoughNarrow
   };
   // clang-format on
   Op op;
@@ -235,8 +237,14 @@ struct QuantizedPanel {
   int64_t columns, blocks;
   int64_t block_words;  // A word is 32 bits of one column's codes.
   const float* codes;   // The bits of [blocks * block_words, width] words.
-  const float* scales;  // [blocks, width]
-  const float* zeros;   // The same, or null for the middle code.
+  const std::byte* scales;  // [blocks, width] floats or halves.
+  DType scale_type;
+  const float* zeros;   // As many, or null for the middle code.
+};
+
+struct Extremes {
+  float low, high;
+  bool has_nan;
 };
 
 // Part of a row, rounded to signed bytes that 4-bit codes can multiply. Of each eight, the even come
@@ -278,6 +286,7 @@ struct Microkernels {
   GemmMicrokernel grouped;  // See Tile::group_columns.
   GemmMicrokernel narrow;   // Its vectors run along the depth. It takes no `a_offset`.
   void (*finish)(const Finish&);
+  Extremes (*find_extremes)(const float* matrix, int64_t stride, int64_t rows, int64_t columns);
   // Replaces each byte by that entry of a table of 256.
   void (*look_up)(const uint8_t* table, uint8_t* bytes, int64_t stride, int64_t rows,
                   int64_t columns);

@@ -39,7 +39,23 @@ BoundLines bind_lines(const plan::Step& step, const Binding& binding) {
   return chosen.bind_lines(call, binding);
 }
 
+// Each kernel of the tail stores one extreme of the first step's results.
+BoundStep bind_with_range(const plan::LoopCall& call, const Binding& binding) {
+  binding.choices.count("range_in_epilogue");
+  std::vector<std::pair<Place, ir::ScalarOp>> extremes;
+  for (const plan::Step& step : std::span(call.body).subspan(1)) {
+    const auto& kernel = std::get<plan::Kernel>(step.work);
+    extremes.emplace_back(Place(kernel.stores[0].access, binding), kernel.body.back().as<plan::Reduction>()->op);
+  }
+  return [lead = bind_step(call.body[0], binding), extremes](const Launch& launch) {
+    Range range;
+    lead({launch.buffers, launch.queue, launch.workspace, &range});
+    for (const auto& [place, op] : extremes) *place.in(launch) = range.extreme(op);
+  };
+}
+
 BoundStep bind_loop(const plan::LoopCall& call, const Binding& binding) {
+  if (call.has_tail) return bind_with_range(call, binding);
   if (call.in_strips) {
     binding.choices.count("strips");
     const auto bind = [&](const plan::Step& step) { return bind_lines(step, binding); };

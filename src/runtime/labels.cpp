@@ -30,7 +30,7 @@ ir::Shape extents_of(const Work& work) {
   } else {
     if (work.in_strips) return extents_of(std::get<plan::ConvCall>(work.body.back().work));
     if (!work.has_tail) return {work.trips};
-    return extents_of(std::get<plan::MatMulCall>(work.body[0].work));
+    return std::visit([](const auto& lead) { return extents_of(lead); }, work.body[0].work);
   }
 }
 

@@ -148,13 +148,15 @@ def plans_built(session):
     return sum(part["plans_built"] for part in strobe.inspect(session)["partitions"])
 
 
-def instruction_sets():
-    """Those that this processor has, from the error that lists them."""
+def instruction_sets(with_dot_products=False):
+    """Those that this processor has, from the error that lists them. One with dot products, such as
+    avx512_vnni, does all else as its plain form does."""
     if ON_GPU:
         return ["auto"]
     model, _ = one_node("Relu", [normal(1)])
     try:
         on_strobe(model, cpu_isa="none")
     except strobe.StrobeError as error:
-        return str(error).partition("choose from auto, ")[2].split(", ")
+        names = str(error).partition("choose from auto, ")[2].split(", ")
+        return [name for name in names if with_dot_products or "_" not in name]
     raise AssertionError("an unknown instruction set was accepted")

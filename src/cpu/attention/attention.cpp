@@ -162,7 +162,9 @@ class FusedAttention {
         } else {
           add_rows(v, scores, rows, keys, out, key > first_key);
         }
-        if (key + keys >= end) normalise(so_far, rows, &totals[row], out_.at(launch, matrix, first + row, 0));
+        if (key + keys < end) continue;
+        normalise(so_far, rows, &totals[row], out_.at(launch, matrix, first + row, 0));
+        if (launch.range != nullptr) launch.range->include(microkernels_, out, sums_stride, rows, value_depth_);
       }
     }
   }

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/rounding.h"
 #include "cpu/candidates.h"
+#include "cpu/elementwise/casts.h"
 #include "cpu/routines/operand.h"
 #include "cpu/steps.h"
 #include "cpu/threading/tasks.h"
@@ -105,28 +106,21 @@ class BoundAttention {
     return reinterpret_cast<float*>(scratch.reserve(static_cast<int64_t>(room * sizeof(float))));
   }
 
-  void apply(ScalarOp op, DType from, DType to, const void* in, void* out, int64_t count) const {
-    const Lanes operand{static_cast<const std::byte*>(in)};
-    microkernels_.map(op, from, to)(&operand, static_cast<std::byte*>(out),
-                                    ceil_div(count, kBlock));
-  }
-
   // The elements from `first` on as floats, valid until this thread's next call.
   const float* widened(const std::byte* tensor, int64_t first, int64_t count) const {
     if (out_.type == DType::F32) return reinterpret_cast<const float*>(tensor) + first;
-    thread_local Scratch narrow;
     thread_local Scratch wide;
-    // A cast reads whole blocks, which might pass the tensor's end.
-    void* copy = std::memcpy(floats(narrow, count), tensor + first * 2, count * 2);
     float* result = floats(wide, count);
-    apply(ScalarOp::Cast, out_.type, DType::F32, copy, result, count);
+    widen(microkernels_, tensor + first * 2, out_.type, count, result);
     return result;
   }
 
   // Makes the scores into weights, and returns their sum.
   float weigh(std::span<float> scores) const {
     const auto map = [&](ScalarOp op) {
-      apply(op, DType::F32, DType::F32, scores.data(), scores.data(), std::ssize(scores));
+      auto* bytes = reinterpret_cast<std::byte*>(scores.data());
+      const Lanes operand{bytes};
+      microkernels_.map(op, DType::F32, DType::F32)(&operand, bytes, ceil_div(std::ssize(scores), kBlock));
     };
     const auto reduction = [&](ScalarOp op, float total) {
       microkernels_.reduction(op, DType::F32)(reinterpret_cast<const std::byte*>(scores.data()), 0,
@@ -177,13 +171,7 @@ class BoundAttention {
     });
     for (int64_t i = 0; i < size_; ++i) vector[i] /= total;
 
-    const int64_t bytes = size_ * byte_size(out_.type);
-    if (out_.type != DType::F32) {
-      float* narrow = floats(for_scores, size_);
-      apply(ScalarOp::Cast, DType::F32, out_.type, vector, narrow, size_);
-      vector = narrow;
-    }
-    std::memcpy(out_.in(launch) + head * bytes, vector, bytes);
+    narrow(microkernels_, vector, size_, out_.in(launch) + head * size_ * byte_size(out_.type), out_.type);
   }
 
   const Microkernels& microkernels_;

@@ -44,7 +44,7 @@ class BoundDepthwise {
         sides_(filters_by_tap(call, binding)),
         packed_(binding.packed(sides_)),
         input_(call.input, binding),
-        epilogue_(call, call.out, binding),
+        epilogue_(call, call.input, call.out, binding),
         zeros_(call, DType::U8, binding),
         channels_(sides_.columns),
         lines_(binding(call.output_shape[0])) {

@@ -5,6 +5,7 @@
 
 #include "base/rounding.h"
 #include "cpu/conv/conv.h"
+#include "cpu/elementwise/casts.h"
 #include "cpu/gemm/gemm.h"
 
 namespace strobe::cpu {
@@ -28,7 +29,7 @@ class BoundWinograd {
         transforms_(microkernels_.winograd(sides.winograd, binding.type_of(call.input))),
         filters_(reinterpret_cast<const float*>(binding.packed(sides))),
         input_(call.input, binding),
-        epilogue_(call, call.out, binding),
+        epilogue_(call, call.input, call.out, binding),
         in_shape_(resolve(call.input_shape, binding.values)),
         out_shape_(resolve(call.output_shape, binding.values)),
         pads_{binding(call.windows[0].pad_before), binding(call.windows[1].pad_before)},

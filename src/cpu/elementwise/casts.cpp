@@ -1,6 +1,7 @@
 #include "cpu/elementwise/casts.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/transformed.h"
 
@@ -38,7 +39,24 @@ void join_casts(std::vector<plan::Step>& steps) {
   }
 }
 
+void convert(const Microkernels& microkernels, const void* from, DType from_type, int64_t count, void* to, DType to_type) {
+  using enum Link::Op;
+  const std::array<Link, 3> links{{{is_narrow(from_type) ? Widen : Load, 0, 0, from_type},
+                                   {is_narrow(to_type) ? Narrow : Store, 1, 0, to_type}, {End}}};
+  const std::array<Patch, 2> patches{{{static_cast<std::byte*>(const_cast<void*>(from)), {0, 1}},
+                                      {static_cast<std::byte*>(to), {0, 1}}}};
+  microkernels.run_pipeline(links.data(), patches.data(), 1, count);
+}
+
 }  // namespace
+
+void widen(const Microkernels& microkernels, const std::byte* from, DType type, int64_t count, float* to) {
+  convert(microkernels, from, type, count, to, DType::F32);
+}
+
+void narrow(const Microkernels& microkernels, const float* from, int64_t count, std::byte* to, DType type) {
+  convert(microkernels, from, DType::F32, count, to, type);
+}
 
 void join_casts(ir::Body& body, const std::vector<int*>& results) {
   if (std::ranges::none_of(body, is_narrow, &ir::Instruction::type)) return;

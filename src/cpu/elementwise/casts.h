@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/microkernels.h"
 #include "plan/plan.h"
 
 namespace strobe::cpu {
@@ -12,6 +13,10 @@ inline bool is_narrow(DType type) {
 inline bool is_piped_cast(DType from, DType to) {
   return (from == DType::F32 && is_narrow(to)) || (to == DType::F32 && is_narrow(from));
 }
+
+// Of adjacent elements: from a narrow type to floats, and from floats to such a type or to floats.
+void widen(const Microkernels& microkernels, const std::byte* from, DType type, int64_t count, float* to);
+void narrow(const Microkernels& microkernels, const float* from, int64_t count, std::byte* to, DType type);
 
 // A body goes between bytes and floats by way of i32. This makes each such pair one cast, and drops
 // those that undo each other. The instructions that `results` name are kept, and renumbered.

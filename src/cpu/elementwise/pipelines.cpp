@@ -31,6 +31,12 @@ struct Draft {
   std::optional<Link> whole;  // If it has no patch but a number.
 };
 
+// A condition is a float if a pipeline made it, and otherwise a byte.
+DType stored_type(const Operation& operation) {
+  if (operation.type != DType::Bool) return operation.type;
+  return operation.is_piped ? DType::F32 : DType::U8;
+}
+
 Draft load_of(int patch, DType type) {
   return {is_narrow(type) ? Link::Op::Widen : Link::Op::Load, patch, ir::kAbsent, type};
 }
@@ -74,7 +80,7 @@ class OpenPipeline {
         pipeline.stores.push_back(index);
       } else if (unread[index] > 0) {
         pipeline.kept.push_back(index);
-        drafts[at].push_back(store_of(index, operations_[index].type));
+        drafts[at].push_back(store_of(index, stored_type(operations_[index])));
       }
     }
     std::vector<int> patches = pipeline.inputs;
@@ -104,7 +110,7 @@ class OpenPipeline {
     const int first = operands[swaps ? 1 : 0];
     const bool squares = operation.op == ScalarOp::Mul && operands.front() == operands.back();
     const bool stores = operation.kind == Operation::Kind::Store;
-    const DType type = operations_[first].type;
+    const DType type = stored_type(operations_[first]);
     // A narrowing cast happens only as its result is stored.
     if (first == held && (stores || !is_narrow(type))) {
       unread[held] -= squares ? 2 : 1;
@@ -184,8 +190,7 @@ void mark_piped(std::vector<Operation>& operations) {
   for (size_t index = 0; index < operations.size(); ++index) {
     Operation& operation = operations[index];
     operation.is_piped =
-        is_map_of_floats(operation) && !(is_comparison(operation.op) && needs_bytes[index]) &&
-        (operation.op != ScalarOp::Select || operations[operation.operands[0]].is_piped);
+        is_map_of_floats(operation) && !(is_comparison(operation.op) && needs_bytes[index]);
     if (operation.is_piped) operation.element_bytes = sizeof(float);
     if (operation.kind == Operation::Kind::Map && operation.op == ScalarOp::Cast)
       operation.is_piped = is_piped_cast(operations[operation.operands[0]].type, operation.type);

@@ -17,9 +17,17 @@ namespace {
 constexpr int64_t kRestFloats = 1024;
 constexpr int kByteValues = 256;
 
+// Where operands and results are both bfloat16, the last bits of a float are not worth their time.
+void roughen(Link& link) {
+  using enum Link::Op;
+  if (link.op == DivNumber) link = {.op = MulNumber, .number = link.inverse};
+  if (link.op == Erf) link.op = RoughErf;
+  if (link.op == Narrow && link.type == DType::BF16) link.op = RoughNarrow;
+}
+
 }  // namespace
 
-BoundEpilogue::BoundEpilogue(const plan::Contraction& call, const plan::Access& out,
+BoundEpilogue::BoundEpilogue(const plan::Contraction& call, const plan::Access& left, const plan::Access& out,
                              const Binding& binding)
     : microkernels_(&binding.microkernels), out_(out, binding) {
   const std::optional<EpilogueParts> parts = cut_epilogue(call.epilogue, call.accumulator, out_.type);
@@ -39,6 +47,7 @@ BoundEpilogue::BoundEpilogue(const plan::Contraction& call, const plan::Access& 
   if (parts->rest.empty()) return;
 
   bind_rest(parts->rest, binding);
+  if (binding.type_of(left) == DType::BF16 && out_.type == DType::BF16) std::ranges::for_each(links_, roughen);
   if (const auto& steps = parts->steps) {
     step_ = steps->size;
     // Rounding keeps order, so the clamp can come before it.
@@ -115,6 +124,7 @@ Finish BoundEpilogue::head_job(const Launch& launch, const Results& results, flo
 
 void BoundEpilogue::follow_head(const Launch& launch, const Results& results, float* sums, int64_t stride) const {
   if (has_rest()) run_rest(launch, results, sums, stride);
+  include_in_range(launch, results);
   if (table_.empty()) return;
   microkernels_->look_up(table_.data(), out_.in<uint8_t>(launch, results.offset), results.row_stride,
                          results.rows, results.columns);

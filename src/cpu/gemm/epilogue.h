@@ -14,7 +14,7 @@ struct Results {
 // or a table, over results that are still in the cache.
 class BoundEpilogue {
  public:
-  BoundEpilogue(const plan::Contraction& call, const plan::Access& out, const Binding& binding);
+  BoundEpilogue(const plan::Contraction& call, const plan::Access& left, const plan::Access& out, const Binding& binding);
 
   // Whether all that its head reads and writes are floats, so that a tile of floats can apply that
   // and store into the output. `finish` then does the rest.
@@ -31,6 +31,7 @@ class BoundEpilogue {
   }
   void finish(const Launch& launch, const Results& results) const {
     if (!links_.empty()) run_rest(launch, results, out(launch, results.offset), results.row_stride);
+    include_in_range(launch, results);
   }
 
   // All of it, for any sums. Their rows are whole, aligned vectors, and may be overwritten.
@@ -58,6 +59,10 @@ class BoundEpilogue {
     float number = 0;
   };
 
+  void include_in_range(const Launch& launch, const Results& results) const {
+    if (launch.range == nullptr) return;
+    launch.range->include(*microkernels_, out(launch, results.offset), results.row_stride, results.rows, results.columns);
+  }
   void bind_rest(const ir::Epilogue& rest, const Binding& binding);
   void tabulate_rest(int low, int high);
   void run_rest(const Launch& launch, const Results& results, float* sums, int64_t stride) const;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/rounding.h"
+#include "cpu/elementwise/casts.h"
 #include "cpu/gemm/zero_points.h"
 #include "cpu/threading/tasks.h"
 
@@ -42,7 +43,7 @@ class BoundGemm {
       : gemm_(std::move(gemm)),
         microkernels_(binding.microkernels),
         packed_(binding.packed(gemm_.right)),
-        epilogue_(call, gemm_.out, binding),
+        epilogue_(call, {gemm_.left_buffer}, gemm_.out, binding),
         zeros_(call, gemm_.microkernel.type, binding),
         panels_(ceil_div(gemm_.right.columns, microkernels_.panel_width)),
         matrix_bytes_(packed_matrix_bytes(gemm_.right, microkernels_)),

@@ -42,7 +42,7 @@ std::optional<BoundStep> bind_gemv(const plan::MatMulCall& call, const Binding& 
   return [=, &microkernels = binding.microkernels, a = Place(call.a.start, binding),
           a_starts = starts(call.a), b = Place(call.b.start, binding), b_starts = starts(call.b),
           out_starts = starts(call.out),
-          epilogue = BoundEpilogue(call, call.out.start, binding), depth = right.depth,
+          epilogue = BoundEpilogue(call, call.a.start, call.out.start, binding), depth = right.depth,
           columns = right.columns, strides = right.strides](const Launch& launch) {
     for_ranges(launch.queue, matrices * parts, tasks, [&](int64_t first, int64_t end) {
       for (int64_t unit = first; unit < end; ++unit) {

@@ -1,8 +1,6 @@
 #include "cpu/gemm/packing.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 
 #include "base/rounding.h"
 #include "base/text.h"
@@ -144,6 +142,7 @@ void pack_panel(const RightSides& sides, const Microkernels& microkernels, const
 
 void unpack(const RightSides& sides, const Microkernels& microkernels, const std::byte* packed,
             std::span<std::byte> plain) {
+  if (sides.omits_zeros) std::ranges::fill(plain, std::byte{});
   const int64_t bytes = byte_size(sides.type);
   for_each_panel(sides, microkernels, {}, [&](const Panel& panel, int64_t start) {
     const std::byte* from = packed + start + panel.column * packed_column_bytes(sides);
@@ -209,14 +208,6 @@ void pack_matrix(const RightSides& sides, const Microkernels& microkernels, cons
   }
 }
 
-void widen(const Microkernels& microkernels, const std::byte* from, DType type, int64_t count,
-           float* to) {
-  const std::array<Link, 3> links{{{Link::Op::Widen, 0, 0, type}, {Link::Op::Store, 1}, {}}};
-  const std::array<Patch, 2> patches{
-      {{const_cast<std::byte*>(from), {0, 1}}, {reinterpret_cast<std::byte*>(to), {0, 1}}}};
-  microkernels.run_pipeline(links.data(), patches.data(), 1, count);
-}
-
 std::optional<double> narrow_cost(int64_t taps, int64_t depth, int64_t columns,
                                   const Microkernels& microkernels) {
   // Adding up a vector's lanes takes as long as this many multiply-adds.
@@ -249,7 +240,7 @@ Block pack_weight(const RightSides& sides, const Microkernels& microkernels,
       return packed;
     }
     pack(sides, microkernels, weight->bytes().get(), packed.get(), queue);
-    if (!holds_all(sides, *weight)) return packed;
+    if (!sides.omits_zeros && !holds_all(sides, *weight)) return packed;
     weight->release([sides, &microkernels, packed, count = weight->byte_count()](std::byte* plain) {
       unpack(sides, microkernels, packed.get(), {plain, plain + count});
     });

@@ -20,6 +20,7 @@ struct RightSides {
   Packing packing = Packing::Panels;
   DType type = DType::F32;
   int64_t run = 1;  // So many taps in turn are one run of words.
+  bool omits_zeros = false;  // Whether the bytes that it leaves out are all zero.
 
   auto operator<=>(const RightSides&) const = default;
 };
@@ -40,10 +41,6 @@ void pack(const RightSides& sides, const Microkernels& microkernels, const std::
 
 void pack_matrix(const RightSides& sides, const Microkernels& microkernels, const std::byte* source,
                  int64_t matrix, std::byte* packed);
-
-// Of halves, as they lie.
-void widen(const Microkernels& microkernels, const std::byte* from, DType type, int64_t count,
-           float* to);
 
 // As a candidate's, if vectors along the depth, which comes in `taps` runs, are the faster.
 std::optional<double> narrow_cost(int64_t taps, int64_t depth, int64_t columns,

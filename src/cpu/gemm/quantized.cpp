@@ -32,9 +32,28 @@ std::vector<RightSides> blocked_sides(const plan::MatMulCall& call, const Bindin
   const int64_t depth = binding(call.depth);
   std::vector sides{side(call.b.start.buffer, depth * bit_width(weights.codes) / 32)};
   for (const std::optional<plan::Access>& access : {weights.scale, weights.zero}) {
-    if (access) sides.push_back(side(access->buffer, depth / weights.block));
+    if (!access) continue;
+    sides.push_back(side(access->buffer, depth / weights.block));
+    sides.back().type = binding.type_of(*access);
   }
   return sides;
+}
+
+// Scales that came from weights in bfloat16 are often that too. Their lower halves are then zero,
+// and a tenth of all that a token has to read.
+RightSides upper_halves(RightSides scales) {
+  scales.starts = {1};
+  scales.strides = {2 * scales.strides.row, 2 * scales.strides.column};
+  scales.type = DType::BF16;
+  scales.omits_zeros = true;
+  return scales;
+}
+
+bool are_bfloat16(const RightSides& scales, const ir::Weight& weight) {
+  if (scales.type != DType::F32 || weight.elements() != scales.depth * scales.columns) return false;
+  const Block bytes = weight.bytes();
+  return std::ranges::all_of(std::span(reinterpret_cast<const uint32_t*>(bytes.get()), weight.elements()),
+                             [](uint32_t bits) { return (bits & 0xFFFFU) == 0; });
 }
 
 class BoundQuantized {
@@ -42,7 +61,7 @@ class BoundQuantized {
   BoundQuantized(const plan::MatMulCall& call, const Binding& binding, bool rounds = false)
       : rounds_(rounds), microkernels_(binding.microkernels),
         x_(call.a.start, binding),
-        epilogue_(call, call.out.start, binding),
+        epilogue_(call, call.a.start, call.out.start, binding),
         bits_(bit_width(call.quantized_weights().codes)),
         block_(call.quantized_weights().block),
         depth_(binding(call.depth)),
@@ -50,6 +69,8 @@ class BoundQuantized {
         rows_(binding(call.rows)),
         panels_(ceil_div(columns_, microkernels_.panel_width)),
         sides_(blocked_sides(call, binding)) {
+    if (const RightSides halves = upper_halves(sides_[1]); binding.packed(halves) != nullptr) sides_[1] = halves;
+    if (sides_[1].type != DType::F32) binding.choices.count("half_scales");
     for (const RightSides& side : sides_) packed_.push_back(binding.packed(side));
     for (int i = 0; i < std::ssize(factors_); ++i) {
       factors_[i] = std::ldexp(1.0F, -(i * bits_ % 16));
@@ -96,7 +117,8 @@ class BoundQuantized {
             .blocks = depth / block_,
             .block_words = block_ * bits_ / 32,
             .codes = forms[0] + (column * depth_ + first * width) * bits_ / 32,
-            .scales = forms[1] + by_block,
+            .scales = reinterpret_cast<const std::byte*>(forms[1]) + by_block * byte_size(sides_[1].type),
+.scale_type = sides_[1].type,
             .zeros = forms[2] != nullptr ? forms[2] + by_block : nullptr};
   }
 
@@ -225,6 +247,8 @@ class BoundQuantized {
 
 std::vector<RightSides> constant_sides(const plan::MatMulCall& call, const Binding& binding) {
   std::vector<RightSides> sides = blocked_sides(call, binding);
+  const ir::WeightPtr& scales = binding.plan.buffers[sides[1].buffer].weight;
+  if (scales && are_bfloat16(sides[1], *scales)) sides[1] = upper_halves(sides[1]);
   std::erase_if(sides, [&](const RightSides& side) { return !binding.plan.buffers[side.buffer].weight; });
   return sides;
 }

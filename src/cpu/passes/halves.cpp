@@ -41,11 +41,13 @@ void keep_half_weights(ir::Graph& graph) {
   if (std::ranges::none_of(graph.values, is_half)) return;
   const auto applies = [&](const ir::Value& value) {
     const auto* conv = value.as<ir::Conv>();
-    return value.contraction() && value.type == DType::F32 && !value.quantized_weights() &&
+    return value.contraction() && value.type == DType::F32 &&
            (conv == nullptr || !is_depthwise(graph[value.operands[1]].shape, conv->groups));
   };
   rewrite_where(graph, applies, [&](ir::Builder& builder, ir::ValueId id, std::vector<ir::Tensor> operands) {
-    operands[1] = halves_behind(operands[1]).value_or(operands[1]);
+    const ir::Quantization* codes = graph[id].quantized_weights();
+    ir::Tensor& weights = operands[codes != nullptr ? codes->scale : 1];
+    weights = halves_behind(weights).value_or(weights);
     return builder.add(graph[id].primitive, operands, graph[id].type, graph[id].shape);
   });
 }

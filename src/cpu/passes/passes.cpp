@@ -37,7 +37,6 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
               {true, expand_attention},
               {true, legalize},
               {true, multiply_bytes},
-              {fuses, split_ranges},
               {fuses, plan::gather_linear_heads},
               {folds, keep_half_weights},
               {folds, fold},
@@ -48,11 +47,12 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
               {only_rounds && folds, keep_half_weights},
               {(halves || only_rounds) && folds, fold},
               {fuses, absorb_epilogues},
+              {fuses, split_ranges},
           },
       .on_loop_bodies = {{true, legalize},
                          {fuses, plan::gather_linear_heads},
                          {fuses, absorb_epilogues}},
-      .on_steps = {{fuses, join_convs_in_strips}, {true, [](plan::Plan& plan) { join_casts(plan); }}},
+      .on_steps = {{fuses, attach_ranges}, {fuses, join_convs_in_strips}, {true, free_unreduced_axes}, {true, [](plan::Plan& plan) { join_casts(plan); }}},
   };
 }
 

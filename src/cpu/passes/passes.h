@@ -18,18 +18,26 @@ bool has_byte_operands(ir::Tensor contraction);
 // one code, or an i32 for each channel.
 void multiply_bytes(ir::Graph& graph);
 
-// Where a whole tensor's minimum and maximum are both needed, as to quantise it, finds those of each
-// row first. The kernel that makes the rows can then do that as it goes.
+// Where a whole tensor's minimum and maximum are both needed, as to quantise it, lets its maker find
+// them: a kernel those of each row, and another step once attach_ranges has run.
 void split_ranges(ir::Graph& graph);
 
 // Takes back what the model allows its 4-bit matmuls to round.
 void forbid_rounding_to_bytes(ir::Graph& graph);
 
-// Gives a contraction of floats the weights in 16 bits that it would have read widened.
+// Gives a contraction of floats the weights, or their scales, in the 16 bits that it would have read widened.
 void keep_half_weights(ir::Graph& graph);
 
 // Whether a contraction or an attention has a shape that suits the microkernels for bfloat16.
 bool suits_bfloat16(const ir::Graph& graph, const ir::Value& value);
+
+// A kernel that follows a scalar's reduction has all its axes as reduced ones, even if that has
+// stayed outside it. Those cannot be cut into boxes, so this makes them parallel again.
+void free_unreduced_axes(plan::Plan& plan);
+
+// Makes a contraction or an attention find the minimum and maximum of its results, which two
+// kernels did after it. They become its tail.
+void attach_ranges(plan::Plan& plan);
 
 // Makes one step of each run of convolutions that should be faster in strips.
 void join_convs_in_strips(plan::Plan& plan);

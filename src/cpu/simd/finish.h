@@ -117,6 +117,25 @@ inline void finish(const Finish& job) {
   }
 }
 
+inline Extremes find_extremes(const float* matrix, int64_t stride, int64_t rows, int64_t columns) {
+  Floats lows[2] = {kInfinity, kInfinity};
+  Floats highs[2] = {-kInfinity, -kInfinity};
+  Floats::batch_bool_type nans(false);
+  const auto take = [&](int v, Floats x) {
+    lows[v] = xsimd::min(lows[v], x), highs[v] = xsimd::max(highs[v], x);
+    nans = nans | xsimd::isnan(x);
+  };
+  for (; rows > 0; --rows, matrix += stride) {
+    int64_t at = 0;
+    for (; at + 2 * kLanes <= columns; at += 2 * kLanes) {
+      STROBE_UNROLLED_FOR(v, 2) take(v, Floats::load_unaligned(matrix + at + v * kLanes));
+    }
+    for (; at + kLanes <= columns; at += kLanes) take(0, Floats::load_unaligned(matrix + at));
+    for (; at < columns; ++at) take(1, matrix[at]);
+  }
+  return {xsimd::reduce_min(xsimd::min(lows[0], lows[1])), xsimd::reduce_max(xsimd::max(highs[0], highs[1])), xsimd::any(nans)};
+}
+
 inline void look_up(const uint8_t* table, uint8_t* bytes, int64_t stride, int64_t rows,
                     int64_t columns) {
   if (stride == columns) columns *= rows, rows = 1;

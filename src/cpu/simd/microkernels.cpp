@@ -31,6 +31,7 @@ constinit const Microkernels STROBE_SIMD_TABLE{
     .grouped = {DType::F32, kTileRows, kLanes * kTileVectors, Packing::Panels, run_tile<TileKind::Grouped>},
     .narrow = {DType::F32, kTileRows, kNarrowColumns, Packing::Columns, multiply_narrow<>},
     .finish = finish,
+    .find_extremes = find_extremes,
     .look_up = look_up,
     .interleave = interleave_words,
     .depthwise = find_depthwise<FloatTaps<DType::F32>>,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/simd/dot.h"
+#include "cpu/simd/storage.h"
 
 // Rows that are rounded to bytes, times a panel of 4-bit weights.
 namespace strobe::cpu {
@@ -13,12 +14,13 @@ template <int Rows, int Vectors>
                                                           float* out, int64_t out_stride) {
   constexpr int64_t kWidth = Vectors * kLanes;
   constexpr int kWords = ByteBlock::kSize / 8;
-  constexpr int64_t kAhead = 512;
+  constexpr int64_t kAhead = 1024;
   STROBE_UNROLLED_FOR(r, Rows) STROBE_UNROLLED_FOR(v, Vectors) {
     Floats(0.0F).store_aligned(out + r * out_stride + v * kLanes);
   }
   const float* codes = panel.codes;
-  const float* const scales = panel.scales;
+  const std::byte* const scales = panel.scales;
+  const DType scale_type = panel.scale_type;
   const float* const zeros = panel.zeros;
   const int64_t parts = panel.block_words / kWords;
   const int64_t end = panel.blocks * kWidth;
@@ -41,8 +43,7 @@ template <int Rows, int Vectors>
         }
       }
       STROBE_UNROLLED_FOR(v, Vectors) {
-        if (v * kLanes % 16 == 0) __builtin_prefetch(scales + at + v * kLanes + kAhead / 4);
-        const Floats scale = Floats::load_aligned(scales + at + v * kLanes);
+        const Floats scale = load_scales(scales, scale_type, at + v * kLanes, kAhead / 2);
         STROBE_UNROLLED_FOR(r, Rows) {
           float* const total = out + r * out_stride + v * kLanes;
           xsimd::fma(xsimd::to_float(sums[r][v]), scale * blocks[r].scale, Floats::load_aligned(total))
@@ -55,7 +56,7 @@ template <int Rows, int Vectors>
         STROBE_UNROLLED_FOR(v, Vectors) {
           float* const total = out + r * out_stride + v * kLanes;
           const Floats excess = Floats::load_aligned(zeros + at + v * kLanes) * 0.125F - 1.0F;
-          xsimd::fma(excess * Floats::load_aligned(scales + at + v * kLanes), offset, Floats::load_aligned(total))
+          xsimd::fma(excess * load_scales(scales, scale_type, at + v * kLanes), offset, Floats::load_aligned(total))
               .store_aligned(total);
         }
       }

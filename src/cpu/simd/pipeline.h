@@ -155,6 +155,12 @@ template <typename At>
       case DivNumber: held.divide_by(link->number, link->inverse); break;
       case Clamp: held.update([low = F(link->low), high = F(link->high)](F a, int) { return at_most(at_least(a, low), high); }); break;
       case Steps: held.take_steps(*link); break;
+#ifdef __AVX512F__
+      case RoughErf: held.update([](F a, int) { return rough_error_function(a); }); break;
+      case RoughNarrow:
+        held.update([to = at.template in<DType::BF16>(patch)](F a, int v) { return store_bfloat16(to.at(v), a, to.lanes()), a; });
+        break;
+#endif
       default: __builtin_unreachable();
     }
   }

@@ -30,7 +30,6 @@ template <int Bits, int Vectors>
       low[v] = zeros_at(panel, block * kWidth + v * kLanes) * -block_sums[block];
       high[v] = 0.0F;
     }
-    __builtin_prefetch(panel.scales + block * kWidth + kAhead / 4);
     for (int64_t word = 0; word < panel.block_words;
          ++word, codes += kWidth, x += int64_t{2} * kFields) {
       Words lower[Vectors];
@@ -50,7 +49,7 @@ template <int Bits, int Vectors>
       }
     }
     STROBE_UNROLLED_FOR(v, Vectors) {
-      const Floats scales = Floats::load_aligned(panel.scales + block * kWidth + v * kLanes);
+      const Floats scales = load_scales(panel.scales, panel.scale_type, block * kWidth + v * kLanes, kAhead / 2);
       totals[v] = xsimd::fma(low[v] + high[v], scales, totals[v]);
     }
   }
@@ -80,7 +79,7 @@ void dequantize_sized(const QuantizedPanel& panel, float* to) {
   for (int64_t block = 0; block < panel.blocks; ++block) {
     for (int64_t column = 0; column < width; column += kLanes) {
       const Floats zeros = zeros_at(panel, block * width + column);
-      const Floats scales = Floats::load_aligned(panel.scales + block * width + column);
+      const Floats scales = load_scales(panel.scales, panel.scale_type, block * width + column);
       const int64_t end = (block + 1) * panel.block_words;
       for (int64_t word = block * panel.block_words; word < end; ++word) {
         const Words codes = load_words(panel.codes + word * width + column);

@@ -129,8 +129,8 @@ inline Words to_half(Floats x) {
   return as_words(xsimd::select(xsimd::isnan(x), as_floats(bits | 0x40'0000), rounded)) >> 16;
 }
 
-#ifdef STROBE_HAS_BFLOAT16_DOT
-// In one instruction, which takes subnormal numbers for zero as the dot product does.
+#ifdef __AVX512F__
+// Only for a processor with bfloat16. Its instruction takes subnormal numbers for zero as the dot product does.
 [[gnu::always_inline]] inline void store_bfloat16(std::byte* to, Floats x, int64_t count) {
   __m256i halves;
   __asm__("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(x.data));
@@ -160,6 +160,14 @@ template <DType Type>
 #else
   return from_half(load_unsigned<2>(from, count));
 #endif
+}
+
+// The vector from element `at` on, of floats or halves. It asks for those `ahead` of it too.
+[[gnu::always_inline]] inline Floats load_scales(const std::byte* from, DType type, int64_t at, int64_t ahead = 0) {
+  if (ahead > 0) __builtin_prefetch(from + (at + ahead) * (type == DType::F32 ? 4 : 2));
+  if (type == DType::F32) return load_as_floats<DType::F32>(from + at * 4, kLanes);
+  return type == DType::BF16 ? load_as_floats<DType::BF16>(from + at * 2, kLanes)
+                             : load_as_floats<DType::F16>(from + at * 2, kLanes);
 }
 
 template <DType Type>

@@ -88,6 +88,9 @@ class Fuser {
     // The operations that computing it from memory takes, or just over kCheap.
     int work = 0;
     bool follows_reduction = false;
+    // Whether it is a narrower value in memory, widened and at most dequantised. Each reader does
+    // better to read that.
+    bool is_widened = false;
     std::vector<Site> sites;
     // The first place in the graph where something other than a site reads it from memory.
     int needed_at = kNever;
@@ -108,11 +111,21 @@ class Fuser {
         facts.follows_reduction = facts.follows_reduction || facts_[operand].follows_reduction;
       }
     }
+    facts.is_widened = is_widened(value);
     if (value.as<ir::Reduce>()) facts.follows_reduction = true;
     if (value.as<ir::Reduce>() || value.as<ir::Gather>() || value.as<ir::Check>() ||
         (map && is_costly(map->op))) {
       facts.work = kCheap + 1;
     }
+  }
+
+  bool is_widened(const ir::Value& value) const {
+    if (!value.as<ir::Map>() || value.type != DType::F32) return false;
+    const ir::Value& first = graph_[value.operands[0]];
+    if (value.is_map(ir::ScalarOp::Cast)) return first.contraction() && byte_size(first.type) < byte_size(value.type);
+    const bool may_follow = value.is_map(ir::ScalarOp::Mul) ? !first.is_map(ir::ScalarOp::Mul)
+                                                            : value.is_map(ir::ScalarOp::Sub) && first.is_map(ir::ScalarOp::Cast);
+    return may_follow && facts_[value.operands[0]].is_widened && graph_[value.operands[1]].number();
   }
 
   void need(ValueId id, int at) {
@@ -141,6 +154,10 @@ class Fuser {
     const Facts& facts = facts_[id];
     if (facts.sites.empty()) return false;
     const auto has_room = [&](Site site) { return groups_[site.group].terms.size() < kMaxTerms; };
+    if (facts.is_widened && facts.sites.size() > 1 && facts.needed_at == kNever && std::ranges::all_of(facts.sites, has_room)) {
+      for (const Site site : facts.sites) compute_at(site);
+      return true;
+    }
     // Groups are made in reverse, so the highest runs first.
     const Site first = *std::ranges::max_element(facts.sites, {}, &Site::group);
     Group& group = groups_[first.group];

@@ -65,6 +65,7 @@ class Halver {
         has_type_(how.has_type),
         spares_parameters_(how.spares_parameters),
         is_halved_(graph.size()),
+        is_declined_(graph.size()),
         is_wanted_(graph.size()),
         is_made_in_halves_(graph.size()),
         halves_(graph.size()) {
@@ -73,7 +74,9 @@ class Halver {
       const ir::Value& value = graph[id];
       if (value.is_map(ir::ScalarOp::Cast) && !is_float(value.type))
         must_be_exact[value.operands[0]] = true;
-      is_halved_[id] = !must_be_exact[id] && may_halve(graph, value, how) && (!how.takes || how.takes(graph, value));
+      is_halved_[id] = !must_be_exact[id] && may_halve(graph, value, how);
+      is_declined_[id] = is_halved_[id] && how.takes && !how.takes(graph, value);
+      if (is_declined_[id]) is_halved_[id] = false;
       if (!is_halved_[id] && !(is_wanted_[id] && passes_on(value))) continue;
       for (int position = 0; position < std::ssize(value.operands); ++position) {
         if (takes_half(value, position)) is_wanted_[value.operands[position]] = true;
@@ -92,6 +95,11 @@ class Halver {
       return widen(halves_[id].emplace(is_halved_[id] ? rounded(made) : made));
     }
     if (!is_wanted_[id]) return std::nullopt;
+    // One that the device declined would otherwise store its results in both types.
+    if (is_declined_[id] && value.contraction()) {
+      is_made_in_halves_[id] = true;
+      return widen(halves_[id].emplace(builder.add(value.primitive, operands, half_, value.shape)));
+    }
     const Tensor whole = builder.add(value.primitive, operands, value.type, value.shape);
     halves_[id] = passes_on(value) ? in_halves(builder, value, operands) : rounded(whole);
     return whole;
@@ -141,6 +149,7 @@ class Halver {
   DType half_;
   bool has_type_, spares_parameters_;
   std::vector<bool> is_halved_;  // Of the contractions and attentions.
+  std::vector<bool> is_declined_;
   std::vector<bool> is_wanted_;  // In halves.
   std::vector<bool> is_made_in_halves_;
   std::vector<std::optional<Tensor>> halves_;
