@@ -19,7 +19,8 @@ struct Launch {
 // A step with its sizes settled.
 using BoundStep = std::function<void(const Launch&)>;
 
-// A convolution, for some lines of its output and on the calling thread. They count through the batch.
+// A convolution, for some lines of its output and on the calling thread. They count through the
+// batch.
 using BoundLines = std::function<void(const Launch&, int64_t first, int64_t end)>;
 
 struct PackedWeights;

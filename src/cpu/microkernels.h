@@ -56,9 +56,9 @@ inline constexpr float kMaxDivisor = 0x1p40F;
 
 // An instruction of a machine with one accumulator of floats. Its other operand is a patch.
 struct Link {
-  // Comparisons give 1 or 0. Select gives `patch` where the accumulator is 1. Widen and Narrow are a
-  // load and a store with a cast, of a patch of bytes or halves. Those from AddNumber on take no patch:
-  // Steps is a division, a rounding and a clamp.
+  // Comparisons give 1 or 0. Select gives `patch` where the accumulator is 1. Widen and Narrow are
+  // a load and a store with a cast, of a patch of bytes or halves. Those from AddNumber on take no
+  // patch: Steps is a division, a rounding and a clamp.
   // clang-format off
   enum class Op : uint8_t {
     End, Load, Store, Widen, Narrow,
@@ -117,7 +117,7 @@ struct Tile {
   // Of a grouped tile: so many columns in turn read their own `depth` floats. It divides a vector.
   int64_t group_columns;
   DType b_type = DType::F32;  // A dense tile of one row also takes halves, one for each word.
-  bool flips;  // Whether the top bit of each byte of `a` is to be inverted.
+  bool flips;                 // Whether the top bit of each byte of `a` is to be inverted.
   // If given, a tile of bfloat16 does this itself. Its results must be floats or bfloat16.
   const Finish* finish;
 };
@@ -166,12 +166,15 @@ struct DepthwiseLine {
   const TapRun* runs;
   int64_t run_count;
   int64_t first, outputs, stride;
-  int64_t pixels;   // Of a line of input.
+  int64_t pixels;  // Of a line of input.
   int64_t channel, channels;
-  int64_t pitch;    // The channels of a pixel of input, and of a tap.
+  int64_t pitch;  // The channels of a pixel of input, and of a tap.
   float* out;
   int64_t out_stride;
   Head head;  // Of floats. It has no addend.
+  // Input that later lines will need, and how much to ask for with each vector of outputs.
+  const std::byte* prefetch;
+  int64_t prefetch_step;
   bool stores_halves;  // Whether bfloat16 goes out as that.
   // Of bytes, as for a tile whose left side is unsigned.
   bool flips;
@@ -235,11 +238,11 @@ struct Scores {
 struct QuantizedPanel {
   int bits;
   int64_t columns, blocks;
-  int64_t block_words;  // A word is 32 bits of one column's codes.
-  const float* codes;   // The bits of [blocks * block_words, width] words.
+  int64_t block_words;      // A word is 32 bits of one column's codes.
+  const float* codes;       // The bits of [blocks * block_words, width] words.
   const std::byte* scales;  // [blocks, width] floats or halves.
   DType scale_type;
-  const float* zeros;   // As many, or null for the middle code.
+  const float* zeros;  // As many, or null for the middle code.
 };
 
 struct Extremes {
@@ -247,8 +250,8 @@ struct Extremes {
   bool has_nan;
 };
 
-// Part of a row, rounded to signed bytes that 4-bit codes can multiply. Of each eight, the even come
-// first, as the codes do when a mask picks every other one.
+// Part of a row, rounded to signed bytes that 4-bit codes can multiply. Of each eight, the even
+// come first, as the codes do when a mask picks every other one.
 struct ByteBlock {
   static constexpr int64_t kSize = 32;
   int32_t words[kSize / kWordBytes];
@@ -256,8 +259,8 @@ struct ByteBlock {
   int32_t offset;  // Its sum times minus the middle code.
 };
 
-// The microkernels that depend on a processor's instructions for dot products. simd/dot_products.cpp
-// is compiled once for each kind.
+// The microkernels that depend on a processor's instructions for dot products.
+// simd/dot_products.cpp is compiled once for each kind.
 struct DotProducts {
   GemmMicrokernel bytes;
   FindDepthwise depthwise_bytes;

@@ -10,11 +10,14 @@ namespace strobe::cpu {
 // cache. A NaN makes both that.
 class Range {
  public:
-  void include(const Microkernels& microkernels, const float* results, int64_t stride, int64_t rows, int64_t columns) {
+  void include(const Microkernels& microkernels, const float* results, int64_t stride, int64_t rows,
+               int64_t columns) {
     const Extremes found = microkernels.find_extremes(results, stride, rows, columns);
     if (found.has_nan) has_nan_ = true;
-    for (float low = low_; found.low < low && !low_.compare_exchange_weak(low, found.low);) continue;
-    for (float high = high_; found.high > high && !high_.compare_exchange_weak(high, found.high);) continue;
+    for (float low = low_; found.low < low && !low_.compare_exchange_weak(low, found.low);)
+      continue;
+    for (float high = high_; found.high > high && !high_.compare_exchange_weak(high, found.high);)
+      continue;
   }
 
   float extreme(ir::ScalarOp op) const {

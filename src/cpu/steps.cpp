@@ -12,14 +12,15 @@ STROBE_CANDIDATES(kMatMuls, Candidate<plan::MatMulCall>, kGemv, kNarrowMatMul, k
 STROBE_CANDIDATES(kByteMatMuls, Candidate<plan::MatMulCall>, kByteMatMul);
 STROBE_CANDIDATES(kBFloat16MatMuls, Candidate<plan::MatMulCall>, kBFloat16MatMul);
 STROBE_CANDIDATES(kQuantizedMatMuls, Candidate<plan::MatMulCall>, kNibbleMatMul, kBlockedMatMul);
-STROBE_CANDIDATES(kConvs, Candidate<plan::ConvCall>, kDepthwiseConv, kWinogradConv, kNarrowConv, kGroupedConv,
-                  kByteConv, kBFloat16Conv, kDenseConv);
+STROBE_CANDIDATES(kConvs, Candidate<plan::ConvCall>, kDepthwiseConv, kWinogradConv, kNarrowConv,
+                  kGroupedConv, kByteConv, kBFloat16Conv, kDenseConv);
 STROBE_CANDIDATES(kAttentions, Candidate<plan::AttentionCall>, kTiledAttention);
 STROBE_CANDIDATES(kDecoders, Candidate<plan::AttentionCall>, kDecodeAttention);
 
 namespace {
 
-std::span<const Candidate<plan::MatMulCall>* const> matmuls_for(const plan::MatMulCall& call, const Binding& binding) {
+std::span<const Candidate<plan::MatMulCall>* const> matmuls_for(const plan::MatMulCall& call,
+                                                                const Binding& binding) {
   if (call.quantized[0]) return kByteMatMuls;
   if (call.quantized[1]) return kQuantizedMatMuls;
   if (binding.type_of(call.a.start) == DType::BF16) return kBFloat16MatMuls;
@@ -45,7 +46,8 @@ BoundStep bind_with_range(const plan::LoopCall& call, const Binding& binding) {
   std::vector<std::pair<Place, ir::ScalarOp>> extremes;
   for (const plan::Step& step : std::span(call.body).subspan(1)) {
     const auto& kernel = std::get<plan::Kernel>(step.work);
-    extremes.emplace_back(Place(kernel.stores[0].access, binding), kernel.body.back().as<plan::Reduction>()->op);
+    extremes.emplace_back(Place(kernel.stores[0].access, binding),
+                          kernel.body.back().as<plan::Reduction>()->op);
   }
   return [lead = bind_step(call.body[0], binding), extremes](const Launch& launch) {
     Range range;
@@ -77,27 +79,27 @@ BoundStep bind_loop(const plan::LoopCall& call, const Binding& binding) {
 }  // namespace
 
 BoundStep bind_step(const plan::Step& step, const Binding& binding) {
-  return std::visit(Overloaded{
-                        [&](const plan::LoopCall& call) { return bind_loop(call, binding); },
-                        [&](const plan::MatMulCall& call) {
-                          return runtime::select(matmuls_for(call, binding), call, binding, binding.choices);
-                        },
-                        [&](const plan::ConvCall& call) {
-                          return runtime::select(kConvs, call, binding, binding.choices);
-                        },
-                        [&](const plan::AttentionCall& call) {
-                          if (!call.appends.empty())
-                            return runtime::select(kDecoders, call, binding, binding.choices);
-                          return runtime::select(kAttentions, call, binding, binding.choices);
-                        },
-                        [&](const plan::RoutineCall& call) {
-                          return std::visit(
-                              [&](const auto& kind) { return bind_routine(kind, call, binding); },
+  return std::visit(
+      Overloaded{
+          [&](const plan::LoopCall& call) { return bind_loop(call, binding); },
+          [&](const plan::MatMulCall& call) {
+            return runtime::select(matmuls_for(call, binding), call, binding, binding.choices);
+          },
+          [&](const plan::ConvCall& call) {
+            return runtime::select(kConvs, call, binding, binding.choices);
+          },
+          [&](const plan::AttentionCall& call) {
+            if (!call.appends.empty())
+              return runtime::select(kDecoders, call, binding, binding.choices);
+            return runtime::select(kAttentions, call, binding, binding.choices);
+          },
+          [&](const plan::RoutineCall& call) {
+            return std::visit([&](const auto& kind) { return bind_routine(kind, call, binding); },
                               call.routine);
-                        },
-                        [&](const plan::Kernel& kernel) { return bind_step(kernel, binding); },
-                    },
-                    step.work);
+          },
+          [&](const plan::Kernel& kernel) { return bind_step(kernel, binding); },
+      },
+      step.work);
 }
 
 std::vector<RightSides> constant_right_sides(const plan::Step& step, const Binding& binding) {

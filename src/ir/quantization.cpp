@@ -92,8 +92,7 @@ Tensor scale_sums(Tensor sums, const Value& contraction, const std::vector<Tenso
 
 std::optional<double> uniform_value(Tensor x) {
   while (x.value().plain_view() != nullptr ||
-         (x.value().is_map(ScalarOp::Cast) && is_float8(x.operand(0).type()) &&
-          is_float(x.type())))
+         (x.value().is_map(ScalarOp::Cast) && is_float8(x.operand(0).type()) && is_float(x.type())))
     x = x.operand(0);
   const auto* constant = x.value().as<Constant>();
   if (constant == nullptr) return x.value().number();
@@ -109,7 +108,8 @@ std::optional<double> uniform_value(Tensor x) {
 }
 
 Tensor less_zero_point(Tensor codes, Tensor zero, bool reads_codes) {
-  if (const auto steps = reads_codes ? std::nullopt : steps_behind(codes, zero.value().number())) return *steps;
+  if (const auto steps = reads_codes ? std::nullopt : steps_behind(codes, zero.value().number()))
+    return *steps;
   // Floats hold the narrower types exactly.
   const DType exact = byte_size(codes.type()) < 4 ? DType::F32 : codes.type();
   if (zero.value().number() == 0) return cast(codes, DType::F32);

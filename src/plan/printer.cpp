@@ -85,7 +85,9 @@ std::string show(const AttentionCall& call) {
 std::string show(const Step& step);
 
 std::string show(const LoopCall& call) {
-  std::string text = call.in_strips ? "  in strips\n" : fmt::format("  {} trips{}\n", call.trips, call.reverse ? " reversed" : "");
+  std::string text =
+      call.in_strips ? "  in strips\n"
+                     : fmt::format("  {} trips{}\n", call.trips, call.reverse ? " reversed" : "");
   for (const Cursor& cursor : call.cursors) {
     text += fmt::format("  b{} along {}{}\n", cursor.buffer, show(cursor.along),
                         cursor.start == kAbsent ? "" : fmt::format(" after b{}", cursor.start));

@@ -37,7 +37,9 @@ constexpr auto kOptions = std::to_array<Option>({
      "ORT then keeps its copy too."},
     {"nvtx", &Options::nvtx,
      "1 emits NVTX ranges for runs and steps. A GPU then replays no graph."},
-    {"cpu_isa", &Options::cpu_isa, "`auto`, `sse`, `avx2`, `avx_vnni`, `avx512`, `avx512_vnni`, `avx512_bf16`, `neon` or `neon_dot`."},
+    {"cpu_isa", &Options::cpu_isa,
+     "`auto`, `sse`, `avx2`, `avx_vnni`, `avx512`, `avx512_vnni`, `avx512_bf16`, `neon` or "
+     "`neon_dot`."},
     {"cpu_winograd", &Options::cpu_winograd,
      "CPU: 1 lets 3 × 3 convolutions use Winograd's method, which is faster but rounds more."},
     {"device_id", &Options::device_id, "GPU: which one, as CUDA numbers them."},

@@ -45,8 +45,8 @@ class FusedAttention : public testing::Test {
   // The one AttentionCall of the plan, or null.
   const plan::AttentionCall* plan_for(int output) {
     const plan::Settings settings;
-    plan_ = make_plan(onnx::lower(model_.finish(output), shapes_, {}), cpu::cpu_passes(settings, cpu::choose_microkernels("auto")),
-                      settings);
+    plan_ = make_plan(onnx::lower(model_.finish(output), shapes_, {}),
+                      cpu::cpu_passes(settings, cpu::choose_microkernels("auto")), settings);
     return std::get_if<plan::AttentionCall>(&plan_.steps.back().work);
   }
   int64_t elements_of(const std::optional<plan::Matrix>& matrix) const {

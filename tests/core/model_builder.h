@@ -41,11 +41,28 @@ class ModelBuilder {
     return constant(name, DType::I64, {std::ssize(values)}, values);
   }
 
+  template <typename T>
+  int constant(const std::string& name, DType type, const std::vector<int64_t>& dims,
+               const std::vector<T>& values) {
+    const Block bytes = allocate_host(std::ssize(values) * byte_size(type));
+    std::ranges::copy(values, reinterpret_cast<T*>(bytes.get()));
+    return add({name, type, true, std::make_shared<ir::Weight>(name, type, dims, bytes)});
+  }
+
+  // `op` may start with its domain.
   int node(const std::string& name, const std::string& op, std::vector<int> inputs,
            decltype(onnx::Node::attributes) attributes = {}, DType type = DType::F32) {
     const int output = add({name, type});
-    model_.nodes.push_back(
-        {name, "", op, 21, std::move(inputs), {output}, {}, std::move(attributes)});
+    const size_t dot = op.rfind('.');
+    const bool is_standard = dot == std::string::npos;
+    model_.nodes.push_back({name,
+                            is_standard ? "" : op.substr(0, dot),
+                            op.substr(dot + 1),
+                            is_standard ? 21 : 1,
+                            std::move(inputs),
+                            {output},
+                            {},
+                            std::move(attributes)});
     return output;
   }
 
@@ -58,14 +75,6 @@ class ModelBuilder {
   int add(onnx::Value value) {
     model_.values.push_back(std::move(value));
     return static_cast<int>(model_.values.size()) - 1;
-  }
-
-  template <typename T>
-  int constant(const std::string& name, DType type, const std::vector<int64_t>& dims,
-               const std::vector<T>& values) {
-    const Block bytes = allocate_host(std::ssize(values) * byte_size(type));
-    std::ranges::copy(values, reinterpret_cast<T*>(bytes.get()));
-    return add({name, type, true, std::make_shared<ir::Weight>(name, type, dims, bytes)});
   }
 
   onnx::Model model_;

@@ -30,6 +30,7 @@ pytestmark = pytest.mark.both_devices
         {"depth": 90, "columns": 17, "block": 16, "zeros": "packed", "bias": True},
         {"depth": 96, "columns": 70, "zeros": "real", "bias": True, "dtype": np.float16},
         {"depth": 600, "columns": 3, "bits": 8, "block": 512, "zeros": "packed"},
+        {"depth": 64, "columns": 40, "scale_type": ml_dtypes.bfloat16, "level": 4},
         {"depth": 48, "columns": 1, "bits": 2, "block": 16, "zeros": "packed"},
     ],
     ids=str,
@@ -44,6 +45,36 @@ def test_one_row_a_few_and_many(form):
         for shape in [(1, 1), (1, 3), (2, 10)]:
             x = normal(*shape, form["depth"], dtype=dtype)
             assert_close(session.run(None, {"x": x}), [expected(x)])
+
+
+@pytest.mark.skipif(ON_GPU, reason="the CPU device's microkernel")
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"depth": 320, "columns": 75},
+        {"depth": 256, "columns": 130, "block": 128, "zeros": "packed", "bias": True},
+        {"depth": 90, "columns": 17, "zeros": "real", "scale_type": ml_dtypes.bfloat16},
+    ],
+    ids=str,
+)
+def test_rows_are_rounded_to_bytes_only_if_the_model_and_the_precision_allow(form):
+    def in_bytes(x):
+        blocks = np.pad(x, [(0, 0), (0, -x.shape[1] % 32)]).reshape(len(x), -1, 32)
+        peaks = np.abs(blocks).max(-1, keepdims=True)
+        rounded = np.rint(blocks * (np.float32(127) / peaks)) * (peaks / np.float32(127))
+        return rounded.reshape(len(x), -1)[:, : x.shape[1]]
+
+    settings = [(4, "auto", isa) for isa in instruction_sets(with_dot_products=True)]
+    for level, precision, isa in [*settings, (4, "exact", "auto"), (0, "auto", "auto")]:
+        text, weights, expected = layer(**form, level=level)
+        model = parse(f"(float[m, k] x) => (y) {{ y = {text} }}", **weights)
+        session = on_strobe(model, precision=precision, cpu_isa=isa)
+        rounds = (level, precision) == (4, "auto")
+        for rows in (1, 2, 9, 10, 11, 200):
+            x = normal(rows, form["depth"])
+            assert_close(session.run(None, {"x": x}), [expected(in_bytes(x) if rounds else x)])
+        assert ("nibble_matmul" in choices(session)) == rounds
+        assert ("half_scales" in choices(session)) == ("scale_type" in form)
 
 
 def test_weights_that_are_inputs():

@@ -12,7 +12,8 @@ CONTRACTIONS = {
     "dense_matmul": ("MatMul(x, w)", (2, 211, 40), (40, 150), (2, 211, 150)),
     "gemv": ("MatMul(x, w)", (3, 1, 40), (3, 40, 75), (3, 1, 75)),
     "dense_conv": ("Conv<group = 2>(x, w)", (2, 6, 9, 7), (38, 3, 1, 1), (2, 38, 9, 7)),
-    "grouped_conv": ("Conv<group = 21>(x, w)", (1, 21, 9, 9), (21, 1, 3, 3), (1, 21, 7, 7)),
+    "grouped_conv": ("Conv<group = 11>(x, w)", (1, 11, 9, 9), (22, 1, 3, 3), (1, 22, 7, 7)),
+    "depthwise_conv": ("Conv<group = 21>(x, w)", (1, 21, 9, 9), (21, 1, 3, 3), (1, 21, 7, 7)),
     "winograd_conv": ("Conv(x, w)", (2, 64, 33, 29), (70, 64, 3, 3), (2, 70, 31, 27)),
 }
 # `v` is a vector over the channels, `r` has the shape of `c`, and `s` is a scalar input.

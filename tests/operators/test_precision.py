@@ -12,6 +12,7 @@ from harness import (
     DEVICE,
     ON_GPU,
     check,
+    instruction_sets,
     latest_plan,
     normal,
     on_strobe,
@@ -21,9 +22,10 @@ from harness import (
 from onnxruntime_ep_strobe.demo import demo_model
 
 pytestmark = pytest.mark.both_devices
-on_gpu = pytest.mark.skipif(not ON_GPU, reason="the CPU device only rounds")
+on_gpu = pytest.mark.skipif(not ON_GPU, reason="the GPU's plans")
 
 HALVES = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+HAS_BFLOAT16 = "avx512_bf16" in instruction_sets(with_dot_products=True)
 
 
 @pytest.mark.parametrize("precision", HALVES)
@@ -32,8 +34,9 @@ def test_operands_and_results_are_rounded_and_sums_are_not(precision):
         return np.float64(array.astype(HALVES[precision]))
 
     x, w = normal(5, 2048), normal(2048, 8)
-    model, feeds = one_node("MatMul", [x, w], constants=[1])
-    (output,) = on_strobe(model, precision=precision.upper()).run(None, feeds)
+    # Straight after a matmul, an output need not be rounded at all.
+    model = parse("(float[5, 2048] x) => (y) { p = MatMul(x, w) y = Concat<axis=0>(p, p) }", w=w)
+    output = on_strobe(model, precision=precision.upper()).run(None, {"x": x})[0][:5]
     assert output.dtype == np.float32
     # A sum in floats may fall on the other side of a tie, but hardly ever.
     assert np.mean(output == rounded(rounded(x) @ rounded(w))) > 0.9
@@ -41,12 +44,21 @@ def test_operands_and_results_are_rounded_and_sums_are_not(precision):
 
 def test_auto_is_the_fastest_type_in_hardware_and_a_missing_one_is_told():
     model, feeds = one_node("MatMul", [normal(3, 32), normal(32, 8)])
-    sessions = {name: on_strobe(model, precision=name) for name in ("exact", "fp16", "auto")}
+    sessions = {name: on_strobe(model, precision=name) for name in ("exact", *HALVES, "auto")}
     outputs = {name: each.run(None, feeds)[0].tobytes() for name, each in sessions.items()}
     assert outputs["exact"] != outputs["fp16"]
-    assert outputs["auto"] == outputs["fp16" if ON_GPU else "exact"]
+    assert outputs["auto"] == outputs["fp16" if ON_GPU else "bf16" if HAS_BFLOAT16 else "exact"]
     told = {name for name, each in sessions.items() if strobe.inspect(each)["warnings"]}
-    assert told == (set() if ON_GPU else {"fp16"})
+    assert told == (set() if ON_GPU else {"fp16"} if HAS_BFLOAT16 else set(HALVES))
+
+
+@pytest.mark.skipif(ON_GPU, reason="the CPU device's instruction sets")
+def test_without_bfloat16_auto_stays_exact_and_a_request_is_told():
+    model, feeds = one_node("MatMul", [normal(3, 32), normal(32, 8)])
+    plain = instruction_sets()[0]
+    assert not strobe.inspect(check(model, feeds, precision="auto", cpu_isa=plain))["warnings"]
+    (warning,) = strobe.inspect(on_strobe(model, precision="bf16", cpu_isa=plain))["warnings"]
+    assert f"cpu ({plain}) cannot multiply in bf16" in warning
 
 
 def test_an_unknown_precision_is_refused():

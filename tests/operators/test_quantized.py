@@ -123,7 +123,7 @@ def test_integer_products_are_exact_beyond_a_floats_precision(dtype, left, right
     model, feeds = one_node("MatMulInteger", [a, b, u8(1), zeros], constants=[1, 3])
     session = on_strobe(model, use_tf32=True)
     assert_close(session.run(None, feeds), [(int32(a) - 1) @ (int32(b) - zeros)])
-    assert a.ndim == 1 or "matmul" in kinds_of_steps(session)
+    assert a.ndim == 1 or {"matmul", "quantized"} & kinds_of_steps(session)
 
 
 def test_integer_products_of_changing_depth_with_a_zero_point_for_each_row():

@@ -93,11 +93,13 @@ class FusedAttention {
     const int64_t count = part_start(rows_, block + 1, blocks_) - first;
     const int64_t stride = score_stride();
     const int64_t width = round_up(value_depth_, kBlock);
-    const int64_t floats = kScoreRows * stride + run_keys_ * (depth_ + width) + (has_halves_ ? count * width : 0);
+    const int64_t floats =
+        kScoreRows * stride + run_keys_ * (depth_ + width) + (has_halves_ ? count * width : 0);
     auto* scores = reinterpret_cast<float*>(scratch.reserve(floats * int64_t{sizeof(float)}));
     float* packed_keys = scores + kScoreRows * stride;
     float* packed_values = packed_keys + run_keys_ * depth_;
-    float* const sums = has_halves_ ? packed_values + run_keys_ * width : out_.at(launch, matrix, first, 0);
+    float* const sums =
+        has_halves_ ? packed_values + run_keys_ * width : out_.at(launch, matrix, first, 0);
     const int64_t sums_stride = has_halves_ ? width : out_.strides.row;
     sides.type = microkernel_.type, sides.packing = microkernel_.packing;
     const auto pack_part = [&](const float* from, Strides strides, int64_t rows, int64_t columns,
@@ -164,7 +166,8 @@ class FusedAttention {
         }
         if (key + keys < end) continue;
         normalise(so_far, rows, &totals[row], out_.at(launch, matrix, first + row, 0));
-        if (launch.range != nullptr) launch.range->include(microkernels_, out, sums_stride, rows, value_depth_);
+        if (launch.range != nullptr)
+          launch.range->include(microkernels_, out, sums_stride, rows, value_depth_);
       }
     }
   }
@@ -173,8 +176,9 @@ class FusedAttention {
              int64_t keys) const {
     const int64_t stride = score_stride();
     if (is_packed) {
-      multiply(q, q_.strides.row * q_.place.element_bytes, keys, words_of(depth_),
-               {.rows = rows, .depth = words_of(depth_), .b = k, .out = scores, .out_stride = stride});
+      multiply(
+          q, q_.strides.row * q_.place.element_bytes, keys, words_of(depth_),
+          {.rows = rows, .depth = words_of(depth_), .b = k, .out = scores, .out_stride = stride});
     }
     for (int64_t i = 0; i < rows && !is_packed; ++i) {
       multiply_row(microkernels_, q + i * q_.strides.row, k, k_.strides, depth_, keys,
@@ -197,7 +201,8 @@ class FusedAttention {
   void multiply(const void* left, int64_t stride_bytes, int64_t columns, int64_t packed_depth,
                 Tile tile) const {
     std::array<const void*, kScoreRows> rows;
-    for (int64_t i = 0; i < tile.rows; ++i) rows[i] = static_cast<const std::byte*>(left) + i * stride_bytes;
+    for (int64_t i = 0; i < tile.rows; ++i)
+      rows[i] = static_cast<const std::byte*>(left) + i * stride_bytes;
     tile.a = rows.data();
     tile.taps = 1;
     tile.prefetch = static_cast<const std::byte*>(left);
@@ -231,12 +236,14 @@ class FusedAttention {
       }
       totals[i] = 1 / std::max(totals[i], how_.nan_rows == Kept ? 0.0F : 1.0F);
     }
-    rescale(sums, rows, totals, {reinterpret_cast<std::byte*>(out), {out_.strides.row, 1}}, out_.place.type);
+    rescale(sums, rows, totals, {reinterpret_cast<std::byte*>(out), {out_.strides.row, 1}},
+            out_.place.type);
   }
 
   void rescale(const Patch& sums, int64_t rows, float* factors, const Patch& to, DType type) const {
     using enum Link::Op;
-    const std::array<Link, 4> links{{{Load, 0}, {Mul, 1}, {type == DType::F32 ? Store : Narrow, 2, 0, type}, {End}}};
+    const std::array<Link, 4> links{
+        {{Load, 0}, {Mul, 1}, {type == DType::F32 ? Store : Narrow, 2, 0, type}, {End}}};
     const std::array<Patch, 3> patches{{sums, {reinterpret_cast<std::byte*>(factors), {1, 0}}, to}};
     microkernels_.run_pipeline(links.data(), patches.data(), rows, value_depth_);
   }

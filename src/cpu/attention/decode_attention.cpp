@@ -120,7 +120,8 @@ class BoundAttention {
     const auto map = [&](ScalarOp op) {
       auto* bytes = reinterpret_cast<std::byte*>(scores.data());
       const Lanes operand{bytes};
-      microkernels_.map(op, DType::F32, DType::F32)(&operand, bytes, ceil_div(std::ssize(scores), kBlock));
+      microkernels_.map(op, DType::F32, DType::F32)(&operand, bytes,
+                                                    ceil_div(std::ssize(scores), kBlock));
     };
     const auto reduction = [&](ScalarOp op, float total) {
       microkernels_.reduction(op, DType::F32)(reinterpret_cast<const std::byte*>(scores.data()), 0,
@@ -171,7 +172,8 @@ class BoundAttention {
     });
     for (int64_t i = 0; i < size_; ++i) vector[i] /= total;
 
-    narrow(microkernels_, vector, size_, out_.in(launch) + head * size_ * byte_size(out_.type), out_.type);
+    narrow(microkernels_, vector, size_, out_.in(launch) + head * size_ * byte_size(out_.type),
+           out_.type);
   }
 
   const Microkernels& microkernels_;

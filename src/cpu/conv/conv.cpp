@@ -28,7 +28,8 @@ int64_t group_columns(const plan::ConvCall& call, const Binding& binding) {
 // How many pixels of a line are read as one tap.
 int64_t run_pixels_of(const plan::ConvCall& call, const Binding& binding) {
   const int64_t bytes = binding(call.filter_shape[1]) * byte_size(binding.type_of(call.input));
-  return joins_pixels(bytes, call.groups, call.windows.back()) ? binding(call.filter_shape.back()) : 1;
+  return joins_pixels(bytes, call.groups, call.windows.back()) ? binding(call.filter_shape.back())
+                                                               : 1;
 }
 
 std::optional<double> estimate_narrow(const plan::ConvCall& call, const Binding& binding) {
@@ -41,7 +42,8 @@ std::optional<double> estimate_narrow(const plan::ConvCall& call, const Binding&
 
 template <PickMicrokernel kPick>
 RightSides packed_filters(const plan::ConvCall& call, const Binding& binding) {
-  RightSides sides = filters_as_right_sides(call, group_columns(call, binding) != 0 ? 1 : call.groups, binding);
+  RightSides sides =
+      filters_as_right_sides(call, group_columns(call, binding) != 0 ? 1 : call.groups, binding);
   sides.packing = kPick(binding.microkernels).packing;
   if (sides.packing == Packing::Words) sides.run = run_pixels_of(call, binding);
   return sides;
@@ -59,6 +61,7 @@ Gemm as_gemm(const plan::ConvCall& call, const Binding& binding) {
             .group_columns = group_columns(call, binding),
             .left = std::move(pixels),
             .left_buffer = call.input.buffer,
+            .left_reach = reach_bytes(call, binding),
             .right = packed_filters<kPick>(call, binding),
             .out = call.out,
             .out_stride = output[1]};
@@ -77,7 +80,8 @@ constexpr Candidate<plan::ConvCall> direct(std::string_view name, auto estimate)
            }},
           kOnly<packed_filters<kPick>>,
           [](const plan::ConvCall& call, const Binding& binding) {
-            return bind_gemm_lines(as_gemm<kPick>(call, binding), binding(call.output_shape.back()), call, binding);
+            return bind_gemm_lines(as_gemm<kPick>(call, binding), binding(call.output_shape.back()),
+                                   call, binding);
           }};
 }
 
@@ -95,11 +99,22 @@ bool has_constant_right_side(const plan::ConvCall& call, const plan::Plan& plan)
          std::ranges::all_of(call.filter_shape, &ir::Size::is_static);
 }
 
+int64_t reach_bytes(const plan::ConvCall& call, const Binding& binding) {
+  int64_t bytes = binding(call.input_shape[1]) * byte_size(binding.type_of(call.input));
+  for (const ir::Size extent : std::span(call.input_shape).subspan(3)) bytes *= binding(extent);
+  const ir::Window& down = call.windows[0];
+  const int64_t taps = binding(call.filter_shape[2]);
+  return taps == 1 && down.stride == 1
+             ? 0
+             : bytes * ((taps - 1) * down.dilation - binding(down.pad_before) + down.stride);
+}
+
 bool joins_pixels(int64_t pixel_bytes, int64_t groups, const ir::Window& along) {
   return groups == 1 && pixel_bytes < kFewWords * kWordBytes && along.dilation == 1;
 }
 
-RightSides filters_as_right_sides(const plan::ConvCall& call, int64_t matrices, const Binding& binding) {
+RightSides filters_as_right_sides(const plan::ConvCall& call, int64_t matrices,
+                                  const Binding& binding) {
   const ir::Affine& address = call.filters.address;
   RightSides sides{
       .buffer = call.filters.buffer,
@@ -107,7 +122,7 @@ RightSides filters_as_right_sides(const plan::ConvCall& call, int64_t matrices, 
       .depth = binding(call.filter_shape[1]),
       .columns = binding(call.filter_shape[0]) / matrices,
       .strides = {binding(address.stride(1)), binding(address.stride(0))},
-.type = binding.type_of(call.filters)};
+      .type = binding.type_of(call.filters)};
   for (int64_t group = 0; group < matrices; ++group) {
     sides.starts.push_back(binding(address.offset) + group * sides.columns * sides.strides.column);
   }
@@ -118,8 +133,8 @@ extern constexpr auto kDenseConv = direct<pick_dense>("dense_conv", estimate_den
 extern constexpr auto kBFloat16Conv = direct<pick_bfloat16>("bfloat16_conv", estimate_dense<2>);
 extern constexpr auto kByteConv = direct<pick_bytes>("byte_conv", estimate_dense<1>);
 
-extern constexpr auto kGroupedConv = direct<pick_grouped>(
-    "grouped_conv", [](const plan::ConvCall& call, const Binding& binding) {
+extern constexpr auto kGroupedConv =
+    direct<pick_grouped>("grouped_conv", [](const plan::ConvCall& call, const Binding& binding) {
       return group_columns(call, binding) != 0 ? std::optional(kDenseCost) : std::nullopt;
     });
 

@@ -5,7 +5,11 @@
 namespace strobe::cpu {
 
 // As a matrix for each group, or as one for all.
-RightSides filters_as_right_sides(const plan::ConvCall& call, int64_t matrices, const Binding& binding);
+RightSides filters_as_right_sides(const plan::ConvCall& call, int64_t matrices,
+                                  const Binding& binding);
+
+// How far beyond an output's own place in the input lies what the next line of outputs reads first.
+int64_t reach_bytes(const plan::ConvCall& call, const Binding& binding);
 
 // Whether a row of taps is read as one run.
 bool joins_pixels(int64_t pixel_bytes, int64_t groups, const ir::Window& along);

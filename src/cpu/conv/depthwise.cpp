@@ -55,6 +55,12 @@ class BoundDepthwise {
                        binding(window.pad_before)});
       if (i + 1 < call.windows.size()) lines_ *= axes_.back().outputs;
     }
+    const plan::Buffer& buffer = binding.plan.buffers[call.input.buffer];
+    const int64_t bytes = binding(buffer.elements) * input_.element_bytes;
+    if (comes_from_afar(buffer, bytes)) {
+      pixel_share_ = bytes / (lines_ * axes_.back().outputs);
+      reach_ = reach_bytes(call, binding);
+    }
     parts_ = ceil_div(axes_.back().outputs, kMaxUnitPixels);
     tasks_ = task_count(lines_ * axes_.back().outputs * ceil_div(channels_, microkernels_.lanes) *
                         (std::ssize(sides_.taps) + 4 + epilogue_.cycles()));
@@ -73,7 +79,8 @@ class BoundDepthwise {
   }
 
   void operator()(const Launch& launch, int64_t first, int64_t end) const {
-    for (int64_t unit = first * parts_; unit < end * parts_; ++unit) run_unit(launch, packed_, unit);
+    for (int64_t unit = first * parts_; unit < end * parts_; ++unit)
+      run_unit(launch, packed_, unit);
   }
 
  private:
@@ -99,7 +106,8 @@ class BoundDepthwise {
     for (int64_t i = 0; i < along.taps; ++i) {
       const int64_t from = at * along.stride + i * along.dilation - along.pad;
       if (from < 0 || from >= along.inputs) continue;
-      list_runs(axis + 1, within, inner, input, line * along.inputs + from, filters, tap * along.taps + i, runs);
+      list_runs(axis + 1, within, inner, input, line * along.inputs + from, filters,
+                tap * along.taps + i, runs);
     }
   }
 
@@ -125,6 +133,11 @@ class BoundDepthwise {
                        .pixels = x.inputs,
                        .channels = channels_,
                        .pitch = channels_,
+                       .prefetch = input_.in<std::byte>(launch) +
+                                   (number * x.outputs + first) * pixel_share_ + reach_,
+                       .prefetch_step = divide(pixel_share_ * microkernels_.lanes,
+                                               round_up(channels_, microkernels_.lanes))
+                                            .quotient,
                        .flips = zeros_.flips()};
     const int64_t start = number * x.outputs * channels_;
     line.stores_halves = input_.type == DType::BF16 && epilogue_.is_head_into(DType::BF16);
@@ -137,7 +150,8 @@ class BoundDepthwise {
     }
     line.stores_halves = false;
     line.out = room_for_sums(kPieceSums);
-    const int64_t pixels = kPieceSums / round_up(std::min(channels_, kPieceChannels), kBlock) / kPiecePixels * kPiecePixels;
+    const int64_t pixels = kPieceSums / round_up(std::min(channels_, kPieceChannels), kBlock) /
+                           kPiecePixels * kPiecePixels;
     for (; line.first < end; line.first += pixels) {
       line.outputs = std::min(pixels, end - line.first);
       for (line.channel = 0; line.channel < channels_; line.channel += kPieceChannels) {
@@ -145,8 +159,11 @@ class BoundDepthwise {
         line.out_stride = (line.channels + microkernels_.lanes - 1) & -microkernels_.lanes;
         line.zeros = zeros_.from(launch, line.channel);
         microkernel_.run(line);
+        line.prefetch += line.outputs * line.prefetch_step *
+                         divide(line.out_stride, microkernels_.lanes).quotient;
         epilogue_.store(launch,
-                        {line.channel, start + line.first * channels_ + line.channel, channels_, line.outputs, line.channels},
+                        {line.channel, start + line.first * channels_ + line.channel, channels_,
+                         line.outputs, line.channels},
                         line.out, line.out_stride);
       }
     }
@@ -161,6 +178,7 @@ class BoundDepthwise {
   BoundZeroPoints zeros_;
   std::vector<Axis> axes_;
   int64_t channels_, lines_, parts_ = 0, tasks_ = 0;
+  int64_t pixel_share_ = 0, reach_ = 0;  // Of an input that is prefetched, in bytes.
 };
 
 std::optional<double> estimate_depthwise(const plan::ConvCall& call, const Binding&) {
@@ -171,12 +189,15 @@ std::optional<double> estimate_depthwise(const plan::ConvCall& call, const Bindi
 
 bool is_depthwise(const ir::Shape& filters, int64_t groups) {
   if (groups == 1 || !std::ranges::all_of(filters, &ir::Size::is_static)) return false;
-  return filters[0].is(groups) && filters[1].is(1) && element_count(filters).sample() <= groups * kMaxTapRuns;
+  return filters[0].is(groups) && filters[1].is(1) &&
+         element_count(filters).sample() <= groups * kMaxTapRuns;
 }
 
 extern constexpr Candidate<plan::ConvCall> kDepthwiseConv{
     {"depthwise_conv", estimate_depthwise, kConstructs<BoundDepthwise>},
     kOnly<filters_by_tap>,
-    [](const plan::ConvCall& call, const Binding& binding) -> BoundLines { return BoundDepthwise(call, binding); }};
+    [](const plan::ConvCall& call, const Binding& binding) -> BoundLines {
+      return BoundDepthwise(call, binding);
+    }};
 
 }  // namespace strobe::cpu

@@ -19,7 +19,8 @@ class PixelSource {
         zeros_(call, input_.type, binding),
         pixel_bytes_(binding(call.input_shape[1]) * input_.element_bytes),
         image_bytes_(pixel_bytes_),
-        run_pixels_(run_pixels), group_bytes_(pixel_bytes_ / call.groups) {
+        run_pixels_(run_pixels),
+        group_bytes_(pixel_bytes_ / call.groups) {
     for (size_t i = call.windows.size(); i-- > 0;) {
       const ir::Window& window = call.windows[i];
       axes_.push_back({binding(call.input_shape[2 + i]), binding(call.output_shape[2 + i]),
@@ -136,7 +137,8 @@ class PixelSource {
     const int64_t leftmost = start * x.stride - x.pad + tap.steps[0];
     const int64_t first = std::clamp<int64_t>(tap.first - start, 0, std::ssize(pointers));
     const int64_t end = std::clamp<int64_t>(tap.end - start, first, std::ssize(pointers));
-    for (int64_t i = 0; i < first; ++i) pointers[i] = at_edge(line, leftmost + i * x.stride, padding);
+    for (int64_t i = 0; i < first; ++i)
+      pointers[i] = at_edge(line, leftmost + i * x.stride, padding);
     const int64_t step = x.stride * pixel_bytes_;
     for (int64_t i = first, at = leftmost * pixel_bytes_ + first * step; i < end; ++i, at += step) {
       pointers[i] = line + at;
@@ -152,7 +154,8 @@ class PixelSource {
     const int64_t end = std::min(at + run_pixels_, axes_[0].inputs);
     if (first >= end) return padding.zeros;
     std::copy_n(padding.zeros, run_bytes(), padding.edges);
-    std::copy(line + first * pixel_bytes_, line + end * pixel_bytes_, padding.edges + (first - at) * pixel_bytes_);
+    std::copy(line + first * pixel_bytes_, line + end * pixel_bytes_,
+              padding.edges + (first - at) * pixel_bytes_);
     return std::exchange(padding.edges, padding.edges + run_bytes());
   }
 

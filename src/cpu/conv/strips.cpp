@@ -10,9 +10,11 @@
 namespace strobe::cpu {
 namespace {
 
-int64_t knob2(const char* name, int64_t usual) { const char* s = getenv(name); return s ? atol(s) : usual; }
 // What the windows of a strip may take together.
-int64_t max_window_bytes() { return second_level_cache_bytes() * knob2("KW", 4) / 8; }
+int64_t max_window_bytes() { return second_level_cache_bytes() / 4; }
+// A thread that takes over another's task starts with empty windows, so a task has several lines.
+constexpr int64_t kMinTaskLines = 4;
+constexpr int64_t kMaxTasksPerCore = 8;
 
 struct LineRange {
   int64_t first, end;
@@ -44,16 +46,19 @@ class BoundStrips {
       const auto& conv = std::get<plan::ConvCall>(step.work);
       const ir::Window& down = conv.windows[0];
       const std::vector<int64_t> shape = resolve(conv.output_shape, binding.values);
-      members_.push_back({std::move(convs[members_.size()]), binding(conv.input_shape[2]), shape[2], down.stride,
-                          (binding(conv.filter_shape[2]) - 1) * down.dilation + 1, binding(down.pad_before),
-                          conv.out.buffer, shape[1] * shape[3] * byte_size(binding.type_of(conv.out))});
+      members_.push_back({std::move(convs[members_.size()]), binding(conv.input_shape[2]), shape[2],
+                          down.stride, (binding(conv.filter_shape[2]) - 1) * down.dilation + 1,
+                          binding(down.pad_before), conv.out.buffer,
+                          shape[1] * shape[3] * byte_size(binding.type_of(conv.out))});
       lines_ = shape[0] * shape[2];
       cycles += binding(step.flops) / (4 * binding.microkernels.lanes) + binding(step.bytes) / 16;
     }
-    while (strip_ < members_.back().outputs && place_windows(strip_ + 1) <= max_window_bytes()) ++strip_;
+    while (strip_ < members_.back().outputs && place_windows(strip_ + 1) <= max_window_bytes())
+      ++strip_;
     window_bytes_ = place_windows(strip_);
-    // A thread that takes over another's task starts with empty windows, so tasks are few.
-    tasks_ = std::min(task_count(cycles), core_count() * std::clamp<int64_t>(lines_ / core_count() / strip_, 1, 8));
+    tasks_ = std::min(task_count(cycles),
+                      core_count() * std::clamp<int64_t>(lines_ / core_count() / kMinTaskLines, 1,
+                                                         kMaxTasksPerCore));
   }
 
   void operator()(const Launch& launch) const {
@@ -72,7 +77,8 @@ class BoundStrips {
       for (int64_t line = first; line < end;) {
         const int64_t left = std::min(end - line, height - divide(line, height).remainder);
         const int64_t next = line + even_piece(left, strip_);
-        compute({windows.buffers, launch.queue, launch.workspace}, windows, members_.size() - 1, {line, next});
+        compute({windows.buffers, launch.queue, launch.workspace}, windows, members_.size() - 1,
+                {line, next});
         line = next;
       }
     });
@@ -115,9 +121,12 @@ class BoundStrips {
     const Member& writer = members_[index];
     LineRange& held = windows.held[index];
     std::byte* window = windows.start + writer.window_at;
-    const int64_t kept = wanted.first >= held.first ? std::max<int64_t>(std::min(held.end, wanted.end) - wanted.first, 0) : 0;
+    const int64_t kept = wanted.first >= held.first
+                             ? std::max<int64_t>(std::min(held.end, wanted.end) - wanted.first, 0)
+                             : 0;
     if (kept > 0)
-      std::memmove(window, window + (wanted.first - held.first) * writer.line_bytes, kept * writer.line_bytes);
+      std::memmove(window, window + (wanted.first - held.first) * writer.line_bytes,
+                   kept * writer.line_bytes);
     held = wanted;
     windows.buffers[writer.buffer] = window - wanted.first * writer.line_bytes;
     compute(launch, windows, index, {wanted.first + kept, wanted.end});
@@ -129,7 +138,8 @@ class BoundStrips {
 
 }  // namespace
 
-BoundStep bind_strips(const plan::LoopCall& call, std::vector<BoundLines> convs, const Binding& binding) {
+BoundStep bind_strips(const plan::LoopCall& call, std::vector<BoundLines> convs,
+                      const Binding& binding) {
   return BoundStrips(call, std::move(convs), binding);
 }
 

@@ -7,6 +7,7 @@
 namespace strobe::cpu {
 
 // Given those of the step, bound.
-BoundStep bind_strips(const plan::LoopCall& call, std::vector<BoundLines> convs, const Binding& binding);
+BoundStep bind_strips(const plan::LoopCall& call, std::vector<BoundLines> convs,
+                      const Binding& binding);
 
 }  // namespace strobe::cpu

@@ -50,6 +50,11 @@ class BoundWinograd {
     // The extra line keeps the points of a square from sharing cache sets.
     input_stride_ = most * pitch_ | kBlock;
     sums_stride_ = round_up(most * width, kBlock) | kBlock;
+    const plan::Buffer& buffer = binding.plan.buffers[call.input.buffer];
+    const int64_t bytes = binding(buffer.elements) * input_.element_bytes;
+    if (comes_from_afar(buffer, bytes) &&
+        transformed_bytes(sides, microkernels_) <= second_level_cache_bytes() / 2)
+      square_bytes_ = bytes / squares_;
     tasks_ = task_count(squares_ * points_ * sides.depth * sides.columns / microkernels_.lanes);
   }
 
@@ -95,7 +100,8 @@ class BoundWinograd {
     const int64_t channel = panel * microkernels_.panel_width;
     const int64_t channels = std::min(microkernels_.panel_width, out_shape_[1] - channel);
     const int64_t width = round_up(channels, microkernels_.lanes);
-    multiply(inputs, count, channel, width, sums);
+    multiply(inputs, count, channel, width, sums,
+             panel == 0 ? next_inputs(launch, first + count) : nullptr);
     const Strides strides{out_shape_[3] * out_shape_[1], out_shape_[1]};
     const int64_t staged_row = std::min(count, across_) * side_ * width;
     float* staged = epilogue_.is_direct() ? nullptr : room_for_sums(side_ * staged_row);
@@ -111,13 +117,15 @@ class BoundWinograd {
         transforms_.output(sums + i * width, sums_stride_, channels, staged + before * width,
                            {staged_row, width}, rows, columns, {});
       } else {
-        transforms_.output(sums + i * width, sums_stride_, channels, epilogue_.out(launch, offset), strides, rows, columns,
-                           epilogue_.head(launch, channel, offset));
+        transforms_.output(sums + i * width, sums_stride_, channels, epilogue_.out(launch, offset),
+                           strides, rows, columns, epilogue_.head(launch, channel, offset));
       }
       if (i + 1 < count && at.column + side_ < out_shape_[3]) continue;
       for (int64_t y = 0; y < rows; ++y) {
-        const Results line{channel, offset + y * strides.row - before * strides.column, strides.column, before + columns, channels};
-        staged != nullptr ? epilogue_.store(launch, line, staged + y * staged_row, width) : epilogue_.finish(launch, line);
+        const Results line{channel, offset + y * strides.row - before * strides.column,
+                           strides.column, before + columns, channels};
+        staged != nullptr ? epilogue_.store(launch, line, staged + y * staged_row, width)
+                          : epilogue_.finish(launch, line);
       }
     }
   }
@@ -135,9 +143,16 @@ class BoundWinograd {
     transforms_.input(pixels.data(), in_shape_[1], points, input_stride_);
   }
 
+  // Those of the block from this square on, as if they lay in order. Null if they need no prefetch.
+  const std::byte* next_inputs(const Launch& launch, int64_t square) const {
+    if (square_bytes_ == 0) return nullptr;
+    return input_.in<std::byte>(launch, (side_ + 1) * in_shape_[3] * in_shape_[1]) +
+           square * square_bytes_;
+  }
+
   // One matmul for each point, of its inputs and a panel of its filters.
-  void multiply(const float* inputs, int64_t count, int64_t channel, int64_t width,
-                float* sums) const {
+  void multiply(const float* inputs, int64_t count, int64_t channel, int64_t width, float* sums,
+                const std::byte* ahead) const {
     std::array<const void*, kMaxSquares> rows{};
     for (int64_t i = 0; i < count; ++i) rows[i] = inputs + i * pitch_;
     Tile tile{.rows = count,
@@ -152,6 +167,10 @@ class BoundWinograd {
     for (int64_t point = 0; point < points_; ++point) {
       const float* next = tile.b + tile.depth * width;
       tile.prefetch = reinterpret_cast<const std::byte*>(next);
+      if (ahead != nullptr) {
+        tile.prefetch = ahead + point * count * square_bytes_ / points_;
+        tile.prefetch_step = ceil_div(square_bytes_ * kTileRows, points_ * tile.depth);
+      }
       microkernels_.dense.run(tile);
       tile.a_offset += input_stride_;
       tile.b = next;
@@ -171,6 +190,7 @@ class BoundWinograd {
   int64_t pitch_;  // From one square's transformed input to the next's.
   std::vector<float> zeros_;
   int64_t blocks_ = 0, tasks_ = 0;
+  int64_t square_bytes_ = 0;                    // Its share of an input that is prefetched.
   int64_t input_stride_ = 0, sums_stride_ = 0;  // From one point to the next.
 };
 
@@ -224,8 +244,9 @@ bool suits_winograd(const plan::ConvCall& call) {
   const auto is_plain = [](const ir::Window& each) {
     return each.stride == 1 && each.dilation == 1;
   };
-  return !call.exact && call.accumulator == DType::F32 && call.groups == 1 && call.windows.size() == 2 &&
-         call.filter_shape[2].is(3) && call.filter_shape[3].is(3) && std::ranges::all_of(call.windows, is_plain);
+  return !call.exact && call.accumulator == DType::F32 && call.groups == 1 &&
+         call.windows.size() == 2 && call.filter_shape[2].is(3) && call.filter_shape[3].is(3) &&
+         std::ranges::all_of(call.windows, is_plain);
 }
 
 int64_t transformed_bytes(const RightSides& sides, const Microkernels& microkernels) {
@@ -234,7 +255,7 @@ int64_t transformed_bytes(const RightSides& sides, const Microkernels& microkern
 }
 
 void transform_filters(const RightSides& sides, const Microkernels& microkernels,
-                        const std::byte* source, std::byte* result, const runtime::Queue& queue) {
+                       const std::byte* source, std::byte* result, const runtime::Queue& queue) {
   const int64_t points = points_of(sides.winograd);
   const int64_t columns = round_up(sides.columns, microkernels.lanes);
   Block taps = allocate_host(packed_bytes(sides, microkernels));

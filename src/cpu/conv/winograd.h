@@ -8,7 +8,7 @@ namespace strobe::cpu {
 
 // A run of panels, each [points, depth, width].
 void transform_filters(const RightSides& sides, const Microkernels& microkernels,
-                        const std::byte* source, std::byte* result, const runtime::Queue& queue);
+                       const std::byte* source, std::byte* result, const runtime::Queue& queue);
 int64_t transformed_bytes(const RightSides& sides, const Microkernels& microkernels);
 
 }  // namespace strobe::cpu

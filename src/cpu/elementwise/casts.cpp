@@ -16,7 +16,8 @@ void remove_unused_casts(ir::Body& body, const std::vector<int*>& results) {
   std::vector<bool> is_kept = transformed(body, std::not_fn(is_cast));
   for (const int* result : results) is_kept[*result] = true;
   for (size_t index = body.size(); index-- > 0;) {
-    for (const int operand : body[index].operands) is_kept[operand] = is_kept[operand] || is_kept[index];
+    for (const int operand : body[index].operands)
+      is_kept[operand] = is_kept[operand] || is_kept[index];
   }
   ir::Body kept;
   std::vector<int> renamed(body.size());
@@ -39,10 +40,12 @@ void join_casts(std::vector<plan::Step>& steps) {
   }
 }
 
-void convert(const Microkernels& microkernels, const void* from, DType from_type, int64_t count, void* to, DType to_type) {
+void convert(const Microkernels& microkernels, const void* from, DType from_type, int64_t count,
+             void* to, DType to_type) {
   using enum Link::Op;
   const std::array<Link, 3> links{{{is_narrow(from_type) ? Widen : Load, 0, 0, from_type},
-                                   {is_narrow(to_type) ? Narrow : Store, 1, 0, to_type}, {End}}};
+                                   {is_narrow(to_type) ? Narrow : Store, 1, 0, to_type},
+                                   {End}}};
   const std::array<Patch, 2> patches{{{static_cast<std::byte*>(const_cast<void*>(from)), {0, 1}},
                                       {static_cast<std::byte*>(to), {0, 1}}}};
   microkernels.run_pipeline(links.data(), patches.data(), 1, count);
@@ -50,11 +53,13 @@ void convert(const Microkernels& microkernels, const void* from, DType from_type
 
 }  // namespace
 
-void widen(const Microkernels& microkernels, const std::byte* from, DType type, int64_t count, float* to) {
+void widen(const Microkernels& microkernels, const std::byte* from, DType type, int64_t count,
+           float* to) {
   convert(microkernels, from, type, count, to, DType::F32);
 }
 
-void narrow(const Microkernels& microkernels, const float* from, int64_t count, std::byte* to, DType type) {
+void narrow(const Microkernels& microkernels, const float* from, int64_t count, std::byte* to,
+            DType type) {
   convert(microkernels, from, DType::F32, count, to, type);
 }
 

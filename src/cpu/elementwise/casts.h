@@ -15,8 +15,10 @@ inline bool is_piped_cast(DType from, DType to) {
 }
 
 // Of adjacent elements: from a narrow type to floats, and from floats to such a type or to floats.
-void widen(const Microkernels& microkernels, const std::byte* from, DType type, int64_t count, float* to);
-void narrow(const Microkernels& microkernels, const float* from, int64_t count, std::byte* to, DType type);
+void widen(const Microkernels& microkernels, const std::byte* from, DType type, int64_t count,
+           float* to);
+void narrow(const Microkernels& microkernels, const float* from, int64_t count, std::byte* to,
+            DType type);
 
 // A body goes between bytes and floats by way of i32. This makes each such pair one cast, and drops
 // those that undo each other. The instructions that `results` name are kept, and renumbered.

@@ -32,7 +32,9 @@ void append_link(std::vector<Link>& links, const Link& link) {
   for (float* end : {&clamp.low, &clamp.high}) *end = std::clamp(*end, link.low, link.high);
   // These times a step's size are far from rounding to another step.
   const auto is_code = [](float x) { return std::abs(x) <= 0x1p16F && x == std::floor(x); };
-  if (!ends_with(Round, 1) || !ends_with(DivNumber, 2) || !is_code(clamp.low) || !is_code(clamp.high)) return;
+  if (!ends_with(Round, 1) || !ends_with(DivNumber, 2) || !is_code(clamp.low) ||
+      !is_code(clamp.high))
+    return;
   Link& steps = links[links.size() - 3];
   steps.op = Steps, steps.low = clamp.low, steps.high = clamp.high;
   links.resize(links.size() - 2);

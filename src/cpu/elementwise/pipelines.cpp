@@ -72,7 +72,8 @@ class OpenPipeline {
       const int index = members_[at];
       for (const Draft& link : drafts[at]) {
         for (const int patch : {link.patch, link.otherwise}) {
-          if (patch != ir::kAbsent && !has(patch) && std::ranges::count(pipeline.inputs, patch) == 0)
+          if (patch != ir::kAbsent && !has(patch) &&
+              std::ranges::count(pipeline.inputs, patch) == 0)
             pipeline.inputs.push_back(patch);
         }
       }
@@ -92,7 +93,8 @@ class OpenPipeline {
     };
     for (const std::vector<Draft>& some : drafts) {
       for (const Draft& link : some) {
-        append_link(pipeline.links, link.whole.value_or(Link{link.op, patch_of(link.patch), patch_of(link.otherwise), link.type}));
+        append_link(pipeline.links, link.whole.value_or(Link{link.op, patch_of(link.patch),
+                                                             patch_of(link.otherwise), link.type}));
       }
     }
     pipeline.links.push_back({Link::Op::End});
@@ -121,7 +123,8 @@ class OpenPipeline {
     if (operation.op == ScalarOp::Cast) return;
     if (squares) return drafts.push_back({Link::Op::Square});
     const Link::Op op = link_for(operation.op).value_or(Link::Op::End);
-    Draft link{swaps ? reversed(op) : op, operands.size() > 1 ? operands[swaps ? 0 : 1] : ir::kAbsent,
+    Draft link{swaps ? reversed(op) : op,
+               operands.size() > 1 ? operands[swaps ? 0 : 1] : ir::kAbsent,
                operands.size() > 2 ? operands[2] : ir::kAbsent};
     if (link.patch != ir::kAbsent && operations_[link.patch].kind == Operation::Kind::Literal) {
       float number = 0;

@@ -73,7 +73,8 @@ Operation operation_of(const plan::Instruction& instruction, const plan::Kernel&
           [&](const ir::Map& map) {
             const bool is_piped = map.op == ir::ScalarOp::Cast &&
                                   is_piped_cast(kernel.body[instruction.operands[0]].type, type);
-            return Operation{.kind = Kind::Map, .op = map.op, .map = is_piped ? nullptr : function(map.op)};
+            return Operation{
+                .kind = Kind::Map, .op = map.op, .map = is_piped ? nullptr : function(map.op)};
           },
           [&](const ir::Check& check) {
             return Operation{.kind = Kind::Check,

@@ -27,10 +27,11 @@ void roughen(Link& link) {
 
 }  // namespace
 
-BoundEpilogue::BoundEpilogue(const plan::Contraction& call, const plan::Access& left, const plan::Access& out,
-                             const Binding& binding)
+BoundEpilogue::BoundEpilogue(const plan::Contraction& call, const plan::Access& left,
+                             const plan::Access& out, const Binding& binding)
     : microkernels_(&binding.microkernels), out_(out, binding) {
-  const std::optional<EpilogueParts> parts = cut_epilogue(call.epilogue, call.accumulator, out_.type);
+  const std::optional<EpilogueParts> parts =
+      cut_epilogue(call.epilogue, call.accumulator, out_.type);
   if (!parts) fail("internal error: the CPU device cannot run an epilogue that it took");
   has_integer_sums_ = parts->has_integer_sums;
   integer_bias_ = {parts->integer_bias, binding};
@@ -47,12 +48,14 @@ BoundEpilogue::BoundEpilogue(const plan::Contraction& call, const plan::Access& 
   if (parts->rest.empty()) return;
 
   bind_rest(parts->rest, binding);
-  if (binding.type_of(left) == DType::BF16 && out_.type == DType::BF16) std::ranges::for_each(links_, roughen);
+  if (binding.type_of(left) == DType::BF16 && out_.type == DType::BF16)
+    std::ranges::for_each(links_, roughen);
   if (const auto& steps = parts->steps) {
     step_ = steps->size;
     // Rounding keeps order, so the clamp can come before it.
     for (float* end : {&low_, &high_}) {
-      *end = std::clamp(*end, static_cast<float>(steps->low) * step_, static_cast<float>(steps->high) * step_);
+      *end = std::clamp(*end, static_cast<float>(steps->low) * step_,
+                        static_cast<float>(steps->high) * step_);
     }
     tabulate_rest(steps->low, steps->high);
   }
@@ -70,7 +73,9 @@ void BoundEpilogue::bind_rest(const ir::Epilogue& rest, const Binding& binding) 
       sources_.push_back({Number, {}, static_cast<float>(literal->value.real)});
     } else if (const auto* load = rest[input].as<ir::Load>()) {
       const ir::Affine& address = load->access.address;
-      const auto kind = address.uses(ir::kResultAxis) ? Whole : address.uses(ir::kChannelAxis) ? Vector : Scalar;
+      const auto kind = address.uses(ir::kResultAxis)    ? Whole
+                        : address.uses(ir::kChannelAxis) ? Vector
+                                                         : Scalar;
       sources_.push_back({kind, {load->access, binding}});
     } else {
       sources_.push_back({Sums});
@@ -92,7 +97,9 @@ void BoundEpilogue::tabulate_rest(int low, int high) {
   const int count = high - low + 1;
   run_rest({buffers, {}, unused}, {0, 0, count, 1, count}, steps.data(), count);
   links_.clear();
-  const auto skips = [](uint8_t code, uint8_t next) { return static_cast<uint8_t>(code + 1) != next; };
+  const auto skips = [](uint8_t code, uint8_t next) {
+    return static_cast<uint8_t>(code + 1) != next;
+  };
   const std::span used = std::span(table_).first(count);
   zero_ = -low;
   if (std::ranges::adjacent_find(used, skips) != used.end()) return;
@@ -100,34 +107,35 @@ void BoundEpilogue::tabulate_rest(int low, int high) {
   table_.clear();
 }
 
-Finish BoundEpilogue::head_job(const Launch& launch, const Results& results, float* sums, int64_t stride,
-                          const ZeroPoints& zeros) const {
+Finish BoundEpilogue::head_job(const Launch& launch, const Results& results, float* sums,
+                               int64_t stride, const ZeroPoints& zeros) const {
   const float* factor = given_factor_.in(launch);
   auto* out = out_.in<std::byte>(launch, results.offset);
   return {.rows = results.rows,
-                         .columns = results.columns,
-                         .sums = sums,
-                         .sums_stride = stride,
-                         .are_integers = has_integer_sums_,
-                         .zeros = zeros,
-                         .integer_bias = integer_bias_.in<int32_t>(launch, results.channel),
-                         .factor = factor != nullptr ? *factor : factor_,
-                         .head = head(launch, results.channel, results.offset),
-                         .addend_type = addend_.type,
-                         .addend_stride = results.row_stride,
-                         .step = step_,
-                         .zero = zero_,
-                         .out = has_rest() ? reinterpret_cast<std::byte*>(sums) : out,
-                         .type = has_rest() ? DType::F32 : out_.type,
-                         .out_stride = has_rest() ? stride : results.row_stride};
+          .columns = results.columns,
+          .sums = sums,
+          .sums_stride = stride,
+          .are_integers = has_integer_sums_,
+          .zeros = zeros,
+          .integer_bias = integer_bias_.in<int32_t>(launch, results.channel),
+          .factor = factor != nullptr ? *factor : factor_,
+          .head = head(launch, results.channel, results.offset),
+          .addend_type = addend_.type,
+          .addend_stride = results.row_stride,
+          .step = step_,
+          .zero = zero_,
+          .out = has_rest() ? reinterpret_cast<std::byte*>(sums) : out,
+          .type = has_rest() ? DType::F32 : out_.type,
+          .out_stride = has_rest() ? stride : results.row_stride};
 }
 
-void BoundEpilogue::follow_head(const Launch& launch, const Results& results, float* sums, int64_t stride) const {
+void BoundEpilogue::follow_head(const Launch& launch, const Results& results, float* sums,
+                                int64_t stride) const {
   if (has_rest()) run_rest(launch, results, sums, stride);
   include_in_range(launch, results);
   if (table_.empty()) return;
-  microkernels_->look_up(table_.data(), out_.in<uint8_t>(launch, results.offset), results.row_stride,
-                         results.rows, results.columns);
+  microkernels_->look_up(table_.data(), out_.in<uint8_t>(launch, results.offset),
+                         results.row_stride, results.rows, results.columns);
 }
 
 void BoundEpilogue::prefetch(const Launch& launch, const Results& results) const {
@@ -162,11 +170,15 @@ void BoundEpilogue::run_rest(const Launch& launch, const Results& results, float
     for (const Source& source : sources_) {
       const auto at = [&](int64_t index) { return source.place.in<std::byte>(launch, index); };
       switch (source.kind) {
-        case Number: *patch++ = {reinterpret_cast<std::byte*>(const_cast<float*>(&source.number))}; break;
+        case Number:
+          *patch++ = {reinterpret_cast<std::byte*>(const_cast<float*>(&source.number))};
+          break;
         case Scalar: *patch++ = {at(0)}; break;
         case Vector: *patch++ = {at(channel), {0, 1}}; break;
         case Whole: *patch++ = {at(offset + row * row_stride), {row_stride, 1}}; break;
-        case Sums: *patch++ = {reinterpret_cast<std::byte*>(sums + row * stride), {stride, 1}}; break;
+        case Sums:
+          *patch++ = {reinterpret_cast<std::byte*>(sums + row * stride), {stride, 1}};
+          break;
         case Scratch: *patch++ = {std::exchange(spare, spare + bytes), {columns, 1}}; break;
       }
     }

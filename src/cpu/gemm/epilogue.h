@@ -14,7 +14,8 @@ struct Results {
 // or a table, over results that are still in the cache.
 class BoundEpilogue {
  public:
-  BoundEpilogue(const plan::Contraction& call, const plan::Access& left, const plan::Access& out, const Binding& binding);
+  BoundEpilogue(const plan::Contraction& call, const plan::Access& left, const plan::Access& out,
+                const Binding& binding);
 
   // Whether all that its head reads and writes are floats, so that a tile of floats can apply that
   // and store into the output. `finish` then does the rest.
@@ -61,7 +62,8 @@ class BoundEpilogue {
 
   void include_in_range(const Launch& launch, const Results& results) const {
     if (launch.range == nullptr) return;
-    launch.range->include(*microkernels_, out(launch, results.offset), results.row_stride, results.rows, results.columns);
+    launch.range->include(*microkernels_, out(launch, results.offset), results.row_stride,
+                          results.rows, results.columns);
   }
   void bind_rest(const ir::Epilogue& rest, const Binding& binding);
   void tabulate_rest(int low, int high);

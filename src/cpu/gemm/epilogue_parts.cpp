@@ -39,7 +39,8 @@ class MapReader {
   }
 
   std::optional<float> take_number(ScalarOp op) {
-    const ir::Instruction* other = take_with(op, [](auto& each) { return each.template as<ir::Literal>(); });
+    const ir::Instruction* other =
+        take_with(op, [](auto& each) { return each.template as<ir::Literal>(); });
     if (other == nullptr) return std::nullopt;
     return static_cast<float>(other->as<ir::Literal>()->value.real);
   }
@@ -75,14 +76,17 @@ bool cut_integers(ir::Epilogue& epilogue, DType result, EpilogueParts& parts) {
   parts.has_integer_sums = true;
   if (epilogue.empty()) return result == DType::I32;
   MapReader reader(epilogue);
-  const auto is_vector = [](const ir::Instruction& each) { return is_load_along(each, false, true); };
+  const auto is_vector = [](const ir::Instruction& each) {
+    return is_load_along(each, false, true);
+  };
   if (const ir::Instruction* bias = reader.take_with(ScalarOp::Add, is_vector))
     parts.integer_bias = bias->as<ir::Load>()->access;
   const bool are_floats = reader.take(ScalarOp::Cast, DType::F32);
   const auto is_scalar = [&](const ir::Instruction& each) {
     return are_floats && (each.as<ir::Literal>() || is_load_along(each, false, false));
   };
-  if (const ir::Instruction* factor = reader.take_with(ScalarOp::Mul, is_scalar)) parts.factor = *factor;
+  if (const ir::Instruction* factor = reader.take_with(ScalarOp::Mul, is_scalar))
+    parts.factor = *factor;
   epilogue = reader.rest();
   return are_floats ? result != DType::I32 : epilogue.empty() && result == DType::I32;
 }
@@ -105,7 +109,8 @@ void cut_head(ir::Epilogue& epilogue, EpilogueParts& parts) {
 void cut_steps(ir::Epilogue& epilogue, EpilogueParts& parts) {
   MapReader reader(epilogue);
   const float size = reader.take_number(ScalarOp::Div).value_or(1);
-  if (!(size > kMinDivisor && size < kMaxDivisor) || !reader.take(ScalarOp::Round, DType::F32)) return;
+  if (!(size > kMinDivisor && size < kMaxDivisor) || !reader.take(ScalarOp::Round, DType::F32))
+    return;
   const float low = reader.take_number(ScalarOp::Max).value_or(-kInfinity);
   const float high = reader.take_number(ScalarOp::Min).value_or(kInfinity);
   const auto is_small_and_whole = [](float x) { return std::abs(x) < 256 && x == std::floor(x); };
@@ -159,7 +164,9 @@ std::vector<Operation> operations_of(const ir::Epilogue& rest) {
 bool takes_epilogue(const plan::EpilogueForm& form) {
   const ir::Value& contraction = form.contraction;
   // Unless a step needs floats from memory, what is stored should have as few bits as it can.
-  const auto is_byte = [](const ir::Instruction& each) { return each.as<ir::Map>() && byte_size(each.type) == 1 && each.type != DType::Bool; };
+  const auto is_byte = [](const ir::Instruction& each) {
+    return each.as<ir::Map>() && byte_size(each.type) == 1 && each.type != DType::Bool;
+  };
   const bool widens = byte_size(form.result) > byte_size(contraction.type) ||
                       (is_float(form.result) && std::ranges::any_of(form.epilogue, is_byte));
   // Nor is a half rounded that a kernel would have gone on with in float.
@@ -173,7 +180,8 @@ bool takes_epilogue(const plan::EpilogueForm& form) {
                ? operation.type == DType::F32 || is_narrow(operation.type)
                : operation.kind == Operation::Kind::Store || operation.is_piped;
   };
-  return (parts->steps || contraction.shape[contraction.channel_axis()].sample() >= kMinRestChannels) &&
+  return (parts->steps ||
+          contraction.shape[contraction.channel_axis()].sample() >= kMinRestChannels) &&
          std::ranges::all_of(operations_of(parts->rest), is_piped);
 }
 

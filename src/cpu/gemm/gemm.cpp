@@ -37,6 +37,17 @@ struct RowBlock {
   int64_t matrix, first, rows;
 };
 
+// Memory that will be needed soon, which tiles ask for bit by bit.
+struct Lookahead {
+  const std::byte* next;
+  int64_t step;
+
+  void give_to(Tile& tile) {
+    tile.prefetch = next, tile.prefetch_step = step;
+    next += (tile.rows + kTileRows - 1) / kTileRows * tile.taps * tile.depth * step;
+  }
+};
+
 class BoundGemm {
  public:
   BoundGemm(Gemm gemm, const plan::Contraction& call, const Binding& binding)
@@ -56,6 +67,7 @@ class BoundGemm {
                     byte_size(gemm_.microkernel.type)),
         is_direct_(epilogue_.is_direct() && gemm_.microkernel.type == DType::F32) {
     choose_blocking();
+    choose_lookahead(binding.plan.buffers[gemm_.left_buffer]);
     if (zeros_.has_right()) make_ones();
     if (weight_bytes_ < kWordBytes) binding.choices.count("half_weights");
   }
@@ -80,7 +92,8 @@ class BoundGemm {
     const int64_t step = round_up(even_piece(end - first, block_rows_), gemm_.microkernel.rows);
     for (int64_t matrix = 0; matrix < std::ssize(gemm_.out_starts); ++matrix) {
       for (int64_t row = first; row < end; row += step) {
-        run_block(launch, packed_ + matrix * matrix_bytes_, {matrix, row, std::min(step, end - row)}, 0, panels_);
+        run_block(launch, packed_ + matrix * matrix_bytes_,
+                  {matrix, row, std::min(step, end - row)}, 0, panels_);
       }
     }
   }
@@ -110,13 +123,15 @@ class BoundGemm {
     // About a cycle for each vector of multiply-adds, and several for each that is moved.
     const int64_t row_words = p.right.columns + (p.group_columns != 0 ? p.right.columns : words_);
     const int64_t row_cycles = 8 * row_words + epilogue_.cycles() * p.right.columns;
-    tasks_ = task_count(matrices * ((p.rows + 4) * (matrix_bytes_ / weight_bytes_) + p.rows * row_cycles) /
+    tasks_ = task_count(matrices *
+                        ((p.rows + 4) * (matrix_bytes_ / weight_bytes_) + p.rows * row_cycles) /
                         microkernels_.lanes);
     // Halves are widened for each block, so those are long.
     streams_right_ = matrix_bytes_ > kSmallRightBytes || weight_bytes_ < kWordBytes;
     int64_t blocks = 1;
     if (streams_right_) {
-      block_rows_ = std::clamp(block_bytes() / (words_ * kWordBytes), 2 * kRowsPerFetch + 24, kMaxBlockRows);
+      block_rows_ =
+          std::clamp(block_bytes() / (words_ * kWordBytes), 2 * kRowsPerFetch + 24, kMaxBlockRows);
       blocks = ceil_div(p.rows, block_rows_);
       // Threads that share out the rows find them in their own caches, and leave the results there.
       if (p.rows >= 2 * kRowsPerFetch) blocks = round_up(blocks, 2);
@@ -129,6 +144,16 @@ class BoundGemm {
     }
     row_tiles_ = ceil_div(p.rows, gemm_.microkernel.rows);
     blocks_ = std::min(blocks, row_tiles_);
+  }
+
+  // A right side that many blocks use stays in the cache. It is their rows that come from afar.
+  void choose_lookahead(const plan::Buffer& left) {
+    fetches_left_ = gemm_.out_starts.size() == 1 && blocks_ >= 4 * core_count() &&
+                    matrix_bytes_ <= second_level_cache_bytes() / 2 &&
+                    comes_from_afar(left, left_bytes_);
+    left_step_ =
+        std::min(ceil_div(left_bytes_ / gemm_.rows * kTileRows, gemm_.taps * words_ * panels_),
+                 kHostAlignment);
   }
 
   // A panel of one vector, whose product with a row is that row's sum.
@@ -149,8 +174,9 @@ class BoundGemm {
       const auto [matrix, block] = divide(line, blocks_);
       const int64_t row = part_start(row_tiles_, block, blocks_) * gemm_.microkernel.rows;
       const int64_t next = part_start(row_tiles_, block + 1, blocks_) * gemm_.microkernel.rows;
-      run_block(launch, packed + matrix * matrix_stride, {matrix, row, std::min(next, gemm_.rows) - row},
-                panel, std::min(panels_, panel + end - unit));
+      run_block(launch, packed + matrix * matrix_stride,
+                {matrix, row, std::min(next, gemm_.rows) - row}, panel,
+                std::min(panels_, panel + end - unit));
     }
   }
 
@@ -167,25 +193,40 @@ class BoundGemm {
     const auto results = [&](int64_t column, int64_t columns) {
       return Results{channel + column, start + column, gemm_.out_stride, block.rows, columns};
     };
+    Lookahead ahead{right, 0};
+    if (fetches_left_) {
+      const int64_t row_bytes = divide(left_bytes_, gemm_.rows).quotient;
+      const int64_t start = (block.first + block.rows) * row_bytes + gemm_.left_reach;
+      ahead = {launch.buffers[gemm_.left_buffer] + start +
+                   divide(first_panel * block.rows * row_bytes, panels_).quotient,
+               left_step_};
+    }
     int64_t done = first_panel * microkernels_.panel_width;
     for (int64_t panel = first_panel; panel < end_panel; ++panel) {
       const int64_t column = panel * microkernels_.panel_width;
       tile.columns = std::min(microkernels_.panel_width, gemm_.right.columns - column);
-      if (gemm_.group_columns != 0) tile.a_offset = divide(column, gemm_.group_columns).quotient * words_;
+      if (gemm_.group_columns != 0)
+        tile.a_offset = divide(column, gemm_.group_columns).quotient * words_;
       const std::byte* weights = right + column * column_bytes_;
+      if (streams_right_ && !fetches_left_) {
+        // Weights come from main memory. While the rows pass over one slice they fetch the next.
+        const int64_t width_bytes = width_of(tile) * weight_bytes_;
+        ahead = {weights + slice_taps_ * slice_words_ * width_bytes,
+                 prefetch_step(width_bytes, block.rows)};
+      }
       if (!is_direct_) {
         ZeroPoints zeros = zeros_.from(launch, channel + column);
         if (matrix_bytes_ > panels_bytes_)
           zeros.column_sums = reinterpret_cast<const int32_t*>(right + panels_bytes_) + column;
         zeros.row_sums = row_sums;
         zeros.depth = static_cast<int32_t>(gemm_.taps * gemm_.depth);
-        run_staged(launch, tile, weights, results(column, tile.columns), zeros);
+        run_staged(launch, tile, weights, results(column, tile.columns), zeros, ahead);
         continue;
       }
       tile.out = epilogue_.out(launch, start + column);
       tile.out_stride = gemm_.out_stride;
       tile.head = epilogue_.head(launch, channel + column, start + column);
-      run_slices(tile, weights, 0, block.rows);
+      run_slices(tile, weights, ahead);
       const int64_t ready = column + tile.columns - done;
       if (block.rows * ready < kFinishedFloats && panel + 1 < end_panel) continue;
       epilogue_.finish(launch, results(done, ready));
@@ -212,7 +253,8 @@ class BoundGemm {
     for (const void*& row : table) {
       const uintptr_t left = end - reinterpret_cast<uintptr_t>(row);
       if (left >= whole || left < run_bytes_) continue;
-      row = std::memcpy(scratch.reserve(kWordBytes * whole) + (whole - left) * whole, row, run_bytes_);
+      row = std::memcpy(scratch.reserve(kWordBytes * whole) + (whole - left) * whole, row,
+                        run_bytes_);
     }
   }
 
@@ -231,13 +273,16 @@ class BoundGemm {
   }
 
   void run_staged(const Launch& launch, Tile tile, const std::byte* weights, Results results,
-                  ZeroPoints zeros) const {
+                  ZeroPoints zeros, Lookahead& ahead) const {
     const int64_t rows = tile.rows;
     const int64_t width = width_of(tile);
-    const bool is_whole = slice_words_ == words_ && slice_taps_ == gemm_.taps && weight_bytes_ == kWordBytes;
-    const bool finishes = is_whole && gemm_.microkernel.type == DType::BF16 && !epilogue_.quantizes();
+    const bool is_whole =
+        slice_words_ == words_ && slice_taps_ == gemm_.taps && weight_bytes_ == kWordBytes;
+    const bool finishes =
+        is_whole && gemm_.microkernel.type == DType::BF16 && !epilogue_.quantizes();
     const bool keeps_sums = !finishes || epilogue_.has_rest();
-    const int64_t step = is_whole && keeps_sums ? divide(kStagedSums / 12, width).quotient * 12 : rows;
+    const int64_t step =
+        is_whole && keeps_sums ? divide(kStagedSums / 12, width).quotient * 12 : rows;
     tile.out = room_for_sums(step * width);
     tile.out_stride = width;
     for (int64_t row = 0; row < rows; row += step) {
@@ -245,7 +290,7 @@ class BoundGemm {
       const Finish job = epilogue_.head_job(launch, results, tile.out, width, zeros);
       tile.finish = finishes ? &job : nullptr;
       if (keeps_sums) epilogue_.prefetch(launch, results);
-      run_slices(tile, weights, row, rows);
+      run_slices(tile, weights, ahead);
       if (!finishes) microkernels_.finish(job);
       epilogue_.follow_head(launch, results, tile.out, width);
       tile.a += step;
@@ -254,12 +299,12 @@ class BoundGemm {
     }
   }
 
-  // Given all but the depth, of which it does the whole. Its rows come after so many of its block's.
-  void run_slices(Tile tile, const std::byte* weights, int64_t before, int64_t block_rows) const {
-    const int64_t width = gemm_.microkernel.packing == Packing::Columns ? tile.columns : width_of(tile);
+  // Given all but the depth, of which it does the whole.
+  void run_slices(Tile tile, const std::byte* weights, Lookahead& ahead) const {
+    const int64_t width =
+        gemm_.microkernel.packing == Packing::Columns ? tile.columns : width_of(tile);
     const void* const* const table = tile.a;
     const int64_t offset = tile.a_offset;
-    if (streams_right_) tile.prefetch_step = prefetch_step(width * weight_bytes_, block_rows);
     for (int64_t tap = 0; tap < gemm_.taps; tap += slice_taps_) {
       for (int64_t k = 0; k < words_; k += slice_words_) {
         tile.taps = std::min(slice_taps_, gemm_.taps - tap);
@@ -269,13 +314,11 @@ class BoundGemm {
         tile.resumes = tap > 0 || k > 0;
         tile.finishes = tap + tile.taps == gemm_.taps && k + tile.depth == words_;
         const int64_t count = tile.taps * tile.depth * width;
-        const std::byte* next = weights + count * weight_bytes_;
-        // Weights come from main memory. While the rows pass over one slice they fetch the next.
-        tile.prefetch = streams_right_ ? next + before / kTileRows * tile.taps * tile.depth * tile.prefetch_step : weights;
+        ahead.give_to(tile);
         tile.b = reinterpret_cast<const float*>(weights);
         if (weight_bytes_ < kWordBytes) take_halves(tile, count);
         gemm_.microkernel.run(tile);
-        weights = next;
+        weights += count * weight_bytes_;
       }
     }
   }
@@ -288,7 +331,8 @@ class BoundGemm {
       return;
     }
     auto* floats = reinterpret_cast<float*>(scratch.reserve(count * kWordBytes));
-    widen(microkernels_, reinterpret_cast<const std::byte*>(tile.b), gemm_.right.type, count, floats);
+    widen(microkernels_, reinterpret_cast<const std::byte*>(tile.b), gemm_.right.type, count,
+          floats);
     tile.b = floats;
   }
 
@@ -302,8 +346,8 @@ class BoundGemm {
   int64_t panels_, matrix_bytes_, panels_bytes_, column_bytes_;
   int64_t run_bytes_, words_;  // Of one tap of a row.
   int64_t weight_bytes_;       // For each of those words.
-  int64_t left_bytes_;
-  bool is_direct_, streams_right_ = false;
+  int64_t left_bytes_, left_step_ = 0;
+  bool is_direct_, streams_right_ = false, fetches_left_ = false;
   int64_t tasks_ = 0, row_tiles_ = 0, blocks_ = 0, block_rows_ = 0;
   int64_t slice_taps_ = 0, slice_words_ = 0;
 };
@@ -316,7 +360,8 @@ BoundStep bind_gemm(Gemm gemm, const plan::Contraction& call, const Binding& bin
 
 BoundLines bind_gemm_lines(Gemm gemm, int64_t line_rows, const plan::Contraction& call,
                            const Binding& binding) {
-  return [bound = BoundGemm(std::move(gemm), call, binding), line_rows](const Launch& launch, int64_t first, int64_t end) {
+  return [bound = BoundGemm(std::move(gemm), call, binding), line_rows](
+             const Launch& launch, int64_t first, int64_t end) {
     bound.run_rows(launch, first * line_rows, end * line_rows);
   };
 }

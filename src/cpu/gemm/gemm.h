@@ -25,6 +25,8 @@ struct Gemm {
   int64_t group_columns = 0;
   RowSource left;
   int left_buffer;
+  // A row reads as far as this many bytes beyond its share of that buffer.
+  int64_t left_reach = 0;
   RightSides right;
 
   plan::Access out;

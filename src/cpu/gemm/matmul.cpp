@@ -24,7 +24,7 @@ RightSides right_sides(const plan::MatMulCall& call, const Binding& binding) {
           .columns = binding(call.columns),
           .strides = {binding(call.b.row_stride), binding(call.b.column_stride)},
           .packing = kPick(binding.microkernels).packing,
-.type = binding.type_of(call.b.start)};
+          .type = binding.type_of(call.b.start)};
 }
 
 // Each matrix has one row, and a right side that is not packed. A unit is some of its columns.
@@ -39,24 +39,26 @@ std::optional<BoundStep> bind_gemv(const plan::MatMulCall& call, const Binding& 
   const int64_t width = round_up(
       ceil_div(right.columns, ceil_div(std::min(tasks, core_count()), matrices)), kMinColumns);
   const int64_t parts = ceil_div(right.columns, width);
-  return [=, &microkernels = binding.microkernels, a = Place(call.a.start, binding),
-          a_starts = starts(call.a), b = Place(call.b.start, binding), b_starts = starts(call.b),
-          out_starts = starts(call.out),
-          epilogue = BoundEpilogue(call, call.a.start, call.out.start, binding), depth = right.depth,
-          columns = right.columns, strides = right.strides](const Launch& launch) {
-    for_ranges(launch.queue, matrices * parts, tasks, [&](int64_t first, int64_t end) {
-      for (int64_t unit = first; unit < end; ++unit) {
-        const auto [matrix, part] = divide(unit, parts);
-        const int64_t start = part * width;
-        const int64_t stop = std::min(start + width, columns);
-        float* sums = room_for_sums(width);
-        multiply_row(microkernels, a.in(launch, a_starts[matrix]),
-                     b.in(launch, b_starts[matrix] + start * strides.column), strides, depth,
-                     stop - start, sums);
-        epilogue.store(launch, {start, out_starts[matrix] + start, 0, 1, stop - start}, sums, width);
-      }
-    });
-  };
+  return
+      [=, &microkernels = binding.microkernels, a = Place(call.a.start, binding),
+       a_starts = starts(call.a), b = Place(call.b.start, binding), b_starts = starts(call.b),
+       out_starts = starts(call.out),
+       epilogue = BoundEpilogue(call, call.a.start, call.out.start, binding), depth = right.depth,
+       columns = right.columns, strides = right.strides](const Launch& launch) {
+        for_ranges(launch.queue, matrices * parts, tasks, [&](int64_t first, int64_t end) {
+          for (int64_t unit = first; unit < end; ++unit) {
+            const auto [matrix, part] = divide(unit, parts);
+            const int64_t start = part * width;
+            const int64_t stop = std::min(start + width, columns);
+            float* sums = room_for_sums(width);
+            multiply_row(microkernels, a.in(launch, a_starts[matrix]),
+                         b.in(launch, b_starts[matrix] + start * strides.column), strides, depth,
+                         stop - start, sums);
+            epilogue.store(launch, {start, out_starts[matrix] + start, 0, 1, stop - start}, sums,
+                           width);
+          }
+        });
+      };
 }
 
 template <PickMicrokernel kPick>
@@ -83,7 +85,9 @@ std::optional<BoundStep> bind_tiles(const plan::MatMulCall& call, const Binding&
 
 // Packing the right side would take longer than all that this does.
 std::optional<double> estimate_gemv(const plan::MatMulCall& call, const Binding& binding) {
-  if (has_constant_right_side(call, binding.plan) || binding(call.rows) != 1 || binding.type_of(call.b.start) != DType::F32) return std::nullopt;
+  if (has_constant_right_side(call, binding.plan) || binding(call.rows) != 1 ||
+      binding.type_of(call.b.start) != DType::F32)
+    return std::nullopt;
   return 0;
 }
 

@@ -62,9 +62,12 @@ void for_each_piece(const RightSides& sides, const Panel& panel, const auto& vis
         sides.starts[panel.matrix] + sides.taps[tap] + panel.column * sides.strides.column;
     const int64_t start = tap / sides.run * run_elements(sides) + tap % sides.run * sides.depth;
     for (int64_t k = 0; k < std::min(word, sides.depth); ++k) {
-      visit(Piece{source + k * sides.strides.row, (start + k) / word * strides.row + (start + k) % word,
-                  ceil_div(sides.depth - k, word), {sides.strides.row * word, sides.strides.column},
-                  strides}, k);
+      visit(Piece{source + k * sides.strides.row,
+                  (start + k) / word * strides.row + (start + k) % word,
+                  ceil_div(sides.depth - k, word),
+                  {sides.strides.row * word, sides.strides.column},
+                  strides},
+            k);
     }
   }
 }
@@ -121,7 +124,8 @@ void pack_panel(const RightSides& sides, const Microkernels& microkernels, const
     if (starts_words && sides.strides.column == 1 && !(is_unsigned && is_padded)) {
       for (int64_t k = 0; place == 0 && k < sides.depth; k += word) {
         microkernels.interleave(from + k * sides.strides.row * bytes, bytes, sides.strides.row,
-                                std::min(word, sides.depth - k), panel.columns, to + k * panel.width * bytes);
+                                std::min(word, sides.depth - k), panel.columns,
+                                to + k * panel.width * bytes);
       }
     } else if (starts_words && sides.strides.row == 1 && sides.depth % word == 0 &&
                sides.strides.column % word == 0 &&
@@ -186,7 +190,8 @@ int64_t packed_panels_bytes(const RightSides& sides, const Microkernels& microke
 }
 
 int64_t packed_matrix_bytes(const RightSides& sides, const Microkernels& microkernels) {
-  const int64_t sums = has_column_sums(sides) ? padded_columns(sides, microkernels, sides.columns) : 0;
+  const int64_t sums =
+      has_column_sums(sides) ? padded_columns(sides, microkernels, sides.columns) : 0;
   return packed_panels_bytes(sides, microkernels) + sums * kWordBytes;
 }
 

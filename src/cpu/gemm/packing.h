@@ -19,7 +19,7 @@ struct RightSides {
   int64_t winograd = 0;  // If not 0, the side of the transform that the filters are packed for.
   Packing packing = Packing::Panels;
   DType type = DType::F32;
-  int64_t run = 1;  // So many taps in turn are one run of words.
+  int64_t run = 1;           // So many taps in turn are one run of words.
   bool omits_zeros = false;  // Whether the bytes that it leaves out are all zero.
 
   auto operator<=>(const RightSides&) const = default;

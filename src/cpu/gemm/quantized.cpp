@@ -52,14 +52,16 @@ RightSides upper_halves(RightSides scales) {
 bool are_bfloat16(const RightSides& scales, const ir::Weight& weight) {
   if (scales.type != DType::F32 || weight.elements() != scales.depth * scales.columns) return false;
   const Block bytes = weight.bytes();
-  return std::ranges::all_of(std::span(reinterpret_cast<const uint32_t*>(bytes.get()), weight.elements()),
-                             [](uint32_t bits) { return (bits & 0xFFFFU) == 0; });
+  return std::ranges::all_of(
+      std::span(reinterpret_cast<const uint32_t*>(bytes.get()), weight.elements()),
+      [](uint32_t bits) { return (bits & 0xFFFFU) == 0; });
 }
 
 class BoundQuantized {
  public:
   BoundQuantized(const plan::MatMulCall& call, const Binding& binding, bool rounds = false)
-      : rounds_(rounds), microkernels_(binding.microkernels),
+      : rounds_(rounds),
+        microkernels_(binding.microkernels),
         x_(call.a.start, binding),
         epilogue_(call, call.a.start, call.out.start, binding),
         bits_(bit_width(call.quantized_weights().codes)),
@@ -69,7 +71,8 @@ class BoundQuantized {
         rows_(binding(call.rows)),
         panels_(ceil_div(columns_, microkernels_.panel_width)),
         sides_(blocked_sides(call, binding)) {
-    if (const RightSides halves = upper_halves(sides_[1]); binding.packed(halves) != nullptr) sides_[1] = halves;
+    if (const RightSides halves = upper_halves(sides_[1]); binding.packed(halves) != nullptr)
+      sides_[1] = halves;
     if (sides_[1].type != DType::F32) binding.choices.count("half_scales");
     for (const RightSides& side : sides_) packed_.push_back(binding.packed(side));
     for (int i = 0; i < std::ssize(factors_); ++i) {
@@ -79,8 +82,11 @@ class BoundQuantized {
 
   void operator()(const Launch& launch) const {
     const bool by_vectors = rows_ <= kMaxVectors;
-    int64_t bytes = round_up(rounds_      ? rows_ * depth_ / ByteBlock::kSize * int64_t{sizeof(ByteBlock)}
-                             : by_vectors ? 2 * rows_ * depth_ * kWordBytes : 0, kHostAlignment);
+    int64_t bytes =
+        round_up(rounds_      ? rows_ * depth_ / ByteBlock::kSize * int64_t{sizeof(ByteBlock)}
+                 : by_vectors ? 2 * rows_ * depth_ * kWordBytes
+                              : 0,
+                 kHostAlignment);
     std::array<int64_t, 3> places{};
     for (size_t i = 0; i < sides_.size(); ++i) {
       if (packed_[i] == nullptr)
@@ -117,8 +123,9 @@ class BoundQuantized {
             .blocks = depth / block_,
             .block_words = block_ * bits_ / 32,
             .codes = forms[0] + (column * depth_ + first * width) * bits_ / 32,
-            .scales = reinterpret_cast<const std::byte*>(forms[1]) + by_block * byte_size(sides_[1].type),
-.scale_type = sides_[1].type,
+            .scales =
+                reinterpret_cast<const std::byte*>(forms[1]) + by_block * byte_size(sides_[1].type),
+            .scale_type = sides_[1].type,
             .zeros = forms[2] != nullptr ? forms[2] + by_block : nullptr};
   }
 
@@ -156,13 +163,16 @@ class BoundQuantized {
   // Each tile of rows is rounded once, and lies as its microkernel reads it.
   void multiply_bytes(const Launch& launch, const Forms& forms, ByteBlock* rounded) const {
     const int64_t blocks = depth_ / ByteBlock::kSize;
-    for_ranges(launch.queue, ceil_div(rows_, kTileRows), task_count(rows_ * depth_), [&](int64_t first, int64_t end) {
-      for (int64_t row = first * kTileRows; row < std::min(end * kTileRows, rows_); ++row) {
-        const int64_t top = row - row % kTileRows;
-        microkernels_.round_to_bytes(x_.in(launch, row * depth_), blocks, rounded + top * blocks + row - top,
-                                     std::min(kTileRows, rows_ - top));
-      }
-    });
+    for_ranges(launch.queue, ceil_div(rows_, kTileRows), task_count(rows_ * depth_),
+               [&](int64_t first, int64_t end) {
+                 for (int64_t row = first * kTileRows; row < std::min(end * kTileRows, rows_);
+                      ++row) {
+                   const int64_t top = row - row % kTileRows;
+                   microkernels_.round_to_bytes(x_.in(launch, row * depth_), blocks,
+                                                rounded + top * blocks + row - top,
+                                                std::min(kTileRows, rows_ - top));
+                 }
+               });
     const int64_t width = microkernels_.panel_width;
     for_each_unit(launch, [&](int64_t first_row, int64_t end_row, int64_t column) {
       const QuantizedPanel panel = panel_at(forms, column, 0, depth_);
@@ -172,7 +182,8 @@ class BoundQuantized {
         epilogue_.prefetch(launch, some);
         for (int64_t row = 0; row < some.rows; row += kTileRows) {
           microkernels_.dots->multiply_nibbles(panel, rounded + (top + row) * blocks,
-                                               std::min(kTileRows, some.rows - row), sums + row * width, width);
+                                               std::min(kTileRows, some.rows - row),
+                                               sums + row * width, width);
         }
         epilogue_.store(launch, some, sums, width);
       }
@@ -196,8 +207,7 @@ class BoundQuantized {
     const auto work = [&](int64_t first, int64_t end) {
       for (int64_t unit = first; unit < end; ++unit) {
         const int64_t row = unit / panels_ * block_rows;
-        visit(row, std::min(row + block_rows, rows_),
-                       unit % panels_ * microkernels_.panel_width);
+        visit(row, std::min(row + block_rows, rows_), unit % panels_ * microkernels_.panel_width);
       }
     };
     for_ranges(launch.queue, ceil_div(rows_, block_rows) * panels_, tasks(), work);
@@ -249,7 +259,8 @@ std::vector<RightSides> constant_sides(const plan::MatMulCall& call, const Bindi
   std::vector<RightSides> sides = blocked_sides(call, binding);
   const ir::WeightPtr& scales = binding.plan.buffers[sides[1].buffer].weight;
   if (scales && are_bfloat16(sides[1], *scales)) sides[1] = upper_halves(sides[1]);
-  std::erase_if(sides, [&](const RightSides& side) { return !binding.plan.buffers[side.buffer].weight; });
+  std::erase_if(sides,
+                [&](const RightSides& side) { return !binding.plan.buffers[side.buffer].weight; });
   return sides;
 }
 

@@ -17,7 +17,8 @@ class BoundZeroPoints {
     right_ = {right->zero, binding};
     left_code_ = static_cast<int32_t>(left->zero_code);
     left_shift_ = left->codes == taken ? 0 : taken == DType::U8 ? kTopBit : -kTopBit;
-    right_shift_ = static_cast<int32_t>(right->zero_code) - (right->codes == DType::U8 ? kTopBit : 0);
+    right_shift_ =
+        static_cast<int32_t>(right->zero_code) - (right->codes == DType::U8 ? kTopBit : 0);
   }
 
   bool flips() const { return left_shift_ != 0; }

@@ -10,14 +10,12 @@
 namespace strobe::cpu {
 namespace {
 
-int64_t knob(const char* name, int64_t usual) { const char* s = getenv(name); return s ? atol(s) : usual; }
-
 // Each strip reads all the filters again, so they must stay in the cache beside it.
-int64_t max_filter_bytes() { return second_level_cache_bytes() / knob("KF", 4); }
+int64_t max_filter_bytes() { return second_level_cache_bytes() / 4; }
 // A smaller tensor stays in its threads' caches anyway.
-int64_t min_passed_bytes() { return second_level_cache_bytes() * knob("KP", 4) / 8; }
+int64_t min_passed_bytes() { return second_level_cache_bytes() / 2; }
 // A thread computes again the lines that its neighbour needs too. They may be this part of its own.
-const int64_t kLinesPerSharedLine = knob("KL", 6);
+constexpr int64_t kLinesPerSharedLine = 6;
 
 class ConvJoiner {
  public:
@@ -59,7 +57,8 @@ class ConvJoiner {
     if (writer == nullptr || reader == nullptr || reader->input.buffer != writer->out.buffer ||
         plan_.buffers[writer->out.buffer].kind != plan::Buffer::Kind::Temporary ||
         uses_[writer->out.buffer] != 2 || !reader->input.address.offset.is(0) ||
-        !std::ranges::equal(reader->input_shape, writer->output_shape, [](ir::Size a, ir::Size b) { return same(a, b); }) ||
+        !std::ranges::equal(reader->input_shape, writer->output_shape,
+                            [](ir::Size a, ir::Size b) { return same(a, b); }) ||
         bytes_of(writer->out) < min_passed_bytes()) {
       return false;
     }
@@ -79,8 +78,9 @@ class ConvJoiner {
   }
 
   plan::Step joined(std::span<const plan::Step> members) {
-    plan::Step step{plan::LoopCall{.trips = 1, .body = {members.begin(), members.end()}, .in_strips = true},
-                    members[0].name};
+    plan::Step step{
+        plan::LoopCall{.trips = 1, .body = {members.begin(), members.end()}, .in_strips = true},
+        members[0].name};
     for (const plan::Step& member : members) ir::unite(step.origins, member.origins);
     count_cost(step, plan_.buffers);
     for (const plan::Step& member : members.first(members.size() - 1)) {

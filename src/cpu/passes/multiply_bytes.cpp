@@ -17,9 +17,11 @@ bool has_byte_operands(ir::Tensor contraction) {
   const auto is_of_bytes = [&](int position) {
     const ir::Tensor codes = contraction.operand(position);
     const ir::Tensor source = codes.value().plain_view() ? codes.operand(0) : codes;
-    return (codes.type() == DType::U8 || codes.type() == DType::I8) && !source.value().as<ir::Unpack>();
+    return (codes.type() == DType::U8 || codes.type() == DType::I8) &&
+           !source.value().as<ir::Unpack>();
   };
-  if (value.contraction()->accumulator != DType::I32 || !is_of_bytes(0) || !is_of_bytes(1)) return false;
+  if (value.contraction()->accumulator != DType::I32 || !is_of_bytes(0) || !is_of_bytes(1))
+    return false;
   const auto* conv = value.as<ir::Conv>();
   const ir::Shape& filters = contraction.operand(1).shape();
   return conv == nullptr || conv->groups == 1 || is_depthwise(filters, conv->groups) ||
@@ -30,32 +32,37 @@ void multiply_bytes(ir::Graph& graph) {
   const auto has_codes = [](const ir::Value& value) {
     return value.contraction() && value.contraction()->quantized[0];
   };
-  rewrite_where(graph, has_codes, [&](ir::Builder&, ir::ValueId id, const std::vector<ir::Tensor>& operands) {
-    const ir::Value& value = graph[id];
-    ir::Contraction parts{DType::I32};
-    std::vector<ir::Tensor> kept{operands[0], operands[1]};
-    for (const int side : {0, 1}) {
-      const ir::Quantization given = value.contraction()->quantized[side].value_or(ir::Quantization{});
-      ir::Quantization& taken = parts.quantized[side].emplace();
-      taken.zero_code = given.zero_code;
-      if (given.zero == ir::kAbsent) continue;
-      const ir::Tensor zero = operands[given.zero];
-      if (const std::optional<double> code = uniform_value(zero)) {
-        taken.zero_code = static_cast<int64_t>(*code);
-        continue;
-      }
-      taken.zero = static_cast<int>(kept.size());
-      kept.push_back(side == 0 ? zero : broadcast(cast(zero, DType::I32), {value.shape[value.channel_axis()]}));
-    }
-    return scale_sums(contract_as(value, parts, kept, DType::I32), value, operands);
-  });
+  rewrite_where(
+      graph, has_codes, [&](ir::Builder&, ir::ValueId id, const std::vector<ir::Tensor>& operands) {
+        const ir::Value& value = graph[id];
+        ir::Contraction parts{DType::I32};
+        std::vector<ir::Tensor> kept{operands[0], operands[1]};
+        for (const int side : {0, 1}) {
+          const ir::Quantization given =
+              value.contraction()->quantized[side].value_or(ir::Quantization{});
+          ir::Quantization& taken = parts.quantized[side].emplace();
+          taken.zero_code = given.zero_code;
+          if (given.zero == ir::kAbsent) continue;
+          const ir::Tensor zero = operands[given.zero];
+          if (const std::optional<double> code = uniform_value(zero)) {
+            taken.zero_code = static_cast<int64_t>(*code);
+            continue;
+          }
+          taken.zero = static_cast<int>(kept.size());
+          kept.push_back(
+              side == 0 ? zero
+                        : broadcast(cast(zero, DType::I32), {value.shape[value.channel_axis()]}));
+        }
+        return scale_sums(contract_as(value, parts, kept, DType::I32), value, operands);
+      });
 }
 
 void forbid_rounding_to_bytes(ir::Graph& graph) {
   for (ir::Value& value : graph.values) {
     auto* matmul = std::get_if<ir::MatMul>(&value.primitive);
     if (matmul == nullptr) continue;
-    if (std::optional<ir::Quantization>& weights = matmul->quantized[1]) weights->allows_bytes = false;
+    if (std::optional<ir::Quantization>& weights = matmul->quantized[1])
+      weights->allows_bytes = false;
   }
 }
 

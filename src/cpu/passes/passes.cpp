@@ -25,9 +25,12 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
   const bool halves = has_half && !is_exact;
   const bool only_rounds = settings.half && !has_half;
   const auto lower_precision = [=](Graph& graph) {
-    plan::lower_precision(graph, {half, has_half, has_half ? suits_bfloat16 : nullptr, true, has_half});
+    plan::lower_precision(graph,
+                          {half, has_half, has_half ? suits_bfloat16 : nullptr, true, has_half});
   };
-  const auto absorb_epilogues = [](Graph& graph) { plan::absorb_epilogues(graph, takes_epilogue, true); };
+  const auto absorb_epilogues = [](Graph& graph) {
+    plan::absorb_epilogues(graph, takes_epilogue, true);
+  };
   return {
       .on_graph =
           {
@@ -37,6 +40,7 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
               {true, expand_attention},
               {true, legalize},
               {true, multiply_bytes},
+              {fuses, map_before_shuffles},
               {fuses, plan::gather_linear_heads},
               {folds, keep_half_weights},
               {folds, fold},
@@ -52,7 +56,10 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
       .on_loop_bodies = {{true, legalize},
                          {fuses, plan::gather_linear_heads},
                          {fuses, absorb_epilogues}},
-      .on_steps = {{fuses, attach_ranges}, {fuses, join_convs_in_strips}, {true, free_unreduced_axes}, {true, [](plan::Plan& plan) { join_casts(plan); }}},
+      .on_steps = {{fuses, attach_ranges},
+                   {fuses, join_convs_in_strips},
+                   {true, free_unreduced_axes},
+                   {true, [](plan::Plan& plan) { join_casts(plan); }}},
   };
 }
 

@@ -12,20 +12,26 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
 // Where bytes are dequantised, only moved, and quantised as they were, moves the bytes instead.
 void move_codes(ir::Graph& graph);
 
-// Whether a contraction of codes has bytes on both sides, and a shape that suits their microkernels.
+// Whether a contraction of codes has bytes on both sides, and a shape that suits their
+// microkernels.
 bool has_byte_operands(ir::Tensor contraction);
 // Leaves each of those with sums of i32, which maps then scale. Its right side's zero points become
 // one code, or an i32 for each channel.
 void multiply_bytes(ir::Graph& graph);
 
-// Where a whole tensor's minimum and maximum are both needed, as to quantise it, lets its maker find
-// them: a kernel those of each row, and another step once attach_ranges has run.
+// Where a whole tensor's minimum and maximum are both needed, as to quantise it, lets its maker
+// find them: a kernel those of each row, and another step once attach_ranges has run.
 void split_ranges(ir::Graph& graph);
+
+// A transposed convolution is often a convolution and then a shuffle of channels into pixels. This
+// does the maps after it first, where they can be an epilogue.
+void map_before_shuffles(ir::Graph& graph);
 
 // Takes back what the model allows its 4-bit matmuls to round.
 void forbid_rounding_to_bytes(ir::Graph& graph);
 
-// Gives a contraction of floats the weights, or their scales, in the 16 bits that it would have read widened.
+// Gives a contraction of floats the weights, or their scales, in the 16 bits that it would have
+// read widened.
 void keep_half_weights(ir::Graph& graph);
 
 // Whether a contraction or an attention has a shape that suits the microkernels for bfloat16.

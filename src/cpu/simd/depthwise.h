@@ -24,8 +24,8 @@ struct FloatTaps {
 
   auto finisher() const {
     return [scale = head.scale ? load_part(head.scale + channel, count) : Floats(1.0F),
-            bias = head.bias ? load_part(head.bias + channel, count) : Floats(-0.0F), low = Floats(head.low),
-            high = Floats(head.high)](Floats sum) {
+            bias = head.bias ? load_part(head.bias + channel, count) : Floats(-0.0F),
+            low = Floats(head.low), high = Floats(head.high)](Floats sum) {
       return at_most(at_least(xsimd::fma(sum, scale, bias), low), high);
     };
   }
@@ -37,9 +37,9 @@ struct FloatTaps {
 // `Stride` is 0 if only the line knows it. Bit i of `inside` says that the i-th pixel from that of
 // the first output is needed, and is not padding.
 template <typename Taps, int RunTaps, int Stride>
-[[gnu::always_inline]] inline void convolve_vector(const DepthwiseLine& line, const uint64_t* inside,
-                                                   int64_t first, int64_t outputs, int64_t at,
-                                                   int64_t count) {
+[[gnu::always_inline]] inline void convolve_vector(const DepthwiseLine& line,
+                                                   const uint64_t* inside, int64_t first,
+                                                   int64_t outputs, int64_t at, int64_t count) {
   using Sum = Taps::Sum;
   constexpr int kStep = Stride > 0 ? Stride : 1;
   const Taps taps(line, at, count);
@@ -51,11 +51,13 @@ template <typename Taps, int RunTaps, int Stride>
   for (int64_t index = 0; index < line.run_count; ++index) {
     const TapRun& run = line.runs[index];
     Sum weights[RunTaps];
-    STROBE_UNROLLED_FOR(t, RunTaps) weights[t] = taps.filter(run.filters + t * pixel_bytes + channel_bytes);
+    STROBE_UNROLLED_FOR(t, RunTaps)
+    weights[t] = taps.filter(run.filters + t * pixel_bytes + channel_bytes);
     int64_t offset = (run.left + first * line.stride) * pixel_bytes + channel_bytes;
     const uint64_t needed = inside[index];
     const std::byte* const start = run.line;
-    _Pragma("GCC unroll 32") for (int i = 0; i < (kDepthwiseOutputs - 1) * kStep + RunTaps; ++i, offset += step) {
+    _Pragma("GCC unroll 32") for (int i = 0; i < (kDepthwiseOutputs - 1) * kStep + RunTaps;
+                                  ++i, offset += step) {
       if (__builtin_expect((needed >> i & 1) == 0, 0)) continue;
       const Sum pixel = taps.input(start + offset);
       STROBE_UNROLLED_FOR(t, RunTaps) {
@@ -87,6 +89,8 @@ template <typename Taps, int RunTaps, int Stride>
 [[gnu::flatten]] void convolve_line(const DepthwiseLine& line) {
   const int64_t end = line.first + line.outputs;
   const int64_t step = Stride > 0 ? 1 : line.stride;
+  const std::byte* ahead = line.prefetch;
+  const std::byte* asked = ahead;
   for (int64_t first = line.first; first < end; first += kDepthwiseOutputs) {
     const int64_t outputs = end - first < kDepthwiseOutputs ? end - first : kDepthwiseOutputs;
     const int64_t reach = (outputs - 1) * (Stride > 0 ? Stride : 1) + RunTaps;
@@ -99,13 +103,21 @@ template <typename Taps, int RunTaps, int Stride>
       const int64_t left = line.runs[index].left + first * line.stride;
       inside[index] = before(line.pixels - left) & ~before(-left);
     }
+    const auto prefetch = [&] {
+      const std::byte* const stop = ahead + outputs * line.prefetch_step;
+      for (; asked < stop; asked += 64) __builtin_prefetch(asked, 0, 2);
+      ahead = stop;
+    };
     int64_t at = 0;
 #ifndef __AVX512F__
-    for (; at + kLanes <= line.channels; at += kLanes)
+    for (; at + kLanes <= line.channels; at += kLanes) {
+      prefetch();
       convolve_vector<Taps, RunTaps, Stride>(line, inside, first, outputs, at, kLanes);
+    }
 #endif
     for (; at < line.channels; at += kLanes) {
       const int64_t count = line.channels - at < kLanes ? line.channels - at : kLanes;
+      prefetch();
       convolve_vector<Taps, RunTaps, Stride>(line, inside, first, outputs, at, count);
     }
   }

@@ -2,8 +2,9 @@
 
 #include "cpu/simd/vector.h"
 
-// Dot products within the lanes of a vector. Those that are one instruction are written in assembly:
-// from their intrinsics GCC 12 makes two copies of each sum, and compilers spell their flags apart.
+// Dot products within the lanes of a vector. Those that are one instruction are written in
+// assembly: from their intrinsics GCC 12 makes two copies of each sum, and compilers spell their
+// flags apart.
 namespace strobe::cpu {
 namespace {
 
@@ -18,8 +19,10 @@ namespace {
 #define STROBE_VECTOR "x"
 #endif
 
-#define STROBE_ADD_DOT(name, sum, a, b) \
-  __asm__(STROBE_DOT(name) : "+" STROBE_VECTOR((sum).data) : STROBE_VECTOR((a).data), STROBE_VECTOR((b).data))
+#define STROBE_ADD_DOT(name, sum, a, b)   \
+  __asm__(STROBE_DOT(name)                \
+          : "+" STROBE_VECTOR((sum).data) \
+          : STROBE_VECTOR((a).data), STROBE_VECTOR((b).data))
 
 // Of the two signed 16-bit halves of each lane.
 [[gnu::always_inline]] inline Words add_pairs(Words sum, Words a, Words b) {
@@ -83,7 +86,8 @@ struct ByteDot {
   template <typename Pair>
   static Operand split(Words word) {
     const Vector<Pair> pairs = xsimd::bitwise_cast<Pair>(word);
-    return {xsimd::bitwise_cast<int32_t>((pairs << 8) >> 8), xsimd::bitwise_cast<int32_t>(pairs >> 8)};
+    return {xsimd::bitwise_cast<int32_t>((pairs << 8) >> 8),
+            xsimd::bitwise_cast<int32_t>(pairs >> 8)};
   }
   static Operand left(Words word) { return split<uint16_t>(word); }
   static Operand right(Words word) { return split<int16_t>(word); }

@@ -25,7 +25,9 @@ struct ByteTaps {
   Words filter(const std::byte* from) const { return load_signed_bytes(from, count) - right; }
   static Words add(Words sum, Words x, Words weight) { return vmlaq_s32(sum, x, weight); }
 #else
-  Words filter(const std::byte* from) const { return (load_signed_bytes(from, count) - right) & 0xFFFF; }
+  Words filter(const std::byte* from) const {
+    return (load_signed_bytes(from, count) - right) & 0xFFFF;
+  }
   static Words add(Words sum, Words x, Words weight) { return add_pairs(sum, x, weight); }
 #endif
   static auto finisher() { return as_floats; }
@@ -40,12 +42,13 @@ struct BFloat16Weights {
   static constexpr bool kScales = true;
 
   static Floats store(float* row, int64_t at, Floats scale, Floats peak) {
-    const Floats power = xsimd::fms(Floats::load_aligned(row + at), scale, peak) * std::numbers::log2e_v<float>;
+    const Floats power =
+        xsimd::fms(Floats::load_aligned(row + at), scale, peak) * std::numbers::log2e_v<float>;
     const Floats fraction = _mm512_reduce_ps(power, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
     const Floats factor = polynomial(fraction, 1, 0.695116786F, 0.227644991F, 0.0770670420F);
     // A subnormal weight would be slow to make.
-    const Floats weight =
-        _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(power, Floats(-125.0F), _CMP_NLT_UQ), factor, power);
+    const Floats weight = _mm512_maskz_scalef_ps(
+        _mm512_cmp_ps_mask(power, Floats(-125.0F), _CMP_NLT_UQ), factor, power);
     store_bfloat16(reinterpret_cast<std::byte*>(row + at / 2), weight, kLanes);
     return weight;
   }

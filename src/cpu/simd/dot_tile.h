@@ -14,37 +14,55 @@ template <int Rows, int Vectors>
     const int64_t bytes = type == DType::F32 ? 4 : 2;
     const std::byte* row = static_cast<const std::byte*>(matrix) + first * stride * bytes;
     for (int r = 0; r < Rows; ++r, row += stride * bytes) {
-      for (int64_t at = 0; at < Vectors * kLanes * bytes; at += 64) __builtin_prefetch(row + at, 0, 2);
+      for (int64_t at = 0; at < Vectors * kLanes * bytes; at += 64)
+        __builtin_prefetch(row + at, 0, 2);
     }
   };
-  if (job.out != reinterpret_cast<const std::byte*>(job.sums)) fetch(job.out, job.type, job.out_stride);
+  if (job.out != reinterpret_cast<const std::byte*>(job.sums))
+    fetch(job.out, job.type, job.out_stride);
   if (job.head.addend) fetch(job.head.addend, job.addend_type, job.addend_stride);
 }
 
 template <int Rows, int Vectors>
-[[gnu::always_inline]] inline void finish_in_registers(const Finish& job, int64_t first, Words (&sums)[Rows][Vectors]) {
+[[gnu::always_inline]] inline void finish_in_registers(const Finish& job, int64_t first,
+                                                       Words (&sums)[Rows][Vectors]) {
   const int64_t last_lanes = job.columns - (Vectors - 1) * kLanes;
   const auto update = [&](auto function) {
     STROBE_UNROLLED_FOR(v, Vectors) STROBE_UNROLLED_FOR(r, Rows) {
-      sums[r][v] = as_words(function(as_floats(sums[r][v]), first + r, v * kLanes, v + 1 < Vectors ? kLanes : last_lanes));
+      sums[r][v] = as_words(function(as_floats(sums[r][v]), first + r, v * kLanes,
+                                     v + 1 < Vectors ? kLanes : last_lanes));
     }
   };
   const Head head = job.head;
-  if (head.scale) update([&](Floats x, int64_t, int at, int64_t count) { return x * load_part(head.scale + at, count); });
-  if (head.bias) update([&](Floats x, int64_t, int at, int64_t count) { return x + load_part(head.bias + at, count); });
+  if (head.scale)
+    update([&](Floats x, int64_t, int at, int64_t count) {
+      return x * load_part(head.scale + at, count);
+    });
+  if (head.bias)
+    update([&](Floats x, int64_t, int at, int64_t count) {
+      return x + load_part(head.bias + at, count);
+    });
   if (head.addend && job.addend_type == DType::F32) {
-    update([&](Floats x, int64_t row, int at, int64_t count) { return x + load_part(head.addend + row * job.addend_stride + at, count); });
+    update([&](Floats x, int64_t row, int at, int64_t count) {
+      return x + load_part(head.addend + row * job.addend_stride + at, count);
+    });
   } else if (const auto* addend = reinterpret_cast<const std::byte*>(head.addend)) {
-    update([&](Floats x, int64_t row, int at, int64_t count) { return x + load_as_floats<DType::BF16>(addend + (row * job.addend_stride + at) * 2, count); });
+    update([&](Floats x, int64_t row, int at, int64_t count) {
+      return x + load_as_floats<DType::BF16>(addend + (row * job.addend_stride + at) * 2, count);
+    });
   }
   if (head.low != -kInfinity) update([&](Floats x, auto...) { return at_least(x, head.low); });
   if (head.high != kInfinity) update([&](Floats x, auto...) { return at_most(x, head.high); });
   std::byte* const out = job.out;
   const int64_t stride = job.out_stride;
   if (job.type == DType::F32) {
-    update([=](Floats x, int64_t row, int at, int64_t count) { return store_floats_as<DType::F32>(out + (row * stride + at) * 4, x, count), x; });
+    update([=](Floats x, int64_t row, int at, int64_t count) {
+      return store_floats_as<DType::F32>(out + (row * stride + at) * 4, x, count), x;
+    });
   } else {
-    update([=](Floats x, int64_t row, int at, int64_t count) { return store_bfloat16(out + (row * stride + at) * 2, x, count), x; });
+    update([=](Floats x, int64_t row, int at, int64_t count) {
+      return store_bfloat16(out + (row * stride + at) * 2, x, count), x;
+    });
   }
 }
 #endif
@@ -82,7 +100,8 @@ template <typename Dot, bool Flips, int Rows, int Vectors>
         STROBE_UNROLLED_FOR(r, Rows) {
           int32_t word = 0;
           std::memcpy(&word, a[r] + at, kWordBytes);
-          const auto x = Dot::left(Flips ? Words(word) ^ static_cast<int32_t>(0x8080'8080) : Words(word));
+          const auto x =
+              Dot::left(Flips ? Words(word) ^ static_cast<int32_t>(0x8080'8080) : Words(word));
           STROBE_UNROLLED_FOR(v, Vectors) sums[r][v] = Dot::add(sums[r][v], x, weights[v]);
         }
       } while ((at += kWordBytes) < end);

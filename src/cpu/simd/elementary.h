@@ -58,7 +58,9 @@ template <typename... Rest>
 
 // Within 2e-4 absolutely. It passes 1 at 2.8, and then keeps rising.
 [[gnu::always_inline]] inline Floats rough_error_function(Floats x) {
-  return clamped(x * polynomial(x * x, 1.12730166F, -0.370307691F, 0.103592909F, -0.0201331927F, 0.00251034657F, -0.000177756851F, 5.37703221e-06F), -1, 1);
+  return clamped(x * polynomial(x * x, 1.12730166F, -0.370307691F, 0.103592909F, -0.0201331927F,
+                                0.00251034657F, -0.000177756851F, 5.37703221e-06F),
+                 -1, 1);
 }
 
 [[gnu::always_inline]] inline Floats hyperbolic_tangent(Floats x) {

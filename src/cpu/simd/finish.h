@@ -6,7 +6,8 @@
 namespace strobe::cpu {
 namespace {
 
-// The compiler would fuse a product with the sum after it, which a kernel of the same maps does not.
+// The compiler would fuse a product with the sum after it, which a kernel of the same maps does
+// not.
 [[gnu::always_inline]] inline Floats rounded_product(Floats a, Floats b) {
   Floats::register_type product = a * b;
 #ifdef __aarch64__
@@ -49,8 +50,8 @@ template <DType Type, typename At>
 }
 
 template <int Rows, int Width>
-[[gnu::flatten, gnu::noinline]] void finish_columns(const Finish& given, int64_t row, int64_t column,
-                                                    int64_t count) {
+[[gnu::flatten, gnu::noinline]] void finish_columns(const Finish& given, int64_t row,
+                                                    int64_t column, int64_t count) {
   const Finish job = given;  // A copy, which the stores cannot change.
   const int64_t lanes = Width == 1 ? count : kLanes;
   const ColumnTerms<Width> terms(job, column, lanes);
@@ -65,7 +66,8 @@ template <int Rows, int Width>
                                   v % Width * kLanes);
     });
     if (job.are_integers) {
-      held.update([&](Floats x, int v) { return as_floats(as_words(x) + terms.offset[v % Width]); });
+      held.update(
+          [&](Floats x, int v) { return as_floats(as_words(x) + terms.offset[v % Width]); });
       if (job.zeros.row_sums) {
         held.update([&](Floats x, int v) {
           const Words zeros = terms.right_zeros(job.zeros, column + v % Width * kLanes, lanes);
@@ -133,7 +135,8 @@ inline Extremes find_extremes(const float* matrix, int64_t stride, int64_t rows,
     for (; at + kLanes <= columns; at += kLanes) take(0, Floats::load_unaligned(matrix + at));
     for (; at < columns; ++at) take(1, matrix[at]);
   }
-  return {xsimd::reduce_min(xsimd::min(lows[0], lows[1])), xsimd::reduce_max(xsimd::max(highs[0], highs[1])), xsimd::any(nans)};
+  return {xsimd::reduce_min(xsimd::min(lows[0], lows[1])),
+          xsimd::reduce_max(xsimd::max(highs[0], highs[1])), xsimd::any(nans)};
 }
 
 inline void look_up(const uint8_t* table, uint8_t* bytes, int64_t stride, int64_t rows,
@@ -149,7 +152,8 @@ inline void look_up(const uint8_t* table, uint8_t* bytes, int64_t stride, int64_
         _mm512_mask_blend_epi16(_mm512_test_epi16_mask(codes, _mm512_set1_epi16(128)),
                                 _mm512_permutex2var_epi16(parts[0], pairs, parts[1]),
                                 _mm512_permutex2var_epi16(parts[2], pairs, parts[3]));
-    return _mm512_mask_srli_epi16(found, _mm512_test_epi16_mask(codes, _mm512_set1_epi16(1)), found, 8);
+    return _mm512_mask_srli_epi16(found, _mm512_test_epi16_mask(codes, _mm512_set1_epi16(1)), found,
+                                  8);
   };
 #elif defined(__aarch64__)
   uint8x16x4_t parts[4];
@@ -169,7 +173,8 @@ inline void look_up(const uint8_t* table, uint8_t* bytes, int64_t stride, int64_
     for (; at + 16 <= columns; at += 16) {
       const uint8x16_t codes = vld1q_u8(bytes + at);
       uint8x16_t found = codes;
-      STROBE_UNROLLED_FOR(i, 4) found = vqtbx4q_u8(found, parts[i], vsubq_u8(codes, vdupq_n_u8(i * 64)));
+      STROBE_UNROLLED_FOR(i, 4)
+      found = vqtbx4q_u8(found, parts[i], vsubq_u8(codes, vdupq_n_u8(i * 64)));
       vst1q_u8(bytes + at, found);
     }
 #endif

@@ -13,7 +13,8 @@ void interleave_rows(const std::byte* rows, int64_t stride, int64_t count, int64
     const int64_t lanes = columns - at < kLanes ? columns - at : kLanes;
     Words word(0);
     STROBE_UNROLLED_FOR(r, kWordBytes / Bytes) {
-      if (r < count) word |= load_unsigned<Bytes>(rows + (r * stride + at) * Bytes, lanes) << (8 * Bytes * r);
+      if (r < count)
+        word |= load_unsigned<Bytes>(rows + (r * stride + at) * Bytes, lanes) << (8 * Bytes * r);
     }
     as_floats(word).store_aligned(reinterpret_cast<float*>(words) + at);
   }
@@ -21,7 +22,8 @@ void interleave_rows(const std::byte* rows, int64_t stride, int64_t count, int64
 
 inline void interleave_words(const std::byte* rows, int64_t element_bytes, int64_t stride,
                              int64_t count, int64_t columns, std::byte* words) {
-  (element_bytes == 1 ? interleave_rows<1> : interleave_rows<2>)(rows, stride, count, columns, words);
+  (element_bytes == 1 ? interleave_rows<1> : interleave_rows<2>)(rows, stride, count, columns,
+                                                                 words);
 }
 
 }  // namespace

@@ -24,7 +24,8 @@ template <int Rows, int Columns>
         STROBE_UNROLLED_FOR(c, Columns) {
           const Floats weights = load_part(tile.b + (c * tile.taps + tap) * tile.depth + k, count);
           STROBE_UNROLLED_FOR(r, Rows) {
-            sums[r][c] = xsimd::fma(load_part(static_cast<const float*>(a[r]) + k, count), weights, sums[r][c]);
+            sums[r][c] = xsimd::fma(load_part(static_cast<const float*>(a[r]) + k, count), weights,
+                                    sums[r][c]);
           }
         }
       };

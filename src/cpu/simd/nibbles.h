@@ -33,7 +33,8 @@ template <int Rows, int Vectors>
           NibbleDot::Operand weights[Vectors];
           STROBE_UNROLLED_FOR(v, Vectors) {
             if (half == 0 && v * kLanes % 16 == 0) __builtin_prefetch(codes + v * kLanes + kAhead);
-            weights[v] = NibbleDot::left((load_words(codes + v * kLanes) >> (4 * half)) & 0x0F0F'0F0F);
+            weights[v] =
+                NibbleDot::left((load_words(codes + v * kLanes) >> (4 * half)) & 0x0F0F'0F0F);
           }
           STROBE_UNROLLED_FOR(r, Rows) {
             const auto x = NibbleDot::right(blocks[r].words[2 * word + half]);
@@ -46,7 +47,8 @@ template <int Rows, int Vectors>
         const Floats scale = load_scales(scales, scale_type, at + v * kLanes, kAhead / 2);
         STROBE_UNROLLED_FOR(r, Rows) {
           float* const total = out + r * out_stride + v * kLanes;
-          xsimd::fma(xsimd::to_float(sums[r][v]), scale * blocks[r].scale, Floats::load_aligned(total))
+          xsimd::fma(xsimd::to_float(sums[r][v]), scale * blocks[r].scale,
+                     Floats::load_aligned(total))
               .store_aligned(total);
         }
       }
@@ -56,7 +58,8 @@ template <int Rows, int Vectors>
         STROBE_UNROLLED_FOR(v, Vectors) {
           float* const total = out + r * out_stride + v * kLanes;
           const Floats excess = Floats::load_aligned(zeros + at + v * kLanes) * 0.125F - 1.0F;
-          xsimd::fma(excess * load_scales(scales, scale_type, at + v * kLanes), offset, Floats::load_aligned(total))
+          xsimd::fma(excess * load_scales(scales, scale_type, at + v * kLanes), offset,
+                     Floats::load_aligned(total))
               .store_aligned(total);
         }
       }
@@ -68,14 +71,16 @@ template <int Rows, int Vectors>
 void multiply_nibble_tiles(const QuantizedPanel& panel, const ByteBlock* blocks, int64_t first,
                            int64_t rows, float* out, int64_t out_stride) {
   for (; first + Rows <= rows; first += Rows) {
-    multiply_nibble_rows<Rows, Vectors>(panel, blocks + first, rows, out + first * out_stride, out_stride);
+    multiply_nibble_rows<Rows, Vectors>(panel, blocks + first, rows, out + first * out_stride,
+                                        out_stride);
   }
-  if constexpr (Rows > 1) multiply_nibble_tiles<Rows - 1, Vectors>(panel, blocks, first, rows, out, out_stride);
+  if constexpr (Rows > 1)
+    multiply_nibble_tiles<Rows - 1, Vectors>(panel, blocks, first, rows, out, out_stride);
 }
 
 template <int Vectors = kTileVectors>
-void multiply_nibbles(const QuantizedPanel& panel, const ByteBlock* blocks, int64_t rows, float* out,
-                      int64_t out_stride) {
+void multiply_nibbles(const QuantizedPanel& panel, const ByteBlock* blocks, int64_t rows,
+                      float* out, int64_t out_stride) {
   if constexpr (Vectors > 1) {
     if (panel.columns <= (Vectors - 1) * kLanes)
       return multiply_nibbles<Vectors - 1>(panel, blocks, rows, out, out_stride);

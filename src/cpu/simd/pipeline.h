@@ -92,7 +92,8 @@ struct Accumulator : Held<Vectors> {
 
   // Rounding keeps order, so the clamp can come first, and leaves nothing infinite.
   [[gnu::always_inline]] void take_steps(const Link& link) {
-    update([size = Floats(link.number), inverse = Floats(link.inverse), low = Floats(link.low * link.number),
+    update([size = Floats(link.number), inverse = Floats(link.inverse),
+            low = Floats(link.low * link.number),
             high = Floats(link.high * link.number)](Floats a, int) {
       return xsimd::nearbyint(finite_quotient(at_most(at_least(a, low), high), size, inverse));
     });
@@ -153,12 +154,18 @@ template <typename At>
       case AddNumber: held.update([b = F(link->number)](F a, int) { return a + b; }); break;
       case MulNumber: held.update([b = F(link->number)](F a, int) { return a * b; }); break;
       case DivNumber: held.divide_by(link->number, link->inverse); break;
-      case Clamp: held.update([low = F(link->low), high = F(link->high)](F a, int) { return at_most(at_least(a, low), high); }); break;
+      case Clamp:
+        held.update([low = F(link->low), high = F(link->high)](F a, int) {
+          return at_most(at_least(a, low), high);
+        });
+        break;
       case Steps: held.take_steps(*link); break;
 #ifdef __AVX512F__
       case RoughErf: held.update([](F a, int) { return rough_error_function(a); }); break;
       case RoughNarrow:
-        held.update([to = at.template in<DType::BF16>(patch)](F a, int v) { return store_bfloat16(to.at(v), a, to.lanes()), a; });
+        held.update([to = at.template in<DType::BF16>(patch)](F a, int v) {
+          return store_bfloat16(to.at(v), a, to.lanes()), a;
+        });
         break;
 #endif
       default: __builtin_unreachable();

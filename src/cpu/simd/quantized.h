@@ -49,7 +49,8 @@ template <int Bits, int Vectors>
       }
     }
     STROBE_UNROLLED_FOR(v, Vectors) {
-      const Floats scales = load_scales(panel.scales, panel.scale_type, block * kWidth + v * kLanes, kAhead / 2);
+      const Floats scales =
+          load_scales(panel.scales, panel.scale_type, block * kWidth + v * kLanes, kAhead / 2);
       totals[v] = xsimd::fma(low[v] + high[v], scales, totals[v]);
     }
   }
@@ -111,7 +112,8 @@ inline void round_to_bytes(const float* row, int64_t blocks, ByteBlock* to, int6
     uint64_t eights[ByteBlock::kSize / 8];
     Words total(0);
     STROBE_UNROLLED_FOR(v, kVectors) {
-      const Words codes = xsimd::nearbyint_as_int(Floats::load_unaligned(row + v * kLanes) * inverse);
+      const Words codes =
+          xsimd::nearbyint_as_int(Floats::load_unaligned(row + v * kLanes) * inverse);
       store_low<1>(reinterpret_cast<std::byte*>(eights) + v * kLanes, codes, kLanes);
       total += codes;
     }

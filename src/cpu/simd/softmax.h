@@ -56,12 +56,14 @@ inline float peak_of_plain_row(const Scores& scores, int64_t row) {
   Floats peaks[2] = {-kInfinity, -kInfinity};
   int64_t at = 0;
   for (; at + 2 * kLanes <= scores.keys; at += 2 * kLanes) {
-    STROBE_UNROLLED_FOR(v, 2) peaks[v] = at_least(peaks[v], Floats::load_aligned(values + at + v * kLanes));
+    STROBE_UNROLLED_FOR(v, 2)
+    peaks[v] = at_least(peaks[v], Floats::load_aligned(values + at + v * kLanes));
   }
   for (; at < scores.keys; at += kLanes) {
     const uint64_t lanes = (uint64_t{1} << (scores.keys - at)) - 1;
-    const Floats score = xsimd::select(Floats::batch_bool_type::from_mask(lanes & ((1U << kLanes) - 1)),
-                                       Floats::load_aligned(values + at), Floats(-kInfinity));
+    const Floats score =
+        xsimd::select(Floats::batch_bool_type::from_mask(lanes & ((1U << kLanes) - 1)),
+                      Floats::load_aligned(values + at), Floats(-kInfinity));
     score.store_aligned(values + at);
     peaks[0] = at_least(peaks[0], score);
   }

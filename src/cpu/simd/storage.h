@@ -54,7 +54,8 @@ template <int Bytes>
 #if defined(__AVX2__)
   return Bytes == 1 ? _mm256_cvtepu8_epi32(packed) : _mm256_cvtepu16_epi32(packed);
 #elif defined(__aarch64__)
-  const uint16x8_t halves = Bytes == 1 ? vmovl_u8(vget_low_u8(packed)) : vreinterpretq_u16_u8(packed);
+  const uint16x8_t halves =
+      Bytes == 1 ? vmovl_u8(vget_low_u8(packed)) : vreinterpretq_u16_u8(packed);
   return vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(halves)));
 #else
   const __m128i zero = _mm_setzero_si128();
@@ -66,8 +67,9 @@ template <int Bytes>
 [[gnu::always_inline]] inline void store_low(std::byte* to, Words values, int64_t count) {
 #ifdef __aarch64__
   const int16x8_t halves = vcombine_s16(vmovn_s32(values), vdup_n_s16(0));
-  const Packed packed = Bytes == 1 ? vreinterpretq_u8_s8(vcombine_s8(vmovn_s16(halves), vdup_n_s8(0)))
-                                   : vreinterpretq_u8_s16(halves);
+  const Packed packed = Bytes == 1
+                            ? vreinterpretq_u8_s8(vcombine_s8(vmovn_s16(halves), vdup_n_s8(0)))
+                            : vreinterpretq_u8_s16(halves);
 #else
   // x86 packs with saturation, so each lane is first put in range.
   values = Bytes == 1 ? values & 0xFF : (values << 16) >> 16;
@@ -100,7 +102,9 @@ template <int Bytes>
 // Between floats and the bits of float16, each in a lane.
 #if defined(__AVX512F__)
 inline Floats from_half(Words bits) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(bits)); }
-inline Words to_half(Floats x) { return _mm512_cvtepu16_epi32(_mm512_maskz_cvtps_ph(0xFFFF, x, 0)); }
+inline Words to_half(Floats x) {
+  return _mm512_cvtepu16_epi32(_mm512_maskz_cvtps_ph(0xFFFF, x, 0));
+}
 #elif defined(__AVX2__)
 inline Floats from_half(Words bits) {
   return _mm256_cvtph_ps(
@@ -130,7 +134,8 @@ inline Words to_half(Floats x) {
 }
 
 #ifdef __AVX512F__
-// Only for a processor with bfloat16. Its instruction takes subnormal numbers for zero as the dot product does.
+// Only for a processor with bfloat16. Its instruction takes subnormal numbers for zero as the dot
+// product does.
 [[gnu::always_inline]] inline void store_bfloat16(std::byte* to, Floats x, int64_t count) {
   __m256i halves;
   __asm__("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(x.data));
@@ -147,7 +152,9 @@ inline Words to_half(Floats x) {
 }
 
 template <DType Type>
-constexpr int64_t kBytesOf = Type == DType::F32 ? 4 : Type == DType::U8 || Type == DType::I8 ? 1 : 2;
+constexpr int64_t kBytesOf = Type == DType::F32                       ? 4
+                             : Type == DType::U8 || Type == DType::I8 ? 1
+                                                                      : 2;
 
 template <DType Type>
 [[gnu::always_inline]] inline Floats load_as_floats(const std::byte* from, int64_t count) {
@@ -163,7 +170,8 @@ template <DType Type>
 }
 
 // The vector from element `at` on, of floats or halves. It asks for those `ahead` of it too.
-[[gnu::always_inline]] inline Floats load_scales(const std::byte* from, DType type, int64_t at, int64_t ahead = 0) {
+[[gnu::always_inline]] inline Floats load_scales(const std::byte* from, DType type, int64_t at,
+                                                 int64_t ahead = 0) {
   if (ahead > 0) __builtin_prefetch(from + (at + ahead) * (type == DType::F32 ? 4 : 2));
   if (type == DType::F32) return load_as_floats<DType::F32>(from + at * 4, kLanes);
   return type == DType::BF16 ? load_as_floats<DType::BF16>(from + at * 2, kLanes)

@@ -29,7 +29,8 @@ class TileSums {
         __builtin_prefetch(prefetch, 0, 2);
         prefetch += prefetch_step;
         Floats weights[Vectors];
-        STROBE_UNROLLED_FOR(v, Vectors) weights[v] = load_as_floats<Type>(b + v * kLanes * kBytesOf<Type>, kLanes);
+        STROBE_UNROLLED_FOR(v, Vectors)
+        weights[v] = load_as_floats<Type>(b + v * kLanes * kBytesOf<Type>, kLanes);
         b += Vectors * kLanes * kBytesOf<Type>;
         update(
             [&](Floats sum, int r, int v) { return xsimd::fma(Floats(a[r][k]), weights[v], sum); });
@@ -94,7 +95,8 @@ class TileSums {
   }
 
   [[gnu::always_inline]] const float* row_at(int64_t tap, int r) const {
-    return static_cast<const float*>(tile_.a[tap * tile_.a_tap_stride + first_ + r]) + tile_.a_offset;
+    return static_cast<const float*>(tile_.a[tap * tile_.a_tap_stride + first_ + r]) +
+           tile_.a_offset;
   }
 
   [[gnu::always_inline]] Floats load(const float* row, int v) const {

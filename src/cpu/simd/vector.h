@@ -75,7 +75,8 @@ inline Words load_part(const int32_t* from, int64_t count) {
 
 // Wide division is slow. A product with the inverse, corrected once by its exact remainder, rounds
 // the same, except for zeros and infinities.
-[[gnu::always_inline]] inline Floats finite_quotient(Floats x, Floats divisor, [[maybe_unused]] Floats inverse) {
+[[gnu::always_inline]] inline Floats finite_quotient(Floats x, Floats divisor,
+                                                     [[maybe_unused]] Floats inverse) {
 #if defined(__FMA__) || defined(__aarch64__)
   const Floats rough = x * inverse;
   return xsimd::fma(xsimd::fnma(rough, divisor, x), inverse, rough);

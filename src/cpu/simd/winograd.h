@@ -110,7 +110,11 @@ struct Winograd {
     for (int64_t at = 0; at < channels; at += kLanes) {
       const int64_t count = channels - at < kLanes ? channels - at : kLanes;
       transform_square<kPatch, kPatch, Line<Side>::input>(
-          [&](int row, int column) { return load_as_floats<Type>(static_cast<const std::byte*>(pixels[row * kPatch + column]) + at * kBytesOf<Type>, count); },
+          [&](int row, int column) {
+            return load_as_floats<Type>(
+                static_cast<const std::byte*>(pixels[row * kPatch + column]) + at * kBytesOf<Type>,
+                count);
+          },
           to_points(points + at, point_stride));
     }
   }

@@ -29,6 +29,11 @@ int64_t second_level_cache_bytes() {
   return told > 0 ? told : kUsual;
 }
 
+bool comes_from_afar(const plan::Buffer& buffer, int64_t bytes) {
+  return buffer.kind != plan::Buffer::Kind::Cursor &&
+         bytes > core_count() * second_level_cache_bytes();
+}
+
 int64_t task_count(int64_t cycles) {
   const auto worth = static_cast<uint64_t>(std::max<int64_t>(cycles / kMinCycles, 1));
   return std::min(static_cast<int64_t>(std::bit_floor(worth)), core_count() * kTasksPerCore);

@@ -14,6 +14,9 @@ int64_t core_count();
 // Of one core. It may size blocks, but never set the order of a sum.
 int64_t second_level_cache_bytes();
 
+// Whether a buffer is too large to be in its readers' caches, so that they should ask for it early.
+bool comes_from_afar(const plan::Buffer& buffer, int64_t bytes);
+
 // How many tasks to make of work that takes about this many cycles on one core.
 int64_t task_count(int64_t cycles);
 

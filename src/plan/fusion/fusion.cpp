@@ -122,9 +122,11 @@ class Fuser {
   bool is_widened(const ir::Value& value) const {
     if (!value.as<ir::Map>() || value.type != DType::F32) return false;
     const ir::Value& first = graph_[value.operands[0]];
-    if (value.is_map(ir::ScalarOp::Cast)) return first.contraction() && byte_size(first.type) < byte_size(value.type);
+    if (value.is_map(ir::ScalarOp::Cast))
+      return first.contraction() && byte_size(first.type) < byte_size(value.type);
     const bool may_follow = value.is_map(ir::ScalarOp::Mul) ? !first.is_map(ir::ScalarOp::Mul)
-                                                            : value.is_map(ir::ScalarOp::Sub) && first.is_map(ir::ScalarOp::Cast);
+                                                            : value.is_map(ir::ScalarOp::Sub) &&
+                                                                  first.is_map(ir::ScalarOp::Cast);
     return may_follow && facts_[value.operands[0]].is_widened && graph_[value.operands[1]].number();
   }
 
@@ -154,7 +156,8 @@ class Fuser {
     const Facts& facts = facts_[id];
     if (facts.sites.empty()) return false;
     const auto has_room = [&](Site site) { return groups_[site.group].terms.size() < kMaxTerms; };
-    if (facts.is_widened && facts.sites.size() > 1 && facts.needed_at == kNever && std::ranges::all_of(facts.sites, has_room)) {
+    if (facts.is_widened && facts.sites.size() > 1 && facts.needed_at == kNever &&
+        std::ranges::all_of(facts.sites, has_room)) {
       for (const Site site : facts.sites) compute_at(site);
       return true;
     }

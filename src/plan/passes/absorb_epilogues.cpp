@@ -122,10 +122,11 @@ class Absorber {
       const auto position = static_cast<int>(all.operands.size()) - 1;
       return append_load(all.epilogue, {{position, Affine::of_axis(ir::kResultAxis)}}, value.type);
     }
-    if (const auto* literal = value.as<ir::Literal>()) return append(all.epilogue, {*literal, {}, value.type});
+    if (const auto* literal = value.as<ir::Literal>())
+      return append(all.epilogue, {*literal, {}, value.type});
     ir::unite(all.dequantized, value.origins);
-    std::vector<int> operands =
-        transformed(value.operands, [&](ValueId operand) { return append_dequantized(all, operand); });
+    std::vector<int> operands = transformed(
+        value.operands, [&](ValueId operand) { return append_dequantized(all, operand); });
     return append_map(all.epilogue, *value.as<ir::Map>(), std::move(operands), value.type);
   }
 

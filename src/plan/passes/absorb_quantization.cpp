@@ -223,7 +223,8 @@ void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes) {
             const ir::Value& value = graph[id];
             if (value.contraction()) return rewrite_contraction(graph, value, operands, takes);
             if (value.as<ir::Dequantize>())
-              return cast(expand_dequantize(builder, value, is_stored[value.operands[Codes]]), value.type);
+              return cast(expand_dequantize(builder, value, is_stored[value.operands[Codes]]),
+                          value.type);
             if (value.as<ir::Unpack>()) return expand_unpack(operands[0], value);
             return builder.add(value.primitive, operands, in_a_byte(value.type), value.shape);
           });

@@ -49,7 +49,8 @@ Epilogue with_halved_loads(const Epilogue& epilogue, DType half, bool spares_par
   for (Instruction instruction : epilogue) {
     for (int& operand : instruction.operands) operand = results[operand];
     const Load* load = instruction.as<Load>();
-    results.push_back(load != nullptr && instruction.type == DType::F32 && !(spares_parameters && is_parameter(instruction))
+    results.push_back(load != nullptr && instruction.type == DType::F32 &&
+                              !(spares_parameters && is_parameter(instruction))
                           ? append_load(halved, *load, half)
                           : append(halved, std::move(instruction)));
   }
@@ -157,8 +158,6 @@ class Halver {
 
 }  // namespace
 
-void lower_precision(ir::Graph& graph, const Halving& how) {
-  rewrite(graph, Halver(graph, how));
-}
+void lower_precision(ir::Graph& graph, const Halving& how) { rewrite(graph, Halver(graph, how)); }
 
 }  // namespace strobe::plan

@@ -38,8 +38,8 @@ struct EpilogueForm {
 using TakesEpilogue = std::function<bool(const EpilogueForm&)>;
 
 // Moves the maps that follow each contraction into its epilogue, as far as the device takes them.
-// The rest stay, and become the next kernel. If it `reads_codes`, an epilogue dequantises a residual
-// of bytes itself.
+// The rest stay, and become the next kernel. If it `reads_codes`, an epilogue dequantises a
+// residual of bytes itself.
 void absorb_epilogues(ir::Graph& graph, const TakesEpilogue& takes, bool reads_codes = false);
 
 struct Halving {

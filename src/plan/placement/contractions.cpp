@@ -51,8 +51,12 @@ Contraction parts_of(Placement& placement, const ir::Value& value, const Order& 
   };
   for (const int side : {0, 1}) {
     if (const std::optional<ir::Quantization>& given = value.contraction()->quantized[side]) {
-      parts.quantized[side] = {placement.graph()[value.operands[side]].type, place(given->scale),
-                               place(given->zero), given->zero_code, given->block, given->allows_bytes};
+      parts.quantized[side] = {placement.graph()[value.operands[side]].type,
+                               place(given->scale),
+                               place(given->zero),
+                               given->zero_code,
+                               given->block,
+                               given->allows_bytes};
     }
   }
   return parts;
