@@ -18,7 +18,7 @@ import onnxruntime_ep_strobe as strobe
 import openvino_peer
 from engines import ENGINES, TITLES, reference, start_up
 from models import Feeds, MissingModelError, error_of, rms_error_of
-from onnxruntime_ep_strobe.analysis.roofline import Ceilings, measured
+from onnxruntime_ep_strobe.analysis.roofline import Ceilings, dot_width, measured
 from suites import SUITES, Suite
 from tables import ERROR_LEGEND, error_cell, print_header, print_row, with_quartiles
 from turns import Turns, ratios, take_turns
@@ -45,10 +45,14 @@ class Result:
 
 
 def count_work(session: ort.InferenceSession, feeds: Feeds) -> tuple[int, int]:
+    """Operations, of which those in a dot product count as its share of one, and bytes."""
     with strobe.profile(session) as recording:
         session.run(None, feeds)
     steps = recording.summary(warmup=0).steps
-    return sum(step.flops for step in steps), sum(step.bytes for step in steps)
+    device = strobe.inspect(session)["device"]
+    return sum(step.flops // dot_width(step, device) for step in steps), sum(
+        step.bytes for step in steps
+    )
 
 
 def time_start_ups(

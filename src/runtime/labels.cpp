@@ -48,6 +48,7 @@ std::string_view type_of(const plan::Step& step, const plan::Plan& plan, bool ha
   return std::visit(
       Overloaded{
           [&](const plan::MatMulCall& call) {
+            if (call.quantized[1] && call.quantized[1]->allows_bytes) return format_as(DType::I8);
             return contraction(call.a.start, call.quantized[1].has_value());
           },
           [&](const plan::ConvCall& call) { return contraction(call.input, call.exact); },

@@ -16,6 +16,7 @@ from harness import (
     parse,
     step_nodes,
 )
+from onnxruntime_ep_strobe.analysis.roofline import Ceilings
 
 SETS = instruction_sets(with_dot_products=True)
 TYPES = (np.uint8, np.int8)
@@ -186,6 +187,26 @@ def test_weights_stay_bytes_and_can_be_had_again():
         with strobe.profile(session) as recording:
             assert_close(session.run(None, {"a": a}), [np.int32(a) @ np.int32(b)])
         assert recording.summary(warmup=0).memory.weights_bytes < 1.03 * b.nbytes
+
+
+def test_a_report_holds_bytes_to_the_rate_of_their_dot_products():
+    model, feeds = one_node("MatMulInteger", [np.ones((64, 64), np.uint8)] * 2)
+    for isa in SETS:
+        session = on_strobe(model, cpu_isa=isa)
+        with strobe.profile(session) as recording:
+            session.run(None, feeds)
+        ceilings = recording.summary(warmup=0, ceilings=Ceilings(100, 10)).ceilings
+        assert ceilings.gflops_by_type == ({"u8": 400} if "_" in isa else {})
+
+
+def test_a_scaled_sum_does_not_wrap():
+    model = parse(
+        """(uint8[1, 40000] a) => (y) { x = DequantizeLinear(a, one) w = DequantizeLinear(b, one)
+        y = MatMul(x, w) }""",
+        b=np.full((40000, 2), 255, np.uint8),
+        one=np.float32(1),
+    )
+    check(model, {"a": np.full((1, 40000), 255, np.uint8)}, tolerance=1e-3)
 
 
 MAKERS = {

@@ -126,6 +126,15 @@ def test_a_rough_gelu_keeps_its_tails():
     np.testing.assert_allclose(got, expected, rtol=2**-8, atol=4e-4)
 
 
+def test_attention_over_keys_and_values_that_are_16_bit_weights():
+    model = parse(
+        "(float16[9, 16] q) => (y) { s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }",
+        k=normal(16, 20, dtype=np.float16) / 4,
+        v=normal(20, 8, dtype=np.float16),
+    )
+    check(model, {"q": normal(9, 16, dtype=np.float16)}, tolerance=4e-3)
+
+
 @pytest.mark.parametrize("isa", instruction_sets())
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("columns", [3, 700])

@@ -266,7 +266,8 @@ def _place_on_roofline(
     here = np.array([alike[step.session] for step in table.steps], bool)
     accelerated = here & np.array([step.provider != ORT_CPU for step in table.steps], bool)
     here = accelerated if accelerated.any() else here
-    best = roofline.observed(table.cells, here[table.cells.step], tick_ns)
+    widths = np.array([roofline.dot_width(step, chief.device) for step in table.steps], int)
+    best = roofline.observed(table.cells, here[table.cells.step], widths[table.cells.step], tick_ns)
     saved = Ceilings.from_note(chief.sessions[0].trace.note("strobe_profile").child("ceilings"))
     if isinstance(wanted, Ceilings):
         roof: Ceilings | None = wanted
@@ -274,6 +275,8 @@ def _place_on_roofline(
         roof = roofline.at_least(known, best)
     else:
         roof = roofline.queried(chief.facts.child("device")) or best
+    if roof:
+        roof = roofline.with_dot_products(roof, table.steps, chief.device)
     for step, is_here in zip(table.steps, here, strict=True):
         if roof and is_here:
             # Another provider does not say whether it rounds, and ONNX Runtime's does by default.

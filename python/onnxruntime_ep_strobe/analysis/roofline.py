@@ -1,5 +1,6 @@
 """The most that a device can compute and move, and how near each step comes."""
 
+import re
 import time
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -23,6 +24,8 @@ _TRIES = 4
 _TENSOR_RATES = {70: 512, 80: 1024, 86: 512, 90: 2048, 100: 4096, 120: 512}
 # The same for float64, on tensor cores where they have it. Other GPUs do 2.
 _DOUBLE_RATES = {60: 32, 70: 32, 80: 64, 90: 128, 100: 64}
+# A processor's dot product takes so many of these types in the place of one float.
+_DOT_WIDTHS = {"u8": 4, "i8": 4, "bf16": 2}
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,13 @@ def queried(device: Untrusted) -> Ceilings | None:
     )
 
 
-def observed(cells: Cells, chosen: Array, tick_ns: int) -> Ceilings | None:
-    """From the `chosen` cells. A clock that rounds down to `tick_ns` would flatter a short step."""
+def observed(cells: Cells, chosen: Array, widths: Array, tick_ns: int) -> Ceilings | None:
+    """From the `chosen` cells, each with its `dot_width`. A clock that rounds down to `tick_ns`
+    would flatter a short step."""
     longest = np.maximum(cells.median_ns + tick_ns * cells.calls, 1)[chosen]
     gflops, gbytes = (
-        float((amount[chosen] / longest).max(initial=0)) for amount in (cells.flops, cells.bytes)
+        float((amount[chosen] / longest).max(initial=0))
+        for amount in (cells.flops / widths, cells.bytes)
     )
     how = "the best rates of this trace's own steps; the device may reach more"
     return Ceilings(gflops, gbytes, "observed", how) if gflops and gbytes else None
@@ -82,6 +87,19 @@ def at_least(ceilings: Ceilings, best: Ceilings | None) -> Ceilings:
         return ceilings
     how = f"{ceilings.how}; the fastest step beat that MatMul, and sets the rate"
     return replace(ceilings, gflops=best.gflops, how=how)
+
+
+def dot_width(step: Step, device: str) -> int:
+    """Of the CPU device's instruction sets, those with dot products have a suffix."""
+    has_dots = re.fullmatch(r"cpu \(\w+_\w+\)", device)
+    return _DOT_WIDTHS.get(step.type, 1) if has_dots else 1
+
+
+def with_dot_products(ceilings: Ceilings, steps: list[Step], device: str) -> Ceilings:
+    """Given those of float32."""
+    widths = {step.type: dot_width(step, device) for step in steps}
+    rates = {name: width * ceilings.gflops for name, width in widths.items() if width > 1}
+    return replace(ceilings, gflops_by_type=rates) if rates else ceilings
 
 
 @cache

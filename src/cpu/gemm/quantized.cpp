@@ -265,9 +265,7 @@ std::vector<RightSides> constant_sides(const plan::MatMulCall& call, const Bindi
 }
 
 std::optional<double> estimate_nibbles(const plan::MatMulCall& call, const Binding&) {
-  const plan::Quantization& weights = call.quantized_weights();
-  if (!weights.allows_bytes || bit_width(weights.codes) != 4 || weights.block < ByteBlock::kSize)
-    return std::nullopt;
+  if (!call.quantized_weights().allows_bytes) return std::nullopt;
   return dense_cost(DType::I8);
 }
 

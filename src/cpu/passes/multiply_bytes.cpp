@@ -9,6 +9,8 @@ namespace {
 
 // Smaller groups share a vector in the microkernel for floats, which is then the faster.
 constexpr int64_t kMinGroupOutputs = 8;
+// A longer sum could wrap, which only an integer operator's may.
+constexpr int64_t kMaxScaledDepth = 1 << 15;
 
 }  // namespace
 
@@ -24,6 +26,9 @@ bool has_byte_operands(ir::Tensor contraction) {
     return false;
   const auto* conv = value.as<ir::Conv>();
   const ir::Shape& filters = contraction.operand(1).shape();
+  const ir::Size depth = conv != nullptr ? element_count(std::span(filters).subspan(1))
+                                         : contraction.operand(0).shape().back();
+  if (value.type != DType::I32 && depth > kMaxScaledDepth) return false;
   return conv == nullptr || conv->groups == 1 || is_depthwise(filters, conv->groups) ||
          filters[0].sample() >= kMinGroupOutputs * conv->groups;
 }
@@ -55,15 +60,6 @@ void multiply_bytes(ir::Graph& graph) {
         }
         return scale_sums(contract_as(value, parts, kept, DType::I32), value, operands);
       });
-}
-
-void forbid_rounding_to_bytes(ir::Graph& graph) {
-  for (ir::Value& value : graph.values) {
-    auto* matmul = std::get_if<ir::MatMul>(&value.primitive);
-    if (matmul == nullptr) continue;
-    if (std::optional<ir::Quantization>& weights = matmul->quantized[1])
-      weights->allows_bytes = false;
-  }
 }
 
 }  // namespace strobe::cpu

@@ -8,9 +8,13 @@ namespace strobe::cpu {
 plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& microkernels) {
   using ir::Graph;
   const bool fuses = settings.fusion;
-  const auto absorb_quantization = [](Graph& graph) {
-    plan::absorb_quantization(graph, [](ir::Tensor contraction) {
-      return plan::has_blocked_weights(contraction) || has_byte_operands(contraction);
+  const bool is_exact = !settings.half && !settings.chooses_half;
+  const auto absorb_quantization = [=](Graph& graph) {
+    const auto takes = [](ir::Tensor each) {
+      return plan::has_blocked_weights(each) || has_byte_operands(each);
+    };
+    plan::absorb_quantization(graph, takes, [=](DType codes, int64_t block) {
+      return !is_exact && bit_width(codes) == 4 && block >= ByteBlock::kSize;
     });
   };
   const auto legalize = [](Graph& graph) { plan::legalize(graph, {DType::F32}); };
@@ -19,7 +23,6 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
   const auto expand_attention = [=](Graph& graph) { plan::expand_attention(graph, takes); };
   const auto fuse_attention = [=](Graph& graph) { plan::fuse_attention(graph, takes); };
   const bool folds = static_cast<bool>(settings.fold);
-  const bool is_exact = !settings.half && !settings.chooses_half;
   const DType half = settings.half.value_or(DType::BF16);
   const bool has_half = half == DType::BF16 && microkernels.dots->bfloat16.run != nullptr;
   const bool halves = has_half && !is_exact;
@@ -36,7 +39,6 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
           {
               {fuses, move_codes},
               {true, absorb_quantization},
-              {is_exact, forbid_rounding_to_bytes},
               {true, expand_attention},
               {true, legalize},
               {true, multiply_bytes},

@@ -27,9 +27,6 @@ void split_ranges(ir::Graph& graph);
 // does the maps after it first, where they can be an epilogue.
 void map_before_shuffles(ir::Graph& graph);
 
-// Takes back what the model allows its 4-bit matmuls to round.
-void forbid_rounding_to_bytes(ir::Graph& graph);
-
 // Gives a contraction of floats the weights, or their scales, in the 16 bits that it would have
 // read widened.
 void keep_half_weights(ir::Graph& graph);

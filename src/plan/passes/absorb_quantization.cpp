@@ -83,8 +83,10 @@ std::optional<Dequantized> dequantized(const ir::Graph& graph, ValueId id) {
 // Builds a contraction of the codes behind its operands.
 class TypedContraction {
  public:
-  TypedContraction(const ir::Graph& graph, const ir::Value& value, std::vector<Tensor> operands)
+  TypedContraction(const ir::Graph& graph, const ir::Value& value, std::vector<Tensor> operands,
+                   const RoundsToBytes& rounds)
       : graph_(graph),
+        rounds_(rounds),
         value_(value),
         parts_(*value.contraction()),
         operands_(std::move(operands)) {}
@@ -115,7 +117,8 @@ class TypedContraction {
     const std::vector<ValueId>& given = side.source->operands;
     ir::Quantization& quantized = parts_.quantized[position].emplace();
     quantized.block = side.source->as<ir::Dequantize>()->block;
-    quantized.allows_bytes = side.source->as<ir::Dequantize>()->allows_bytes;
+    quantized.allows_bytes = side.source->as<ir::Dequantize>()->allows_bytes && rounds_ &&
+                             rounds_(graph_[given[Codes]].type, quantized.block);
     const auto add = [&](Tensor parameter, int& place) {
       const std::optional<Tensor> arranged = by_channel(parameter, side, position);
       place = static_cast<int>(operands_.size());
@@ -160,6 +163,7 @@ class TypedContraction {
   }
 
   const ir::Graph& graph_;
+  const RoundsToBytes& rounds_;
   const ir::Value& value_;
   ir::Contraction parts_;
   std::vector<Tensor> operands_;
@@ -167,12 +171,13 @@ class TypedContraction {
 
 std::optional<Tensor> rewrite_contraction(const ir::Graph& graph, const ir::Value& value,
                                           const std::vector<Tensor>& operands,
-                                          const TakesQuantized& takes) {
+                                          const TakesQuantized& takes,
+                                          const RoundsToBytes& rounds) {
   const std::array sides{dequantized(graph, value.operands[0]),
                          dequantized(graph, value.operands[1])};
   const auto& [a, b] = sides;
   if (!a && !b) return std::nullopt;
-  const std::optional<Tensor> typed = TypedContraction(graph, value, operands).build(sides);
+  const std::optional<Tensor> typed = TypedContraction(graph, value, operands, rounds).build(sides);
   if (typed && takes(*typed)) return typed;
   if (!a || !b || value.type != DType::I32) return std::nullopt;
   ir::Builder& builder = operands[0].builder();
@@ -211,7 +216,8 @@ bool has_blocked_weights(Tensor contraction) {
                                  : is_by_block(right->zero));
 }
 
-void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes) {
+void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes,
+                         const RoundsToBytes& rounds) {
   const auto is_quantized = [](const ir::Value& value) {
     return value.as<ir::Dequantize>() || value.as<ir::Unpack>();
   };
@@ -221,7 +227,8 @@ void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes) {
           [&](ir::Builder& builder, ValueId id,
               const std::vector<Tensor>& operands) -> std::optional<Tensor> {
             const ir::Value& value = graph[id];
-            if (value.contraction()) return rewrite_contraction(graph, value, operands, takes);
+            if (value.contraction())
+              return rewrite_contraction(graph, value, operands, takes, rounds);
             if (value.as<ir::Dequantize>())
               return cast(expand_dequantize(builder, value, is_stored[value.operands[Codes]]),
                           value.type);

@@ -167,8 +167,8 @@ class AttentionWalk {
   }
 
   std::optional<AttentionMatch> from_matmul(ValueId id) {
-    if (at(id).type != type_ || at(id).quantized_weights() ||
-        std::abs(std::log2(match_.scale)) > std::log2(kLargestScale))
+    if (at(id).type != type_ || at(at(id).operands[1]).type != type_ ||
+        at(id).quantized_weights() || std::abs(std::log2(match_.scale)) > std::log2(kLargestScale))
       return std::nullopt;
     // One bias cannot tell a key that has a finite score for being hidden from one whose addend is
     // minus infinity, nor add to the former. But to add a faint score is to replace by it.
@@ -211,7 +211,8 @@ bool is_idle_cast(const ir::Graph& graph, const ir::Value& value, DType type) {
 std::optional<AttentionMatch> match_attention(const ir::Graph& graph, const std::vector<int>& uses,
                                               ValueId id) {
   const ir::Value& mix = graph[id];
-  if (!mix.as<ir::MatMul>() || mix.quantized_weights() || !is_attention_type(mix.type)) {
+  if (!mix.as<ir::MatMul>() || mix.quantized_weights() || !is_attention_type(mix.type) ||
+      graph[mix.operands[1]].type != mix.type) {
     return std::nullopt;
   }
   std::optional<AttentionMatch> match = AttentionWalk(graph, mix).from_weights(mix.operands[0]);

@@ -12,7 +12,10 @@ namespace strobe::plan {
 // matmul's quantised weights differ within its batch. Whatever it declines, and every other
 // Dequantize and Unpack, becomes arithmetic. No other pass here takes those.
 using TakesQuantized = std::function<bool(ir::Tensor contraction)>;
-void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes);
+// A contraction `allows_bytes` only if its model does, and the device will round for such codes.
+using RoundsToBytes = std::function<bool(DType codes, int64_t block)>;
+void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes,
+                         const RoundsToBytes& rounds = {});
 
 // Whether it is a matmul of floats by unsigned codes that are unpacked column by column, in whole
 // blocks of a power of two from 16 up. Scales and zeros are [columns, blocks] and of the result's
