@@ -18,6 +18,9 @@ namespace {
 // More than the concurrent Runs of any server; it only bounds the frames of abandoned streams.
 constexpr size_t kMaxIdleFrames = 128;
 
+// The rank that an input is said to have if it is its default, so that one guard settles both.
+constexpr int64_t kRankOfDefault = -1;
+
 // The facts of one Run. An input whose elements decide a shape is brought to the host once.
 // A tape guards each input's rank and extents before it asks for what they bound.
 class RunFacts {
@@ -28,7 +31,11 @@ class RunFacts {
 
   int64_t operator()(ir::Fact fact) {
     const std::span<const int64_t> shape = arguments_.input_shapes[fact.input];
-    if (fact.kind == ir::Fact::Kind::Rank) return std::ssize(shape);
+    if (fact.kind == ir::Fact::Kind::Rank) {
+      const std::vector<bool>& are_defaults = arguments_.are_defaults;
+      const bool is_default = fact.input < std::ssize(are_defaults) && are_defaults[fact.input];
+      return is_default ? kRankOfDefault : std::ssize(shape);
+    }
     if (fact.kind == ir::Fact::Kind::Extent) return shape[fact.position];
     const DType type = model_.values[model_.inputs[fact.input]].type.value_or(DType::I64);
     std::vector<std::byte>& bytes = contents_[fact.input];
@@ -50,11 +57,13 @@ class RunFacts {
 
 }  // namespace
 
-Stage::Stage(std::shared_ptr<Session> session, onnx::Model model)
+Stage::Stage(std::shared_ptr<Session> session, onnx::Model model,
+             std::vector<ir::WeightPtr> defaults)
     : session_(std::move(session)),
       number_(session_->add_stage()),
       model_(std::move(model)),
       measured_(model_),
+      defaults_(std::move(defaults)),
       cache_(session_->options().max_plans) {
   for (onnx::Measure& measure : onnx::split_off_measures(measured_)) {
     measures_.push_back(
@@ -148,16 +157,26 @@ ExecutablePtr Stage::build_plan(const FactReader& read, const Queue& queue) {
     return history.size_for(fact, read(fact), *tape);
   };
   std::vector<ir::Shape> shapes(measured_.inputs.size());
+  std::optional<onnx::Model> with_defaults;
   for (int input = 0; input < std::ssize(shapes); ++input) {
     const ir::Fact of_rank{ir::Fact::Kind::Rank, input, 0};
     const int64_t rank = tape->variable(of_rank, read(of_rank)).pin();
+    if (rank == kRankOfDefault) {
+      if (!with_defaults) with_defaults = measured_;
+      onnx::Value& value = with_defaults->values[measured_.inputs[input]];
+      value.is_constant = true;
+      value.weight = defaults_[input];
+      value.dims = value.weight->dims();
+      shapes[input].assign(value.dims->begin(), value.dims->end());
+    }
     for (int64_t axis = 0; axis < rank; ++axis) {
       shapes[input].push_back(facts({ir::Fact::Kind::Extent, input, axis}));
     }
   }
-  ir::Graph graph = onnx::lower(measured_, shapes, facts);
+  const onnx::Model& model = with_defaults ? *with_defaults : measured_;
+  ir::Graph graph = onnx::lower(model, shapes, facts);
   ExecutablePtr executable =
-      session_->compile({measured_, shapes}, number_, std::move(graph), std::move(tape), queue);
+      session_->compile({model, shapes}, number_, std::move(graph), std::move(tape), queue);
   history_ = std::move(history);
   cache_.insert(executable);
   ++plans_built_;

@@ -20,13 +20,18 @@ struct Arguments {
   std::vector<std::span<const int64_t>> input_shapes;
   std::vector<const std::byte*> inputs;
   std::function<std::byte*(size_t output, const std::vector<int64_t>& shape)> allocate_output;
+  // For the first inputs, whether each is the stage's default for it.
+  std::vector<bool> are_defaults;
 };
 
 // One partition of the model. It is planned on the first Run with each family of shapes.
 // Any number of threads may run it at once.
 class Stage {
  public:
-  Stage(std::shared_ptr<Session> session, onnx::Model model);
+  // `defaults` has a weight, or null, for each of the model's first inputs. Runs that bring a
+  // default get plans in which it is a constant.
+  Stage(std::shared_ptr<Session> session, onnx::Model model,
+        std::vector<ir::WeightPtr> defaults = {});
 
   void run(const Arguments& arguments, const Queue& queue);
 
@@ -67,6 +72,7 @@ class Stage {
   onnx::Model model_;
   // The model with the measures' results as further inputs, which is what gets planned.
   onnx::Model measured_;
+  std::vector<ir::WeightPtr> defaults_;
   std::vector<Measure> measures_;
   PlanCache cache_;
   std::atomic<int64_t> plans_built_ = 0;

@@ -117,7 +117,8 @@ def test_weights_that_are_also_inputs_are_a_finding(tmp_path):
         }""",
         **weights,
     )
-    onnx.save(model, tmp_path / "m.onnx")
+    # The CPU device folds those that are in the model's own file.
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
     report = profile_json(tmp_path, "m.onnx", f"--device={DEVICE}")
     (finding,) = (each for each in report["findings"] if each["kind"] == "overridable_weights")
     assert [report["steps"][at]["nodes"] for at in finding["steps"]] == [["scaled"]]

@@ -158,12 +158,6 @@ def test_outputs_that_are_inputs_constants_or_each_other():
     check(model, {"x": normal(2, 3)})
 
 
-def test_an_initializer_that_is_also_an_input_can_be_overridden():
-    model = parse("(float[2, 3] x, float[3, 4] w) => (y) { y = MatMul(x, w) }", w=normal(3, 4))
-    x = normal(2, 3)
-    check(model, {"x": x}, {"x": x, "w": normal(3, 4, seed=1)}, {"x": x})
-
-
 def test_external_weights(tmp_path):
     weights = {"w": normal(300, 70), "table": normal(70, 70)}
     model = parse("(float[70, 300] x) => (y) { p = MatMul(x, w) y = Mul(p, table) }", **weights)

@@ -42,7 +42,7 @@ std::string_view format_as(Fate fate) {
 std::vector<Fate> fates(const Model& model, const ir::Origins& in_steps) {
   const std::vector<Need> needs = needs_of_nodes(model);
   std::vector<bool> carries_input(model.values.size());
-  for (const int id : model.inputs) carries_input[id] = true;
+  for (const int id : model.inputs) carries_input[id] = !model.values[id].weight;
 
   std::vector<Fate> result;
   for (const Node& node : model.nodes) {

@@ -100,6 +100,10 @@ void NodeCompute::compute(OrtKernelContext* context) const {
     size_t rank = 0;
     Ort::ThrowOnError(
         Ort::GetApi().GetTensorElementTypeAndShapeDataReference(input, &type, &dims, &rank));
+    if (const auto& initializer = inputs_.defaults[arguments.inputs.size()]) {
+      arguments.are_defaults.resize(count);
+      arguments.are_defaults[arguments.inputs.size()] = initializer->is(input, {dims, rank});
+    }
     arguments.input_shapes.emplace_back(dims, rank);
     arguments.inputs.push_back(data_of(input));
   }

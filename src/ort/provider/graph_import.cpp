@@ -49,6 +49,24 @@ HeldWeight take_weight(const std::string& name, Ort::ConstValue tensor, DType ty
           std::make_shared<KeptInitializer>(name, tensor, bytes)};
 }
 
+// Empty unless the input has an initializer that can be told from a tensor that is fed. ORT gives a
+// GPU a copy, and maps external data again for its Runs.
+HeldWeight take_default(Ort::ConstValueInfo input, const onnx::Value& value,
+                        runtime::Session& session) {
+  if (!value.type || !session.backend().is_host() || session.options().plan_for_arch != 0)
+    return {};
+  Ort::ConstValue tensor;
+  if (!input.GetInitializer(tensor).IsOK() || tensor == nullptr) return {};
+  Ort::ExternalInitializerInfo external{nullptr};
+  Ort::ThrowOnError(input.GetExternalInitializerInfo(external));
+  if (external != nullptr && tensor.GetTensorSizeInBytes() > DefaultInput::kMaxComparedBytes)
+    return {};
+  const Block contents = hold_contents(tensor);
+  const auto [type, dims] = stored_form(tensor, *value.type);
+  return {.weight = session.add_weight(value.name, type, dims, contents),
+          .default_input = std::make_shared<DefaultInput>(tensor, contents)};
+}
+
 // Enough to tell trained weights apart, and little enough to leave external data on the disk.
 std::string_view middle_of(Ort::ConstValue tensor) {
   constexpr size_t kSampledBytes = 1024;
@@ -227,17 +245,25 @@ ImportedPartition import_partition(Ort::ConstGraph graph, Ort::ConstNode fused,
   const std::vector<int> given = importer.ids_of(fused.GetInputs());
   onnx::Model& model = importer.model();
   model.outputs = importer.ids_of(fused.GetOutputs());
+  std::map<std::string, Ort::ConstValueInfo> declared;
+  for (const Ort::ConstValueInfo& input : graph.GetInputs()) declared[input.GetName()] = input;
   FusedInputs inputs;
+  std::vector<ir::WeightPtr> defaults;
   for (size_t position = 0; position < given.size(); ++position) {
     const onnx::Value& value = model.values[given[position]];
     if (value.weight && held[value.name].kept) {
       inputs.kept.emplace_back(position, held[value.name].kept);
-    } else {
-      inputs.of_model.push_back(position);
-      model.inputs.push_back(given[position]);
+      continue;
     }
+    inputs.of_model.push_back(position);
+    model.inputs.push_back(given[position]);
+    HeldWeight& taken = held[value.name];
+    if (!taken.weight && declared.contains(value.name))
+      taken = take_default(declared[value.name], value, session);
+    inputs.defaults.push_back(taken.default_input);
+    defaults.push_back(taken.default_input ? taken.weight : nullptr);
   }
-  return {std::move(model), std::move(inputs)};
+  return {std::move(model), std::move(inputs), std::move(defaults)};
 }
 
 }  // namespace strobe::ort

@@ -5,6 +5,7 @@
 
 #include "onnx/graph/model.h"
 #include "ort/api.h"
+#include "ort/provider/default_input.h"
 #include "ort/provider/kept_initializer.h"
 #include "runtime/session.h"
 
@@ -27,7 +28,8 @@ ImportedGraph import_for_claiming(Ort::ConstGraph graph, std::string_view provid
 
 struct HeldWeight {
   ir::WeightPtr weight;
-  std::shared_ptr<KeptInitializer> kept;  // Only with the option keep_initializers.
+  std::shared_ptr<KeptInitializer> kept;              // Only with the option keep_initializers.
+  std::shared_ptr<const DefaultInput> default_input;  // If a Run may feed another.
 };
 // The weights already taken from one ORT graph, by name, so that its partitions share them.
 using HeldWeights = std::map<std::string, HeldWeight>;
@@ -35,12 +37,14 @@ using HeldWeights = std::map<std::string, HeldWeight>;
 // What the inputs of the node that replaces a partition are, by their positions in that node.
 struct FusedInputs {
   std::vector<size_t> of_model;
+  std::vector<std::shared_ptr<const DefaultInput>> defaults;  // For each of those. May be null.
   std::vector<std::pair<size_t, std::shared_ptr<KeptInitializer>>> kept;
 };
 
 struct ImportedPartition {
   onnx::Model model;
   FusedInputs inputs;
+  std::vector<ir::WeightPtr> defaults;  // As a runtime::Stage takes them.
 };
 
 // A snapshot of a partition, with the inputs and outputs of the node that replaces it.

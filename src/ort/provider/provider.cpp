@@ -144,10 +144,11 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_
   HeldWeights held;
   std::vector<std::unique_ptr<NodeCompute>> made;
   for (const OrtGraph* graph : graphs) {
-    auto [model, inputs] = import_partition(
+    auto [model, inputs, defaults] = import_partition(
         Ort::ConstGraph(graph), Ort::ConstNode(fused_nodes[made.size()]), *state_->session(), held);
     state_->outline().rename(model);
-    auto stage = std::make_shared<runtime::Stage>(state_->session(), std::move(model));
+    auto stage =
+        std::make_shared<runtime::Stage>(state_->session(), std::move(model), std::move(defaults));
     state_->add_stage(stage);
     made.push_back(std::make_unique<NodeCompute>(std::move(stage), std::move(inputs), state_));
   }
