@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <string>
 
 namespace strobe {
@@ -12,6 +14,8 @@ int32_t thread_id();
 std::string host_name();
 // The cores that the process may run on.
 int64_t allowed_cores();
+// How long this thread has had a core, if the system counts that finely.
+std::optional<std::chrono::nanoseconds> thread_time();
 // In bytes, or at most 0 if the system does not know. The cpuinfo library would say, but no
 // registry that the build uses has it.
 int64_t level_2_cache_size();

@@ -22,6 +22,7 @@ struct Prepared {
   const Microkernels& microkernels;
   bool allows_winograd;
   runtime::Choices& choices;
+  TeamRecord& team_record;
   plan::StepSizes sizes;
   std::vector<Block> plain;  // For each buffer.
   PackedWeights packed;
@@ -32,7 +33,8 @@ class CpuLauncher final : public runtime::Launcher {
   explicit CpuLauncher(const Prepared& prepared)
       : prepared_(prepared),
         steps_(prepared.plan.steps.size()),
-        addresses_(prepared.plain.size()) {}
+        addresses_(prepared.plain.size()),
+        team_(prepared.team_record) {}
 
   void resize(ir::TapeValues values, const runtime::Queue&) override {
     const Binding binding{prepared_.plan,
@@ -76,7 +78,7 @@ class CpuLauncher final : public runtime::Launcher {
       if (watch.is_on()) watch.set_workspaces(workspaces_);
     };
     if (wants_team_ && queue.parallel_for) return team_.run(queue, run_steps);
-    run_steps(queue);
+    run_steps(team_.on_demand(queue));
   }
 
  private:
@@ -93,9 +95,15 @@ class CpuLauncher final : public runtime::Launcher {
 class CpuProgram final : public runtime::Program {
  public:
   CpuProgram(const plan::Plan& plan, const Microkernels& microkernels, bool allows_winograd,
-             runtime::Choices& choices, runtime::WeightStore& store, const runtime::Queue& queue)
-      : prepared_{plan,    microkernels,          allows_winograd,
-                  choices, plan::StepSizes(plan), std::vector<Block>(plan.buffers.size())} {
+             runtime::Choices& choices, TeamRecord& team_record, runtime::WeightStore& store,
+             const runtime::Queue& queue)
+      : prepared_{plan,
+                  microkernels,
+                  allows_winograd,
+                  choices,
+                  team_record,
+                  plan::StepSizes(plan),
+                  std::vector<Block>(plan.buffers.size())} {
     const Binding binding{plan, {}, microkernels, prepared_.packed, allows_winograd, choices};
     std::vector<RightSides> to_pack;
     int64_t bytes = 0;
@@ -165,8 +173,8 @@ class CpuBackend final : public runtime::Backend {
 
   std::unique_ptr<runtime::Program> prepare(const plan::Plan& plan, runtime::WeightStore& weights,
                                             const runtime::Queue& queue) override {
-    return std::make_unique<CpuProgram>(plan, microkernels_, allows_winograd_, choices_, weights,
-                                        queue);
+    return std::make_unique<CpuProgram>(plan, microkernels_, allows_winograd_, choices_,
+                                        team_record_, weights, queue);
   }
 
  private:
@@ -189,6 +197,7 @@ class CpuBackend final : public runtime::Backend {
   const Microkernels& microkernels_;
   bool allows_winograd_;
   runtime::Choices choices_;
+  TeamRecord team_record_;
   std::shared_ptr<Use> use_ = std::make_shared<Use>();
 };
 

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <atomic>
+#include <ctime>
 #include <thread>
 
 namespace strobe {
@@ -45,6 +46,12 @@ int64_t allowed_cores() {
   cpu_set_t cores;
   const bool is_known = sched_getaffinity(getpid(), sizeof cores, &cores) == 0;
   return is_known ? CPU_COUNT(&cores) : std::thread::hardware_concurrency();
+}
+
+std::optional<std::chrono::nanoseconds> thread_time() {
+  timespec time{};
+  if (clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time) != 0) return std::nullopt;
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
 int64_t level_2_cache_size() { return sysconf(_SC_LEVEL2_CACHE_SIZE); }

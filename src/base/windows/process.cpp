@@ -32,6 +32,9 @@ int64_t allowed_cores() {
   return is_confined ? std::popcount(own) : std::thread::hardware_concurrency();
 }
 
+// GetThreadTimes moves in steps of 16 ms.
+std::optional<std::chrono::nanoseconds> thread_time() { return std::nullopt; }
+
 int64_t level_2_cache_size() {
   DWORD bytes = 0;
   GetLogicalProcessorInformation(nullptr, &bytes);

@@ -4,6 +4,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/process.h"
 #include "cpu/threading/tasks.h"
 
 namespace strobe::cpu {
@@ -12,10 +13,13 @@ namespace {
 constexpr int kHalf = 32;
 constexpr uint64_t kLowHalf = (uint64_t{1} << kHalf) - 1;
 
-// Spins, then lets other threads have the core. False if `done` is still false after a millisecond.
+// A delay is the scheduler's doing only from this length, as no time slice is shorter.
+constexpr std::chrono::microseconds kShortestStall{500};
+
+// False if `done` is still false after some microseconds, which is about what a small step takes.
 template <typename Condition>
-bool wait_briefly(Condition done) {
-  constexpr int kSpins = 400;  // Some microseconds, which is about what a small step takes.
+bool spin_until(Condition done) {
+  constexpr int kSpins = 400;
   for (int spin = 0; spin < kSpins; ++spin) {
     if (done()) return true;
 #ifdef __x86_64__
@@ -24,6 +28,13 @@ bool wait_briefly(Condition done) {
     __asm__ volatile("isb");
 #endif
   }
+  return false;
+}
+
+// Spins, then lets other threads have the core. False if `done` is still false after a millisecond.
+template <typename Condition>
+bool wait_briefly(Condition done) {
+  if (spin_until(done)) return true;
   const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
   while (!done()) {
     if (std::chrono::steady_clock::now() > end) return false;
@@ -44,9 +55,13 @@ int64_t take(std::atomic<uint64_t>& share, bool is_owner) {
 
 }  // namespace
 
-Team::Team() : shares_(core_count()) {}
+Team::Team(TeamRecord& record) : record_(record), shares_(core_count()) {}
 
 void Team::run(const runtime::Queue& pool, const std::function<void(const runtime::Queue&)>& lead) {
+  const Clock::time_point start = Clock::now();
+  if (shares_.size() == 1 || record_.is_resting(start)) return lead({pool.stream});
+  stretch_ = {start, thread_time()};
+  Clock::time_point finish;
   round_ = 0;
   dismissed_ = false;
   members_ = 1;
@@ -61,16 +76,33 @@ void Team::run(const runtime::Queue& pool, const std::function<void(const runtim
     } catch (...) {
       error = std::current_exception();
     }
-    dismissed_ = true;
-    announce();
+    dismiss();
+    finish = Clock::now();
     if (error) std::rethrow_exception(error);
   };
   pool.parallel_for(std::ssize(shares_), std::cref(join));
   // The pool's other threads took every place.
-  if (!dismissed_) lead(pool);
+  if (!dismissed_) return lead(pool);
+  // The pool has waited for each helper to notice.
+  if (const auto delay = Clock::now() - finish; delay >= kShortestStall) stretch_.held_up += delay;
+  review();
+}
+
+runtime::Queue Team::on_demand(const runtime::Queue& pool) {
+  if (!pool.parallel_for) return pool;
+  return {pool.stream, [this, &pool](int64_t count, const std::function<void(int64_t)>& task) {
+            run(pool, [&](const runtime::Queue& team) {
+              if (team.parallel_for) return team.parallel_for(count, task);
+              for (int64_t index = 0; index < count; ++index) task(index);
+            });
+          }};
 }
 
 void Team::deal(int64_t count, const std::function<void(int64_t)>& task) {
+  if (dismissed_) {
+    for (int64_t index = 0; index < count; ++index) task(index);
+    return;
+  }
   task_ = &task;
   unfinished_.store(count, std::memory_order_relaxed);
   const int64_t members = std::min<int64_t>(members_, count);
@@ -79,9 +111,44 @@ void Team::deal(int64_t count, const std::function<void(int64_t)>& task) {
                                 std::memory_order_release);
   }
   announce();
-  work(0);
-  while (!wait_briefly([&] { return unfinished_ == 0; })) continue;
+  stretch_.tasks += count;
+  stretch_.own_tasks += work(0);
+  await_tasks();
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+void Team::await_tasks() {
+  const auto are_done = [&] { return unfinished_ == 0; };
+  if (spin_until(are_done)) return;
+  const Clock::time_point start = Clock::now();
+  while (!are_done()) std::this_thread::yield();
+  const Clock::time_point end = Clock::now();
+  if (end - start < kShortestStall) return;
+  stretch_.held_up += end - start;
+  review();
+  stretch_ = {end, thread_time()};
+  if (record_.is_resting(end)) dismiss();
+}
+
+void Team::review() {
+  const Clock::time_point now = Clock::now();
+  const Clock::duration elapsed = now - stretch_.start;
+  Clock::duration lost = stretch_.held_up;
+  // The leader may itself have lost its core, to a helper or because a helper has the free one.
+  if (elapsed >= kShortestStall && stretch_.thread_start) {
+    const auto absent = elapsed - (thread_time().value_or(elapsed) - *stretch_.thread_start);
+    if (absent >= kShortestStall) lost = std::max(lost, absent);
+  }
+  // As if all tasks were alike, and halved, since a task is slower for being shared out.
+  const double help = static_cast<double>(stretch_.tasks - stretch_.own_tasks) /
+                      static_cast<double>(std::max<int64_t>(stretch_.own_tasks, 1));
+  const auto saved = (elapsed - lost) * std::min(help, members_ - 1.0) / 2;
+  record_.add(std::chrono::duration_cast<Clock::duration>(saved), lost, now);
+}
+
+void Team::dismiss() {
+  dismissed_ = true;
+  announce();
 }
 
 void Team::announce() {
@@ -109,14 +176,18 @@ uint64_t Team::await_round_after(uint64_t seen) {
   return round_;
 }
 
-void Team::work(int member) {
+// Returns how many tasks it did.
+int64_t Team::work(int member) {
   const int members = members_;
+  int64_t all = 0;
   for (int step = 0; step < members; ++step) {
     std::atomic<uint64_t>& share = shares_[(member + step) % members].tasks;
     int64_t done = 0;
     for (int64_t index = 0; (index = take(share, step == 0)) >= 0; ++done) perform(index);
-    if (done > 0 && unfinished_.fetch_sub(done) == done) return;
+    all += done;
+    if (done > 0 && unfinished_.fetch_sub(done) == done) break;
   }
+  return all;
 }
 
 void Team::perform(int64_t index) noexcept {
