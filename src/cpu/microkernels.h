@@ -275,6 +275,12 @@ struct DotProducts {
   void (*weigh_bfloat16)(const Scores&);
 };
 
+struct Windows;
+struct SmallPlanes;
+struct TermLine;
+struct WeightedTerms;
+struct ScannedRows;
+
 struct Microkernels {
   const char* name;
   int64_t lanes;        // Floats in a vector.
@@ -283,6 +289,11 @@ struct Microkernels {
   MapMicrokernel (*map)(ir::ScalarOp op, DType operand, DType result);
   ReduceMicrokernel (*reduction)(ir::ScalarOp op, DType type);
   ReduceMicrokernel (*reduce_columns)(ir::ScalarOp op);  // Of floats.
+  void (*reduce_windows)(const Windows&);
+  void (*reduce_small_planes)(const SmallPlanes&);
+  bool (*list_terms)(const TermLine&);  // False if an index is out of range.
+  void (*reduce_weighted)(const WeightedTerms&);
+  void (*scan_rows)(const ScannedRows&);
   CopyMicrokernel (*copy)(int64_t element_bytes);
   void (*run_pipeline)(const Link* links, const Patch* patches, int64_t rows, int64_t columns);
   GemmMicrokernel dense;

@@ -17,6 +17,8 @@ BoundStep bind_routine(const ir::Scatter& scatter, const plan::RoutineCall& call
                        const Binding& binding);
 BoundStep bind_routine(const ir::Append& append, const plan::RoutineCall& call,
                        const Binding& binding);
+BoundStep bind_routine(const ir::Compact& compact, const plan::RoutineCall& call,
+                       const Binding& binding);
 BoundStep bind_routine(const ir::Suppress& suppress, const plan::RoutineCall& call,
                        const Binding& binding);
 

@@ -62,6 +62,9 @@ bool fits_routine(const Graph& graph, const Value& value, const Routine& routine
                    is(Append::Starts, DType::I32, {out[0]}) &&
                    shape(Append::Rows)[2].sample() <= out[2].sample();
           },
+          [&](const Compact&) {
+            return type == DType::I64 && out.size() == 1 && is(0, DType::Bool, {shape(0).at(0)});
+          },
           [&](const Suppress&) {
             return is(Suppress::Boxes, DType::F32, {out.at(0), out.at(1), 4}) &&
                    is(Suppress::Candidates, DType::Bool, out) &&

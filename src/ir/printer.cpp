@@ -140,7 +140,8 @@ std::string print(const Attention& attention) {
 std::string print(const Routine& routine) {
   const Overloaded details{
       [](const Scan& scan) {
-        return fmt::format(" {} [{}]{}", scan.op, scan.axis, scan.exclusive ? " exclusive" : "");
+        return fmt::format(" {} [{}]{}{}", scan.op, scan.axis, scan.exclusive ? " exclusive" : "",
+                           scan.reverse ? " reversed" : "");
       },
       [](const Sort& sort) { return std::string(sort.descending ? " descending" : ""); },
       [](const Scatter& scatter) {

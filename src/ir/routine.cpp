@@ -8,9 +8,26 @@
 #include "ir/routines.h"
 
 namespace strobe::ir {
+namespace {
+
+// A GPU gives each line of a scan one warp, so a longer vector is cut into lines of this length.
+constexpr int64_t kScanLine = 2048;
+
+Tensor sums_before(Tensor vector) {
+  const Size length = vector.extent(0);
+  if (length <= 4 * kScanLine) return running_sums(vector, 0, true);
+  const Size lines = ceil_div(length, kScanLine);
+  const Tensor cut =
+      reshape(pad(vector, {0}, {lines * kScanLine}, like(vector, 0)), {lines, kScanLine});
+  const Tensor within = running_sums(cut, 1, true);
+  const Tensor all = within + running_sums(sum(cut, {1}), 0, true);
+  return slice(reshape(all, {lines * kScanLine}), 0, 0, length);
+}
+
+}  // namespace
 
 std::string_view name_of(const Routine& routine) {
-  constexpr std::array kNames{"scan", "sort", "scatter", "append", "suppress"};
+  constexpr std::array kNames{"scan", "sort", "scatter", "append", "suppress", "compact"};
   static_assert(kNames.size() == std::variant_size_v<Routine>);
   return kNames[routine.index()];
 }
@@ -65,6 +82,21 @@ Tensor scatter(Tensor base, int axes, Tensor positions, Tensor updates, Scatter 
                           reshape(updates, {count, width})},
                          base.type(), {slots, width});
   return narrow(reshape(result, base.shape()), type);
+}
+
+Tensor running_sums(Tensor x, int axis, bool exclusive) {
+  return x.builder().add(Scan{axis, exclusive}, {x}, x.type(), x.shape());
+}
+
+Tensor places_of_flags(Tensor flags) {
+  return select(flags, sums_before(cast(flags, DType::I64)), -1);
+}
+
+Tensor positions_of_places(Tensor places, Size count, Scatter how) {
+  Builder& builder = places.builder();
+  const Tensor positions = indices_along(builder, places.extent(0), 0, 1);
+  return scatter(builder.literal(DType::I64, highest(DType::I64), {count}), 1, places, positions,
+                 how);
 }
 
 std::vector<Tensor> recur(const std::vector<Tensor>& initial, const std::vector<Tensor>& sequences,

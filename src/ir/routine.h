@@ -16,7 +16,12 @@ struct Scan {
   int axis;
   bool exclusive;
   ScalarOp op = ScalarOp::Add;
+  bool reverse = false;  // From the end of the axis.
 };
+
+// The i64 positions, in order, of those Bool flags [n] that are set. The result's length is their
+// number. A device may expand it instead: see positions_of_places.
+struct Compact {};
 
 // [rows, n] to [rows, kept]: the positions of each row's first elements in sorted order. Equal
 // elements keep their order, and NaN is the greatest.
@@ -49,7 +54,7 @@ struct Suppress {
   enum Operand : uint8_t { Boxes, Candidates, Threshold, Limit };
 };
 
-using Routine = std::variant<Scan, Sort, Scatter, Append, Suppress>;
+using Routine = std::variant<Scan, Sort, Scatter, Append, Suppress, Compact>;
 
 // One word, for the names of steps and kernels.
 std::string_view name_of(const Routine& routine);

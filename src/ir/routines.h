@@ -26,6 +26,14 @@ Tensor sort_order(Tensor x, int axis, bool descending, Size kept);
 // order and are not checked. The updates have the positions' shape and then the rest of base's.
 Tensor scatter(Tensor base, int axes, Tensor positions, Tensor updates, Scatter how = {});
 
+// Along `axis`.
+Tensor running_sums(Tensor x, int axis, bool exclusive);
+
+// For each of a vector of flags, its place among those that are set, or -1.
+Tensor places_of_flags(Tensor flags);
+// For each of `count` places, the position in the vector `places` that has it.
+Tensor positions_of_places(Tensor places, Size count, Scatter how = {.distinct = true});
+
 // Given the states, the slices of the sequences and the wholes, returns the next states.
 using Transition = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 

@@ -34,8 +34,8 @@ Taps wide_taps_around(Tensor coordinate, int axis, std::optional<double> cubic_a
 
 Taps without_outside(Taps taps, Size extent) {
   const Tensor end = size_as(taps.position.builder(), extent, taps.position.type());
-  const Tensor inside = less_equal(0, taps.position) & less(taps.position, end);
-  return {taps.position, select(inside, taps.weight, 0)};
+  const Tensor before_end = select(less(taps.position, end), taps.weight, 0);
+  return {taps.position, select(less_equal(0, taps.position), before_end, 0)};
 }
 
 // A float that does not fit an integer converts differently on each device, so clamp it first too.
@@ -52,7 +52,12 @@ Tensor weighted_elements(Tensor source, IndexMap map, const Shape& shape,
   Tensor weight = taps.at(0).weight;
   for (size_t i = 0; i < taps.size(); ++i) {
     indices.push_back(index_within(taps[i].position, source.extent(axes[i])));
-    if (i > 0) weight = weight * taps[i].weight;
+    if (i == 0) continue;
+    // A last product that outgrows its factors is left to the kernel that uses it.
+    const Size products = element_count(broadcast_shape(weight.shape(), taps[i].weight.shape()));
+    if (i + 1 == taps.size() && products.sample() > element_count(weight.shape()).sample())
+      weight = broadcast(weight, shape);
+    weight = weight * taps[i].weight;
   }
   const Tensor elements = cast(gather(source, map, shape, axes, indices), weight.type());
   return select(equal(broadcast(weight, shape), 0), 0, elements * weight);

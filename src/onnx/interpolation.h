@@ -16,7 +16,7 @@ struct Taps {
 };
 
 // The two elements around each coordinate, or the four with Keys' cubic weights for `cubic_a`.
-// They lie along `axis`, where `coordinate` has extent 1.
+// They lie along `axis`, where `coordinate` has extent 1 or repeats.
 Taps taps_around(Tensor coordinate, int axis, std::optional<double> cubic_a = std::nullopt);
 // The same with the filter stretched by 1 / `scale`, on `reach` elements to each side.
 Taps wide_taps_around(Tensor coordinate, int axis, std::optional<double> cubic_a, Tensor scale,

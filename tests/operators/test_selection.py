@@ -3,7 +3,18 @@
 import numpy as np
 import pytest
 
-from harness import check, ints, normal, on_strobe, one_node, parse, plans_built
+from harness import (
+    ON_GPU,
+    check,
+    choices,
+    ints,
+    normal,
+    on_strobe,
+    one_node,
+    parse,
+    plans_built,
+    step_nodes,
+)
 
 pytestmark = pytest.mark.both_devices
 
@@ -44,6 +55,13 @@ def test_non_zero_of_nothing_of_all_and_of_many():
     check(model, *({"x0": x} for x in inputs))
 
 
+def test_non_zero_of_sparse_and_dense_masks():
+    masks = [normal(3, 41, 83) > level for level in (3, 0, -3)]
+    model, _ = one_node("NonZero", masks[:1])
+    session = check(model, *({"x0": mask} for mask in masks))
+    assert ("compaction" in choices(session)) != ON_GPU
+
+
 def test_a_count_that_changes_is_one_variable_for_the_nodes_after_it():
     model = parse(
         """(float[50] x, float limit) => (y) {
@@ -77,3 +95,10 @@ def test_suppression(by_centre):
     all_feeds = [feeds(1 << 40, 0.3, -1), feeds(3, 0.5, 0), feeds(0, 0.5, 0), feeds(9, 0, 99)]
     arrays = list(all_feeds[0].values())
     check(one_node("NonMaxSuppression", arrays, center_point_box=by_centre)[0], *all_feeds)
+
+
+@pytest.mark.parametrize("width", [2, 33])
+def test_a_reversed_running_sum_is_one_step(width):
+    x = normal(3, 70, width)
+    model, feeds = one_node("CumSum", [x, np.int64(1)], constants=(1,), reverse=1, exclusive=1)
+    assert len(step_nodes(check(model, feeds))) == 1

@@ -89,3 +89,19 @@ def test_top_k_passes_over_no_nan_and_keeps_the_first_of_equals(k, largest, isa)
     keys = np.nan_to_num(x, nan=1e9)
     expected = np.argsort(-keys if largest else keys, kind="stable")[:, :k]
     np.testing.assert_array_equal(on_strobe(model, cpu_isa=isa).run(None, feeds)[1], expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+@pytest.mark.parametrize("flags", [{}, {"exclusive": 1}, {"exclusive": 1, "reverse": 1}])
+def test_running_sums_of_rows_of_any_width(flags, dtype, isa):
+    arrays = [(normal(5, 300, width) * 9).astype(dtype) for width in (1, 3, 16, 37)]
+    model, _ = one_node("CumSum", [arrays[0], np.int64(1)], constants=(1,), **flags)
+    check(model, *({"x0": x} for x in [*arrays, arrays[1][:, :1]]), tolerance=0, cpu_isa=isa)
+
+
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+def test_integers_divide_exactly_on_both_sides_of_32_bits(op, isa):
+    edges = ints(1, 2, 3, 7, 46341, 2**31 - 2, 2**31 - 1, 2**31, 2**53 + 1, -1, -7)
+    x = np.repeat(edges, 64)[:, None] - np.arange(64 * len(edges))[:, None] % 2
+    model, _ = one_node(op, [x, edges[:1]])
+    check(model, *({"x0": x, "x1": ints(divisor)} for divisor in edges), cpu_isa=isa)

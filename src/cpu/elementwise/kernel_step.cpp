@@ -5,8 +5,10 @@
 #include "cpu/elementwise/boxes.h"
 #include "cpu/elementwise/evaluator.h"
 #include "cpu/elementwise/unrolling.h"
+#include "cpu/elementwise/weighted_gather.h"
 #include "cpu/steps.h"
 #include "cpu/threading/tasks.h"
+#include "cpu/windows/window_kernel.h"
 
 namespace strobe::cpu {
 namespace {
@@ -43,6 +45,9 @@ BoundStep bind_shares(TiledKernel tiled, const Microkernels& microkernels) {
 }  // namespace
 
 BoundStep bind_step(const plan::Kernel& kernel, const Binding& binding) {
+  for (const auto bind : {bind_windows, bind_weighted_gather}) {
+    if (std::optional<BoundStep> bound = bind(kernel, binding)) return std::move(*bound);
+  }
   // Less work than this would never pay for a second tiling.
   constexpr int64_t kWorthUnrolling = 5'000;
   std::vector<TiledKernel> boxes = tile_boxes(kernel, binding);

@@ -15,16 +15,6 @@ namespace {
 
 using Kind = Operation::Kind;
 
-Linear settle(const ir::Affine& affine, const Binding& binding) {
-  return {binding(affine.offset), resolve(affine.strides, binding.values)};
-}
-
-std::vector<Limit> settle(const std::vector<ir::Bound>& bounds, const Binding& binding) {
-  return transformed(bounds, [&](const ir::Bound& bound) {
-    return Limit{settle(bound.index, binding), binding(bound.extent)};
-  });
-}
-
 Operation access_of(Kind kind, const plan::Access& access, const Binding& binding) {
   const plan::Buffer& buffer = binding.plan.buffers[access.buffer];
   return {.kind = kind,

@@ -4,31 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "cpu/bound_step.h"
+#include "cpu/elementwise/linear.h"
 #include "plan/fusion/traversals.h"
 
 // A kernel as the CPU runs it: each operation in turn over a tile, a rectangle of two axes that is
 // small enough for all of the operations' results to stay in the first-level cache.
 namespace strobe::cpu {
-
-// An ir::Affine with its sizes settled.
-struct Linear {
-  int64_t offset = 0;
-  std::vector<int64_t> strides;
-  Strides in_tile{};
-
-  int64_t stride(int axis) const { return axis < std::ssize(strides) ? strides[axis] : 0; }
-  int64_t at(const std::vector<int64_t>& position) const {
-    int64_t value = offset;
-    for (size_t axis = 0; axis < strides.size(); ++axis) value += strides[axis] * position[axis];
-    return value;
-  }
-};
-
-struct Limit {
-  Linear index;
-  int64_t extent;
-};
 
 struct Operation {
   enum class Kind : uint8_t { Load, Gather, Literal, Iota, Choose, Map, Check, Reduction, Store };

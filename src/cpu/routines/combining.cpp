@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "base/error.h"
+#include "cpu/reduction_microkernels.h"
 #include "cpu/routines/operand.h"
 #include "cpu/steps.h"
 #include "cpu/threading/tasks.h"
@@ -15,8 +16,8 @@ namespace {
 
 using ir::ScalarOp;
 
-// to[i] = op(a[i], b[i]), in order: `to` may run ahead of `a`.
-using Combine = void (*)(std::byte* to, const std::byte* a, const std::byte* b, int64_t count);
+// to[i] = op(to[i], from[i]).
+using Combine = void (*)(std::byte* to, const std::byte* from, int64_t count);
 
 template <ScalarOp Op, typename T>
 T combined(T a, T b) {
@@ -28,11 +29,10 @@ T combined(T a, T b) {
 }
 
 template <ScalarOp Op, typename T>
-void combine(std::byte* to, const std::byte* a, const std::byte* b, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    reinterpret_cast<T*>(to)[i] =
-        combined<Op>(reinterpret_cast<const T*>(a)[i], reinterpret_cast<const T*>(b)[i]);
-  }
+void combine(std::byte* to, const std::byte* from, int64_t count) {
+  auto* totals = reinterpret_cast<T*>(to);
+  for (int64_t i = 0; i < count; ++i)
+    totals[i] = combined<Op>(totals[i], reinterpret_cast<const T*>(from)[i]);
 }
 
 template <typename T>
@@ -69,18 +69,22 @@ BoundStep bind_routine(const ir::Scan& scan, const plan::RoutineCall& call,
   const int64_t inner = product(axis + 1, out.shape.end());
   const int64_t line = *axis * inner;
   const int64_t bytes = byte_size(out.type);
-  std::vector<std::byte> neutral(scan.exclusive ? inner * bytes : 0);
-  for (size_t at = 0; at < neutral.size(); at += bytes) {
-    write_scalar(out.type, neutral_element(scan.op, out.type), &neutral[at]);
-  }
-  return [=, combine = find_combine(scan.op, out.type)](const Launch& launch) {
+  int64_t neutral = 0;  // Room for any type.
+  write_scalar(out.type, neutral_element(scan.op, out.type),
+               reinterpret_cast<std::byte*>(&neutral));
+  const int64_t length = *axis - (scan.exclusive ? 1 : 0);
+  const int64_t step = scan.reverse ? -inner : inner;
+  return [=, copy = binding.microkernels.copy(bytes),
+          scan_rows = binding.microkernels.scan_rows](const Launch& launch) {
     for_ranges(launch.queue, outer, task_count(outer * line), [&](int64_t first, int64_t end) {
-      for (int64_t index = first; index < end; ++index) {
-        const std::byte* from = input.in(launch) + index * line * bytes;
-        std::byte* to = out.in(launch) + index * line * bytes;
-        std::memcpy(to, scan.exclusive ? neutral.data() : from, inner * bytes);
-        combine(to + inner * bytes, to, from + (scan.exclusive ? 0 : inner * bytes), line - inner);
-      }
+      const int64_t start = (first * line + (scan.reverse ? line - inner : 0)) * bytes;
+      std::byte* to = out.in(launch) + start;
+      if (scan.exclusive)
+        copy(reinterpret_cast<const std::byte*>(&neutral), {0, 0}, to, {line, 1}, end - first,
+             inner);
+      if (length == 0) return;
+      scan_rows({scan.op, out.type, input.in(launch) + start,
+                 scan.exclusive ? to + step * bytes : to, length, inner, step, end - first, line});
     });
   };
 }
@@ -102,7 +106,7 @@ BoundStep bind_routine(const ir::Scatter& scatter, const plan::RoutineCall& call
       if (position >= 0) {
         std::byte* slot = slots + position * row_bytes;
         if (combine != nullptr) {
-          combine(slot, slot, update, width);
+          combine(slot, update, width);
         } else if (row_bytes == sizeof(float)) {
           std::memcpy(slot, update, sizeof(float));
         } else {

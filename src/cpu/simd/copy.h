@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/shuffles.h"
 
 // Copies between strided matrices: the loads, stores, broadcasts and transposes of every kernel.
 namespace strobe::cpu {
@@ -105,10 +105,28 @@ struct Copy {
       if (row_count == Few && f.column == Few) return separate<Few>(from, to, t.row, columns);
       transposed<Few - 1>(from, f, to, t, row_count, columns);
     } else if constexpr (Bytes == 4) {
-      in_squares(from, f, to, t, row_count, columns);
+      in_wide_squares(from, f, to, t, row_count, columns);
     } else {
       rows(from, f, to, t, row_count, columns);
     }
+  }
+
+  // For rows that would evict each other from the cache, since these move whole lines at once.
+  static void in_wide_squares(const float* from, Strides f, float* to, Strides t, int64_t row_count,
+                              int64_t columns) {
+    constexpr int64_t kSetStride = 256;
+    const bool share_sets = f.column % kSetStride == 0 || t.row % kSetStride == 0;
+    if (kLanes == Square::size || !share_sets || row_count < kLanes || columns < kLanes)
+      return in_squares(from, f, to, t, row_count, columns);
+    const int64_t whole_rows = row_count - row_count % kLanes;
+    const int64_t whole_columns = columns - columns % kLanes;
+    for (int64_t c = 0; c < whole_columns; c += kLanes) {
+      for (int64_t r = 0; r < whole_rows; r += kLanes)
+        copy_transposed(from + c * f.column + r, f.column, to + r * t.row + c, t.row);
+    }
+    in_squares(from + whole_columns * f.column, f, to + whole_columns, t, whole_rows,
+               columns - whole_columns);
+    in_squares(from + whole_rows, f, to + whole_rows * t.row, t, row_count - whole_rows, columns);
   }
 
   static void in_squares(const float* from, Strides f, float* to, Strides t, int64_t row_count,

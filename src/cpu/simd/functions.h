@@ -60,8 +60,14 @@ template <ScalarOp Op, typename T>
   if constexpr (Op == Mul) return a * b;
   if constexpr (Op == Div) return a / b;
 
+#ifdef __x86_64__
+  // These give `a` unless `b` is beyond it, so also if either is NaN or both are zeros.
+  if constexpr (Op == Min) return xsimd::select(xsimd::isnan(b), b, xsimd::min(a, b));
+  if constexpr (Op == Max) return xsimd::select(xsimd::isnan(b), b, xsimd::max(a, b));
+#else
   if constexpr (Op == Min) return xsimd::select((b < a) | xsimd::isnan(b), b, a);
   if constexpr (Op == Max) return xsimd::select((a < b) | xsimd::isnan(b), b, a);
+#endif
 }
 
 template <typename T>

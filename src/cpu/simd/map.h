@@ -61,6 +61,33 @@ T choose(uint8_t condition, T then, T otherwise) {
   return condition != 0 ? then : otherwise;
 }
 
+// No processor divides vectors of integers, but doubles give the quotients of small ones exactly.
+template <ScalarOp Op>
+void divide_indices(const Lanes* operands, std::byte* out, int64_t blocks) {
+  Cursor<int64_t> a(operands[0]);
+  Cursor<int64_t> b(operands[1]);
+  for (auto* to = reinterpret_cast<int64_t*>(out); blocks > 0; --blocks) {
+    uint64_t bits = 0;
+#pragma omp simd reduction(| : bits)
+    for (int64_t i = 0; i < kBlock; ++i) {
+      const auto divisor = static_cast<uint64_t>(b.at[i]);
+      bits |= static_cast<uint64_t>(a.at[i]) | divisor | (divisor - 1);
+    }
+    if (bits >> 31 == 0) {
+#pragma omp simd
+      for (int64_t i = 0; i < kBlock; ++i) {
+        const auto x = static_cast<int32_t>(a.at[i]);
+        const auto y = static_cast<int32_t>(b.at[i]);
+        const auto quotient = static_cast<int32_t>(static_cast<double>(x) / y);
+        to[i] = Op == ScalarOp::Div ? quotient : x - quotient * y;
+      }
+    } else {
+      for (int64_t i = 0; i < kBlock; ++i) to[i] = on_elements<Op>(a.at[i], b.at[i]);
+    }
+    to += kBlock, a.at += a.step, b.at += b.step;
+  }
+}
+
 template <ScalarOp Op, typename T>
 MapMicrokernel map_microkernel() {
   if constexpr (Op == ScalarOp::Cast ||
@@ -73,6 +100,8 @@ MapMicrokernel map_microkernel() {
     return map_elements<choose<T>, uint8_t, T, T>;
   } else if constexpr (std::is_floating_point_v<T> && has_vector_form(Op)) {
     return map_vectors<Op, T>;
+  } else if constexpr (std::is_same_v<T, int64_t> && (Op == ScalarOp::Div || Op == ScalarOp::Rem)) {
+    return divide_indices<Op>;
   } else if constexpr (Op < ScalarOp::Add) {
     return map_elements<on_element<Op, T>, T>;
   } else {

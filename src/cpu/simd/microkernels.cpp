@@ -12,8 +12,11 @@
 #include "cpu/simd/quantized.h"
 #include "cpu/simd/reduce.h"
 #include "cpu/simd/rows.h"
+#include "cpu/simd/scan.h"
 #include "cpu/simd/softmax.h"
 #include "cpu/simd/tile.h"
+#include "cpu/simd/weighted.h"
+#include "cpu/simd/windows.h"
 #include "cpu/simd/winograd.h"
 
 namespace strobe::cpu {
@@ -24,6 +27,11 @@ constinit const Microkernels STROBE_SIMD_TABLE{
     .map = find_map,
     .reduction = find_reduction,
     .reduce_columns = find_column_reduction,
+    .reduce_windows = reduce_windows,
+    .reduce_small_planes = reduce_small_planes,
+    .list_terms = list_terms,
+    .reduce_weighted = reduce_weighted,
+    .scan_rows = scan_rows,
     .copy = find_copy,
     .run_pipeline = run_pipeline,
     .dense = {DType::F32, kTileRows, kLanes * kTileVectors, Packing::Panels,

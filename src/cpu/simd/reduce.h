@@ -26,6 +26,10 @@ T reduce_row(const T* row, int64_t columns, T total) {
       if (columns >= 2 * kStep) {
         Vector<T> odd = at(kStep);  // A second sum hides the latency of the first.
         for (done = 2 * kStep; done + 4 * kStep <= columns; done += 4 * kStep) {
+          // The processor's own prefetching stops at the end of each page.
+          constexpr int64_t kLine = 64 / sizeof(T), kAhead = 2048 / sizeof(T);
+          for (int64_t i = 0; i < 4 * kStep; i += kLine)
+            __builtin_prefetch(row + done + i + kAhead);
           even = on_vectors<Op>(even, on_vectors<Op>(at(done), at(done + kStep)));
           odd = on_vectors<Op>(odd, on_vectors<Op>(at(done + 2 * kStep), at(done + 3 * kStep)));
         }

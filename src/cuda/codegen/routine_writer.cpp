@@ -81,7 +81,8 @@ class RoutineWriter {
     const bool is_short = call_.result.shape[scan.axis].is_static() && shape_[scan.axis] < kWarp;
     const bool by_warps = inner < kWarp && !is_short;
     launch_.blocks = ceil_div(outer * inner * (by_warps ? kWarp : 1), kBlockThreads);
-    call(fmt::format("scan_by_{}<{}>", by_warps ? "warps" : "threads", scan.exclusive),
+    call(fmt::format("scan_by_{}<{}, {}>", by_warps ? "warps" : "threads", scan.exclusive,
+                     scan.reverse),
          {operand(0), result(), number("lines", outer * inner), number("length", shape_[scan.axis]),
           number("inner", inner), literal(neutral_element(scan.op, type_), type_),
           combiner(scan.op)});
@@ -117,6 +118,10 @@ class RoutineWriter {
 
   static const char* body(const ir::Append&) {
     fail("internal error: an append is not a plain routine");
+  }
+
+  static const char* body(const ir::Compact&) {
+    fail("internal error: a compaction was not expanded");
   }
 
   const char* body(const ir::Suppress&) {

@@ -10,6 +10,9 @@ plan::Passes gpu_passes(const plan::Settings& settings, Card card, const runtime
 
 // The passes that only a GPU has. Each is in the file of its name, or of the one before it.
 
+// Turns each Compact into a scan and a scatter.
+void expand_compactions(ir::Graph& graph);
+
 // Gives each Scatter that may repeat a position the order of its positions.
 void sort_scatters(ir::Graph& graph);
 

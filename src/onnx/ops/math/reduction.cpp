@@ -66,10 +66,9 @@ Tensor position_of_extreme(Call& call) {
 template <ScalarOp Op>
 Tensor cumulative(Call& call) {
   const int axis = normal_axis(call.size(1).pin(), call[0].rank());
-  const auto in_order = [&](Tensor x) { return call.node().flag("reverse") ? flip(x, axis) : x; };
-  const Tensor x = in_order(widen(call[0]));
-  return in_order(call.builder().add(ir::Scan{axis, call.node().flag("exclusive"), Op}, {x},
-                                     x.type(), x.shape()));
+  const Tensor x = widen(call[0]);
+  const ir::Scan scan{axis, call.node().flag("exclusive"), Op, call.node().flag("reverse")};
+  return call.builder().add(scan, {x}, x.type(), x.shape());
 }
 
 }  // namespace

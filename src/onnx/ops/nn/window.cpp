@@ -30,7 +30,8 @@ Tensor pool(ScalarOp op, Tensor x, const Geometry& geometry) {
   constexpr int64_t kMinOverlap = 4;
   const size_t count = geometry.windows.size();
   for (size_t axis = 0; axis < count; ++axis) {
-    if (geometry.taps[axis].sample() / kMinOverlap < geometry.windows[axis].stride) {
+    if (geometry.taps[axis].sample() / kMinOverlap < geometry.windows[axis].stride ||
+        geometry.positions[axis].is(1)) {
       return pool_at_once(op, x, geometry);
     }
   }

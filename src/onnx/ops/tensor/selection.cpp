@@ -7,52 +7,27 @@
 namespace strobe::onnx {
 namespace {
 
-// A GPU gives each line of a scan one warp, so a longer vector is cut into lines of this length.
-constexpr int64_t kScanLine = 2048;
-
 Tensor as_vector(Tensor x) { return reshape(x, {element_count(x.shape())}); }
 
 Tensor elements_at(Tensor x, Tensor positions, int axis) {
   return apply_operator("GatherElements", {x, positions}, {{"axis", int64_t{axis}}});
 }
 
-Tensor running_sums(Tensor x, int axis, bool exclusive) {
-  return x.builder().add(ir::Scan{axis, exclusive}, {x}, x.type(), x.shape());
-}
+Tensor as_flags(Tensor x) { return cast(as_vector(x), DType::Bool); }
 
-Tensor sums_before(Tensor vector) {
-  const Size length = vector.extent(0);
-  if (length <= 4 * kScanLine) return running_sums(vector, 0, true);
-  const Size lines = ceil_div(length, kScanLine);
-  const Tensor cut =
-      reshape(pad(vector, {0}, {lines * kScanLine}, like(vector, 0)), {lines, kScanLine});
-  const Tensor within = running_sums(cut, 1, true);
-  return slice(as_vector(within + running_sums(sum(cut, {1}), 0, true)), 0, 0, length);
-}
+Tensor count_of(Tensor flags) { return sum(cast(as_flags(flags), DType::I64), {0}); }
 
-// How many of the flags are set, and for each its place among those, or -1.
-std::pair<Tensor, Tensor> count_and_places(Tensor flags) {
-  flags = as_vector(flags);
-  const Tensor ones = cast(flags, DType::I64);
-  const Tensor places = select(flags, sums_before(ones), -1);
-  return {sum(ones, {0}), places};
-}
-
+// It needs no table, since the flags are cheaper to read again.
 Tensor measure_flags(Call& x, Tensor flags) {
-  const auto [count, places] = count_and_places(flags);
-  x.set(1, places);
-  return count;
+  x.set(1, x.builder().number(DType::I64, 0, {0}));
+  return count_of(flags);
 }
 
 Size measured_count(const Call& x) { return x.size(static_cast<int>(x.node().inputs.size()) - 2); }
 Tensor measured_table(const Call& x) { return x[static_cast<int>(x.node().inputs.size()) - 1]; }
 
-// For each of `count` places, the position in the vector `places` that has it.
-Tensor positions_of_places(Tensor places, Size count, ir::Scatter how = {.distinct = true}) {
-  ir::Builder& builder = places.builder();
-  const Tensor positions = indices_along(builder, places.extent(0), 0, 1);
-  return scatter(builder.literal(DType::I64, highest(DType::I64), {count}), 1, places, positions,
-                 how);
+Tensor positions_of_flags(const Call& x, Tensor flags) {
+  return flags.builder().add(ir::Compact{}, {as_flags(flags)}, DType::I64, {measured_count(x)});
 }
 
 // Each position's index on every axis of `shape`, each along a new axis `at`.
@@ -80,8 +55,7 @@ Tensor top_k(Call& x) {
 
 // A scalar counts as a vector of one, as in ORT.
 Tensor non_zero(Call& x) {
-  return ir::concat(
-      unravelled(positions_of_places(measured_table(x), measured_count(x)), x[0].shape(), 0), 0);
+  return ir::concat(unravelled(positions_of_flags(x, x[0]), x[0].shape(), 0), 0);
 }
 
 // The input and the axis to work along; without that attribute the input is flattened.
@@ -90,15 +64,15 @@ std::pair<Tensor, int> along_optional_axis(const Call& x) {
   return {x[0], normal_axis(x.node().integer("axis"), x[0].rank())};
 }
 
-Tensor measure_compress(Call& x) {
+Tensor condition_of(const Call& x) {
   require_rank(x[1], 1, "condition");
   const auto [data, axis] = along_optional_axis(x);
-  return measure_flags(x, slice(x[1], 0, 0, smaller(x[1].extent(0), data.extent(axis))));
+  return slice(x[1], 0, 0, smaller(x[1].extent(0), data.extent(axis)));
 }
 
 Tensor compress(Call& x) {
   const auto [data, axis] = along_optional_axis(x);
-  return take(data, positions_of_places(measured_table(x), measured_count(x)), axis);
+  return take(data, positions_of_flags(x, condition_of(x)), axis);
 }
 
 // For each element of a matrix, how many different smaller ones its row has.
@@ -185,9 +159,9 @@ Tensor measure_suppression(Call& x) {
                   {reshape(boxes, {rows, length, 4}), reshape(candidates, {rows, length}),
                    scalar(3, DType::F32), scalar(2, DType::I64)},
                   DType::Bool, {rows, length});
-  const auto [count, places] = count_and_places(kept);
+  const Tensor places = places_of_flags(as_vector(kept));
   x.set(1, ir::concat({insert_axis(places, 0), insert_axis(as_vector(order), 0)}, 0));
-  return count;
+  return count_of(kept);
 }
 
 Tensor non_max_suppression(Call& x) {
@@ -205,8 +179,11 @@ Operators selection_operators() {
       {"TopK", top_k, {"axis", "k", "largest", "sorted"}, {1}},
       {.name = "NonZero",
        .lower = non_zero,
-       .measure = [](Call& x) { return measure_flags(x, cast(x[0], DType::Bool)); }},
-      {.name = "Compress", .lower = compress, .attributes = {"axis"}, .measure = measure_compress},
+       .measure = [](Call& x) { return measure_flags(x, x[0]); }},
+      {.name = "Compress",
+       .lower = compress,
+       .attributes = {"axis"},
+       .measure = [](Call& x) { return measure_flags(x, condition_of(x)); }},
       {.name = "Unique",
        .lower = unique,
        .attributes = {"axis", "sorted"},

@@ -7,16 +7,17 @@
 namespace strobe::onnx {
 namespace {
 
-Tensor with_trailing_axes(Tensor x, int count) {
-  for (int i = 0; i < count; ++i) x = insert_axis(x, x.rank());
+Tensor with_leading_axes(Tensor x, int count) {
+  for (int i = 0; i < count; ++i) x = insert_axis(x, 0);
   return x;
 }
 
-// The sum over the taps, which are the last axes of both `shape` and the weights.
+// The sum over the taps. They are the first axes of the weights, which `map` counts but `shape`
+// lacks: so the weights and indices of one tap lie together, and are computed in whole vectors.
 Tensor sample(Tensor x, const IndexMap& map, Shape shape, const std::vector<Taps>& taps) {
-  const int first = static_cast<int>(shape.size());
-  for (int i = 0; i < std::ssize(taps); ++i) shape.push_back(taps[i].weight.extent(first + i));
-  const std::vector<int> summed = ir::axis_range(first, static_cast<int>(shape.size()));
+  const int count = static_cast<int>(taps.size());
+  for (int i = 0; i < count; ++i) shape.insert(shape.begin() + i, taps[i].weight.extent(i));
+  const std::vector<int> summed = ir::axis_range(0, count);
   return squeeze(sum(weighted_elements(x, map, shape, taps), summed), summed);
 }
 
@@ -32,10 +33,14 @@ Tensor reflect(Tensor position, Size extent, bool aligned) {
 }
 
 Taps grid_taps(const Node& node, Tensor place, Size extent, int tap_axis) {
+  const std::string mode = node.text("mode", "linear");
+  // Working out the coordinate for each tap costs less than storing it.
+  Shape shape = place.shape();
+  shape[tap_axis] = mode == "nearest" ? 1 : mode.ends_with("cubic") ? 4 : 2;
+  place = broadcast(place, shape);
   const bool aligned = node.flag("align_corners");
   const Tensor length = size_as(place.builder(), aligned ? extent - 1 : extent, place.type());
   const Tensor at = aligned ? (place + 1) * 0.5 * length : ((place + 1) * length - 1) * 0.5;
-  const std::string mode = node.text("mode", "linear");
   constexpr double kCubicA = -0.75;
   Taps taps = mode == "nearest"         ? Taps{round_even(at), broadcast(like(at, 1), at.shape())}
               : mode.ends_with("cubic") ? taps_around(at, tap_axis, kCubicA)
@@ -53,18 +58,21 @@ Tensor grid_sample(Call& call) {
               call[1].extent(rank - 1) == count,
           "a grid of shape {} does not fit an input of shape {}", describe(call[1].shape()),
           describe(x.shape()));
-  // [batch, a coordinate for each axis from the last, space..., taps...].
+  // [batch, a coordinate for each axis from the last, space...].
   Tensor grid = move_axis(widen(call[1]), rank - 1, 1);
   Shape shape = grid.shape();
   shape[1] = x.extent(1);
-  grid = with_trailing_axes(x.type() == DType::F64 ? cast(grid, DType::F64) : grid, count);
+  grid = with_leading_axes(x.type() == DType::F64 ? cast(grid, DType::F64) : grid, count);
   std::vector<Taps> taps;
   taps.reserve(count);
   for (int i = 0; i < count; ++i) {
-    taps.push_back(
-        grid_taps(call.node(), slice(grid, 1, count - 1 - i, 1), x.extent(2 + i), rank + i));
+    const Tensor place = slice(grid, count + 1, count - 1 - i, 1);
+    // Twice, so that the kernels of the positions and of the weights store nothing for each other.
+    const auto own_taps = [&] { return grid_taps(call.node(), place, x.extent(2 + i), i); };
+    taps.push_back(own_taps());
+    if (!taps.back().position.extent(i).is(1)) taps.back().weight = own_taps().weight;
   }
-  return sample(x, {Affine::of_axis(0), Affine::of_axis(1)}, shape, taps);
+  return sample(x, {Affine::of_axis(count), Affine::of_axis(count + 1)}, shape, taps);
 }
 
 std::string refuse_grid_sample(const Model& model, const Node& node) {
@@ -110,7 +118,6 @@ Tensor deformed_columns(Call& call, const Geometry& geometry, int64_t groups) {
   Shape shape{x.extent(0), groups, 1};
   shape.insert(shape.end(), geometry.taps.begin(), geometry.taps.end());
   shape.insert(shape.end(), geometry.positions.begin(), geometry.positions.end());
-  const int rank = static_cast<int>(shape.size());
   // An input with `each` numbers for each offset group, tap and position.
   const auto per_tap = [&](int input, std::string_view name, int each) {
     Shape wanted{x.extent(0), element_count(geometry.taps) * groups * each};
@@ -128,16 +135,14 @@ Tensor deformed_columns(Call& call, const Geometry& geometry, int64_t groups) {
                            Affine::of_axis(3 + count + i, window.stride, -window.pad_before);
     const Tensor at = cast(call.builder().iota(regular, shape), offsets.type()) +
                       squeeze(slice(offsets, 0, i, 1), {0});
-    taps.push_back(
-        without_outside(taps_around(with_trailing_axes(at, count), rank + i), x.extent(2 + i)));
+    taps.push_back(without_outside(taps_around(with_leading_axes(at, count), i), x.extent(2 + i)));
   }
   if (call.has(4)) {
-    taps[0].weight =
-        taps[0].weight * with_trailing_axes(squeeze(per_tap(4, "mask", 1), {0}), count);
+    taps[0].weight = taps[0].weight * with_leading_axes(squeeze(per_tap(4, "mask", 1), {0}), count);
   }
   shape[2] = members;
-  return sample(x, {Affine::of_axis(0), Affine::of_axis(1, members) + Affine::of_axis(2)}, shape,
-                taps);
+  const Affine channel = Affine::of_axis(count + 1, members) + Affine::of_axis(count + 2);
+  return sample(x, {Affine::of_axis(count), channel}, shape, taps);
 }
 
 Tensor deformable_convolution(Call& x) {
