@@ -114,6 +114,7 @@ struct Tile {
   bool resumes;   // `out` holds the sum so far.
   bool finishes;  // The sum is complete, so the head applies.
   Head head;
+  bool fetches_results;  // Whether to ask early for their memory, and the addend's.
   // Of a grouped tile: so many columns in turn read their own `depth` floats. It divides a vector.
   int64_t group_columns;
   DType b_type = DType::F32;  // A dense tile of one row also takes halves, one for each word.
@@ -146,6 +147,7 @@ struct Finish {
   DType addend_type;
   int64_t addend_stride;
   float step;
+  bool folds_step;  // Whether the division may join the scale, which can move a near tie.
   int32_t zero;
   std::byte* out;
   DType type;
@@ -264,6 +266,8 @@ struct ByteBlock {
 struct DotProducts {
   GemmMicrokernel bytes;
   FindDepthwise depthwise_bytes;
+  FindDepthwise
+      depthwise_centred_bytes;  // For unsigned input whose zero point is 0, as after a Relu.
   // Up to kTileRows rows, as [depth / ByteBlock::kSize, rows], times a panel of 4 bits. It writes
   // whole vectors.
   void (*multiply_nibbles)(const QuantizedPanel&, const ByteBlock* blocks, int64_t rows, float* out,

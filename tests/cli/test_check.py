@@ -161,9 +161,14 @@ def test_so_does_one_that_vanishes_when_every_tensor_is_shown():
     assert "NaN" in result.culprit.explanation
 
 
+def test_auto_is_allowed_the_rounding_that_it_may_do():
+    model = parse("(float[9, 64] x) => (y) { p = MatMul(x, w) y = MatMul(p, w) }", w=normal(64, 64))
+    result = strobe.check(model.SerializeToString(), device=DEVICE, precision="auto")
+    assert (result.passed, result.tolerance) == (True, 0.02 if ON_GPU else 0.1)
+
+
 def test_orts_rounding_of_activations_is_explained_and_is_no_fault():
-    text, weights, _ = layer(128, 16)
-    text = text.replace("<", "<accuracy_level=4, ")
+    text, weights, _ = layer(128, 16, level=4)
     result = check(parse(f"(float[2, 128] x) => (y) {{ y = {text} }}", **weights))
     assert (result.passed, result.tolerance) == (True, 1e-3)
     assert result.outputs[0].error < 1e-5

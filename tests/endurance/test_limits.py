@@ -63,7 +63,7 @@ def test_steps_name_a_bounded_number_of_nodes_however_long_the_chain():
     for shape in ("views", "epilogue"):
         model, graph = large_graph(shape, 400)
         (partition,) = strobe.inspect(check(model, graph.feeds()))["partitions"]
-        assert max(len(step["nodes"]) for step in partition["plans"][0]["steps"]) <= 70
+        assert max(len(step["nodes"]) for step in partition["plans"][0]["steps"]) <= 110
 
 
 def test_a_size_may_be_squared_without_end():

@@ -69,7 +69,7 @@ def test_random_convolutions(seed):
     left, right = TYPES[seed % 2], TYPES[seed // 2 % 2]
     x = codes(random, left, 2, groups * depth, *space)
     w = codes(random, right, groups * outputs, depth, *taps)
-    x_zero = codes(random, left)
+    x_zero = codes(random, left) * left(seed % 4 != 0)
     w_zero = codes(random, right, len(w)) * right(random.random() < 0.5)
     constants = [i for i in (1, 2, 3) if random.random() < 0.6]
     model, feeds = one_node("ConvInteger", [x, w, x_zero, w_zero], constants=constants, **window)

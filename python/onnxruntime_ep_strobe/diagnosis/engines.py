@@ -42,10 +42,10 @@ class Engines:
         self.name = provider or ""
         on_gpu = self._device.provider == GPU_PROVIDER or provider == "CUDAExecutionProvider"
         self.uses_tf32 = on_gpu and str(options.get("use_tf32")).lower() not in ("0", "false")
-        # The 16-bit type that floats are rounded to, or "exact".
+        # The 16-bit type that floats may be rounded to, or "exact".
         self.precision = "exact" if provider else str(options.get("precision", "exact")).lower()
         if self.precision == "auto":
-            self.precision = "fp16" if on_gpu else "exact"
+            self.precision = "fp16" if on_gpu else "bf16"
 
     def without_tf32(self) -> Engines | None:
         """The same with TF32 off, if it is on only by default."""

@@ -64,7 +64,8 @@ Gemm as_gemm(const plan::ConvCall& call, const Binding& binding) {
             .left_reach = reach_bytes(call, binding),
             .right = packed_filters<kPick>(call, binding),
             .out = call.out,
-            .out_stride = output[1]};
+            .out_stride = output[1],
+            .exact = call.exact};
   gemm.channel_step = gemm.right.columns;
   for (int64_t channel = 0; channel < output[1]; channel += gemm.channel_step) {
     gemm.out_starts.push_back(channel);

@@ -29,8 +29,11 @@ RightSides filters_by_tap(const plan::ConvCall& call, const Binding& binding) {
 DepthwiseMicrokernel depthwise_for(const plan::ConvCall& call, const Binding& binding) {
   const DType type = binding.type_of(call.input);
   const Microkernels& set = binding.microkernels;
+  const std::optional<plan::Quantization>& left = call.quantized[0];
+  const bool is_centred = type == DType::U8 && left && !left->zero && left->zero_code == 0;
   const FindDepthwise find = type == DType::F32    ? set.depthwise
                              : type == DType::BF16 ? set.dots->depthwise_bfloat16
+                             : is_centred          ? set.dots->depthwise_centred_bytes
                                                    : set.dots->depthwise_bytes;
   const ir::Window& along = call.windows.back();
   return find(along.dilation == 1 ? binding(call.filter_shape.back()) : 1, along.stride);
@@ -55,6 +58,7 @@ class BoundDepthwise {
                        binding(window.pad_before)});
       if (i + 1 < call.windows.size()) lines_ *= axes_.back().outputs;
     }
+    if (!call.exact) epilogue_.allow_folding_step();
     const plan::Buffer& buffer = binding.plan.buffers[call.input.buffer];
     const int64_t bytes = binding(buffer.elements) * input_.element_bytes;
     if (comes_from_afar(buffer, bytes)) {

@@ -29,14 +29,10 @@ void remove_unused_casts(ir::Body& body, const std::vector<int*>& results) {
   body = std::move(kept);
 }
 
-void join_casts(std::vector<plan::Step>& steps) {
+void join_casts_of_steps(std::vector<plan::Step>& steps) {
   for (plan::Step& step : steps) {
-    if (auto* loop = std::get_if<plan::LoopCall>(&step.work)) join_casts(loop->body);
-    auto* kernel = std::get_if<plan::Kernel>(&step.work);
-    if (kernel == nullptr) continue;
-    std::vector<int*> results;
-    for (plan::Store& store : kernel->stores) results.push_back(&store.instruction);
-    cpu::join_casts(kernel->body, results);
+    if (auto* loop = std::get_if<plan::LoopCall>(&step.work)) join_casts_of_steps(loop->body);
+    if (auto* kernel = std::get_if<plan::Kernel>(&step.work)) join_casts(*kernel);
   }
 }
 
@@ -85,6 +81,13 @@ void join_casts(ir::Body& body, const std::vector<int*>& results) {
   remove_unused_casts(body, results);
 }
 
-void join_casts(plan::Plan& plan) { join_casts(plan.steps); }
+void join_casts(plan::Kernel& kernel) {
+  std::vector<int*> results;
+  results.reserve(kernel.stores.size());
+  for (plan::Store& store : kernel.stores) results.push_back(&store.instruction);
+  join_casts(kernel.body, results);
+}
+
+void join_casts(plan::Plan& plan) { join_casts_of_steps(plan.steps); }
 
 }  // namespace strobe::cpu

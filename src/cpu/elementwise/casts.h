@@ -23,6 +23,7 @@ void narrow(const Microkernels& microkernels, const float* from, int64_t count, 
 // A body goes between bytes and floats by way of i32. This makes each such pair one cast, and drops
 // those that undo each other. The instructions that `results` name are kept, and renumbered.
 void join_casts(ir::Body& body, const std::vector<int*>& results);
+void join_casts(plan::Kernel& kernel);
 
 // In all its kernels.
 void join_casts(plan::Plan& plan);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/elementwise/boxes.h"
+#include "cpu/elementwise/casts.h"
 #include "cpu/elementwise/evaluator.h"
 #include "cpu/elementwise/unrolling.h"
 #include "cpu/elementwise/weighted_gather.h"
@@ -15,7 +16,8 @@ namespace {
 
 std::vector<TiledKernel> tile_boxes(const plan::Kernel& kernel, const Binding& binding) {
   std::vector<TiledKernel> boxes;
-  for (const plan::Kernel& box : split_into_boxes(kernel, binding.values)) {
+  for (plan::Kernel& box : split_into_boxes(kernel, binding.values)) {
+    join_casts(box);  // Without its choices, it may only move what it widens.
     boxes.push_back(tile_kernel(box, binding));
   }
   if (boxes.empty()) boxes.push_back(tile_kernel(kernel, binding));

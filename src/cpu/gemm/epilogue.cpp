@@ -44,6 +44,7 @@ BoundEpilogue::BoundEpilogue(const plan::Contraction& call, const plan::Access& 
   bias_ = {parts->head.bias, binding};
   addend_ = {parts->head.addend, binding};
   low_ = parts->head.low, high_ = parts->head.high;
+  is_far_ = binding.plan.buffers[out.buffer].kind != plan::Buffer::Kind::Cursor || has_addend();
   is_direct_ = !has_integer_sums_ && out_.type == DType::F32 && addend_.type == DType::F32;
   if (parts->rest.empty()) return;
 
@@ -123,6 +124,7 @@ Finish BoundEpilogue::head_job(const Launch& launch, const Results& results, flo
           .addend_type = addend_.type,
           .addend_stride = results.row_stride,
           .step = step_,
+          .folds_step = folds_step_,
           .zero = zero_,
           .out = has_rest() ? reinterpret_cast<std::byte*>(sums) : out,
           .type = has_rest() ? DType::F32 : out_.type,
@@ -140,7 +142,7 @@ void BoundEpilogue::follow_head(const Launch& launch, const Results& results, fl
 
 void BoundEpilogue::prefetch(const Launch& launch, const Results& results) const {
   for (const Place* place : {&out_, &addend_}) {
-    if (place->buffer == ir::kAbsent) continue;
+    if (!is_far_ || place->buffer == ir::kAbsent) continue;
     const std::byte* row = place->in<std::byte>(launch, results.offset);
     const int64_t bytes = results.columns * place->element_bytes;
     const int64_t stride = results.row_stride * place->element_bytes;

@@ -17,6 +17,9 @@ class BoundEpilogue {
   BoundEpilogue(const plan::Contraction& call, const plan::Access& left, const plan::Access& out,
                 const Binding& binding);
 
+  // For dequantised operands, whose sums the model would have rounded anyway.
+  void allow_folding_step() { folds_step_ = quantizes() && has_integer_sums_ && !has_addend(); }
+
   // Whether all that its head reads and writes are floats, so that a tile of floats can apply that
   // and store into the output. `finish` then does the rest.
   bool is_direct() const { return is_direct_; }
@@ -24,6 +27,8 @@ class BoundEpilogue {
   bool is_head_into(DType type) const { return links_.empty() && out_.type == type; }
   bool quantizes() const { return is_head_into(DType::U8) || is_head_into(DType::I8); }
   bool has_rest() const { return !links_.empty(); }
+  // Whether the memory that it touches may be missing from the cache.
+  bool is_far() const { return is_far_; }
   bool has_addend() const { return addend_.buffer != ir::kAbsent; }
   float* out(const Launch& launch, int64_t offset) const { return out_.in(launch, offset); }
   Head head(const Launch& launch, int64_t channel, int64_t offset) const {
@@ -72,13 +77,13 @@ class BoundEpilogue {
   const Microkernels* microkernels_;
   Place out_, integer_bias_, given_factor_, scale_, bias_, addend_;
   float factor_ = 1, low_, high_;
-  bool has_integer_sums_, is_direct_;
+  bool has_integer_sums_, is_direct_, is_far_;
   float step_ = 1;
   int32_t zero_ = 0;
   std::vector<uint8_t> table_;
   std::vector<Link> links_;
   std::vector<Source> sources_;
-  bool needs_scratch_ = false;
+  bool folds_step_ = false, needs_scratch_ = false;
 };
 
 // For sums that `store` is to read: this thread's, with so many floats.

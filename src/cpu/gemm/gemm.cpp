@@ -66,6 +66,7 @@ class BoundGemm {
         left_bytes_(binding(binding.plan.buffers[gemm_.left_buffer].elements) *
                     byte_size(gemm_.microkernel.type)),
         is_direct_(epilogue_.is_direct() && gemm_.microkernel.type == DType::F32) {
+    if (!gemm_.exact) epilogue_.allow_folding_step();
     choose_blocking();
     choose_lookahead(binding.plan.buffers[gemm_.left_buffer]);
     if (zeros_.has_right()) make_ones();
@@ -185,6 +186,7 @@ class BoundGemm {
     Tile tile{.rows = block.rows,
               .a = find_rows(launch, block),
               .a_tap_stride = block.rows,
+              .fetches_results = epilogue_.is_far(),
               .group_columns = gemm_.group_columns,
               .flips = zeros_.flips()};
     const int32_t* row_sums = ones_ ? sum_rows(tile) : nullptr;

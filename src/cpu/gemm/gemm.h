@@ -34,6 +34,7 @@ struct Gemm {
   int64_t out_stride;
   // How far the channels advance from one matrix to the next.
   int64_t channel_step = 0;
+  bool exact = true;  // As a convolution's.
 };
 
 // The Tile::prefetch_step at which so many rows, passing over a panel, fetch as much again.

@@ -58,7 +58,10 @@ void multiply_bytes(ir::Graph& graph) {
               side == 0 ? zero
                         : broadcast(cast(zero, DType::I32), {value.shape[value.channel_axis()]}));
         }
-        return scale_sums(contract_as(value, parts, kept, DType::I32), value, operands);
+        ir::Value like = value;
+        if (auto* conv = std::get_if<ir::Conv>(&like.primitive))
+          conv->exact = value.type == DType::I32;
+        return scale_sums(contract_as(like, parts, kept, DType::I32), value, operands);
       });
 }
 

@@ -9,6 +9,7 @@ namespace strobe::cpu {
 namespace {
 
 // As FloatTaps. A weight's upper half is zero, so a pair of products is just one.
+template <bool IsCentred>
 struct ByteTaps {
   using Sum = Words;
   static constexpr int64_t kBytes = 1;
@@ -20,7 +21,10 @@ struct ByteTaps {
               line.zeros.right_shift),
         count(count) {}
 
-  Words input(const std::byte* from) const { return (load_unsigned<1>(from, count) ^ flip) - left; }
+  Words input(const std::byte* from) const {
+    const Words codes = load_unsigned<1>(from, count);
+    return IsCentred ? codes : (codes ^ flip) - left;
+  }
 #ifdef __aarch64__
   Words filter(const std::byte* from) const { return load_signed_bytes(from, count) - right; }
   static Words add(Words sum, Words x, Words weight) { return vmlaq_s32(sum, x, weight); }
@@ -59,7 +63,8 @@ struct BFloat16Weights {
 
 constinit const DotProducts STROBE_SIMD_TABLE{
     .bytes = {ByteDot::kLeft, ByteDot::kRows, kLanes * kTileVectors, Packing::Words, run_byte_tile},
-    .depthwise_bytes = find_depthwise<ByteTaps>,
+    .depthwise_bytes = find_depthwise<ByteTaps<false>>,
+    .depthwise_centred_bytes = find_depthwise<ByteTaps<true>>,
     .multiply_nibbles = multiply_nibbles<>,
 #ifdef STROBE_HAS_BFLOAT16_DOT
     .bfloat16 = {DType::BF16, kTileRows, kLanes * kTileVectors, Packing::Words,

@@ -74,6 +74,8 @@ template <typename Dot, bool Flips, int Rows, int Vectors>
   const int64_t prefetch_step = tile.prefetch_step;
   const int64_t out_stride = tile.out_stride;
   for (; first + Rows <= tile.rows; first += Rows) {
+    // One or two rows alone wait for their own sums, so the last seven or eight are two even tiles.
+    if (const int64_t left = tile.rows - first - Rows; Rows > 4 && (left == 1 || left == 2)) break;
     float* const out = tile.out + first * out_stride;
     Words sums[Rows][Vectors];
     STROBE_UNROLLED_FOR(r, Rows) STROBE_UNROLLED_FOR(v, Vectors) {
@@ -81,7 +83,7 @@ template <typename Dot, bool Flips, int Rows, int Vectors>
     }
 #ifdef STROBE_HAS_BFLOAT16_DOT
     const Finish* const finish = std::is_same_v<Dot, BFloat16Dot> ? tile.finish : nullptr;
-    if (finish != nullptr) prefetch_results<Rows, Vectors>(*finish, first);
+    if (finish != nullptr && tile.fetches_results) prefetch_results<Rows, Vectors>(*finish, first);
 #endif
     const float* b = tile.b;
     for (int64_t tap = 0; tap < tile.taps; ++tap) {
@@ -117,8 +119,7 @@ template <typename Dot, bool Flips, int Rows, int Vectors>
     }
   }
   if constexpr (Rows > 1) {
-    constexpr int kFewer = Rows > 2 ? Rows - 2 : 1;
-    if (first < tile.rows) run_dot_rows<Dot, Flips, kFewer, Vectors>(tile, first, prefetch);
+    if (first < tile.rows) run_dot_rows<Dot, Flips, Rows - 1, Vectors>(tile, first, prefetch);
   }
 }
 

@@ -21,15 +21,17 @@ namespace {
 // What is the same in all rows, for `Width` vectors of columns.
 template <int Width>
 struct ColumnTerms {
-  [[gnu::always_inline]] ColumnTerms(const Finish& job, int64_t column, int64_t count) {
+  [[gnu::always_inline]] ColumnTerms(const Finish& job, int64_t column, int64_t last_lanes) {
     const ZeroPoints& zeros = job.zeros;
     STROBE_UNROLLED_FOR(v, Width) {
       const int64_t at = column + v * kLanes;
+      const int64_t count = Stretch<1, Width>::lanes_of(v, last_lanes);
       offset[v] = job.integer_bias ? load_part(job.integer_bias + at, count) : Words(0);
       if (zeros.column_sums) offset[v] -= load_part(zeros.column_sums + at, count) * zeros.left;
       if (zeros.row_sums) offset[v] += right_zeros(zeros, at, count) * zeros.left * zeros.depth;
       scale[v] = job.head.scale ? load_part(job.head.scale + at, count) : Floats(job.factor);
       bias[v] = job.head.bias ? load_part(job.head.bias + at, count) : Floats(-0.0F);
+      if (job.folds_step) scale[v] *= 1 / job.step, bias[v] *= 1 / job.step;
     }
   }
 
@@ -53,11 +55,12 @@ template <int Rows, int Width>
 [[gnu::flatten, gnu::noinline]] void finish_columns(const Finish& given, int64_t row,
                                                     int64_t column, int64_t count) {
   const Finish job = given;  // A copy, which the stores cannot change.
-  const int64_t lanes = Width == 1 ? count : kLanes;
-  const ColumnTerms<Width> terms(job, column, lanes);
+  const ColumnTerms<Width> terms(job, column, count);
   const Patch out{job.out, {job.out_stride, 1}};
   const bool clamps = job.head.low != -kInfinity || job.head.high != kInfinity;
   const Floats inverse(1 / job.step);
+  const Floats lowest = inverse * job.head.low;
+  const Floats highest = inverse * job.head.high;
   for (; row + Rows <= job.rows; row += Rows) {
     const Stretch<Rows, Width> at{row, column, count};
     Held<Rows * Width> held{};
@@ -70,7 +73,8 @@ template <int Rows, int Width>
           [&](Floats x, int v) { return as_floats(as_words(x) + terms.offset[v % Width]); });
       if (job.zeros.row_sums) {
         held.update([&](Floats x, int v) {
-          const Words zeros = terms.right_zeros(job.zeros, column + v % Width * kLanes, lanes);
+          const Words zeros =
+              terms.right_zeros(job.zeros, column + v % Width * kLanes, at.lanes_of(v, count));
           return as_floats(as_words(x) - zeros * job.zeros.row_sums[(row + v / Width) * kLanes]);
         });
       }
@@ -79,6 +83,16 @@ template <int Rows, int Width>
         continue;
       }
       held.update([](Floats x, int) { return xsimd::to_float(as_words(x)); });
+    }
+    if (job.folds_step) {
+      held.update([&, to = at.template in<DType::U8>(out)](Floats x, int v) {
+        const Floats steps = xsimd::fma(x, terms.scale[v % Width], terms.bias[v % Width]);
+        store_low<1>(to.at(v),
+                     xsimd::nearbyint_as_int(at_most(at_least(steps, lowest), highest)) + job.zero,
+                     to.lanes(v));
+        return x;
+      });
+      continue;
     }
     held.update([&](Floats x, int v) {
       return rounded_product(x, terms.scale[v % Width]) + terms.bias[v % Width];
@@ -95,7 +109,7 @@ template <int Rows, int Width>
     } else {
       held.update([&, to = at.template in<DType::U8>(out)](Floats x, int v) {
         const Floats steps = finite_quotient(x, job.step, inverse);
-        store_low<1>(to.at(v), xsimd::nearbyint_as_int(steps) + job.zero, lanes);
+        store_low<1>(to.at(v), xsimd::nearbyint_as_int(steps) + job.zero, to.lanes(v));
         return x;
       });
     }
@@ -111,8 +125,11 @@ inline void finish(const Finish& job) {
     for (; column + 4 * kLanes <= job.columns; column += 4 * kLanes)
       finish_columns<2, 4>(job, 0, column, kLanes);
   }
-  for (; column + 2 * kLanes <= job.columns; column += 2 * kLanes)
-    finish_columns<kTileVectors, 2>(job, 0, column, kLanes);
+  const int64_t fewest = kMaxPartialWidth < 2 ? 2 * kLanes : kLanes + 1;
+  for (; column + fewest <= job.columns; column += 2 * kLanes) {
+    const int64_t left = job.columns - column - kLanes;
+    finish_columns<kTileVectors, 2>(job, 0, column, left < kLanes ? left : kLanes);
+  }
   for (; column < job.columns; column += kLanes) {
     const int64_t left = job.columns - column;
     finish_columns<2 * kTileVectors, 1>(job, 0, column, left < kLanes ? left : kLanes);

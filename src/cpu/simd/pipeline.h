@@ -164,7 +164,7 @@ template <typename At>
       case RoughErf: held.update([](F a, int) { return rough_error_function(a); }); break;
       case RoughNarrow:
         held.update([to = at.template in<DType::BF16>(patch)](F a, int v) {
-          return store_bfloat16(to.at(v), a, to.lanes()), a;
+          return store_bfloat16(to.at(v), a, to.lanes(v)), a;
         });
         break;
 #endif
@@ -182,7 +182,8 @@ template <int Rows, int Width>
                                                    int64_t end) {
   for (; row + Rows <= rows; row += Rows) {
     for (int64_t column = first; column < end; column += Width * kLanes) {
-      const int64_t count = end - column < kLanes ? end - column : kLanes;
+      const int64_t left = end - column - (Width - 1) * kLanes;
+      const int64_t count = left < kLanes ? left : kLanes;
       follow(links, patches, Stretch<Rows, Width>{row, column, count});
     }
   }
@@ -196,7 +197,9 @@ template <int Width = kPipelineVectors>
 void run_columns(const Link* links, const Patch* patches, int64_t rows, int64_t first,
                  int64_t columns) {
   constexpr int kRows = kPipelineVectors / Width;
-  const int64_t end = Width == 1 ? columns : columns - (columns - first) % (Width * kLanes);
+  const int64_t over = (columns - first) % (Width * kLanes);
+  const int64_t end =
+      Width <= kMaxPartialWidth && over > (Width - 1) * kLanes ? columns : columns - over;
   if (first < end) {
     run_rectangle<kRows, Width>(links, patches, 0, rows, first, end);
   }

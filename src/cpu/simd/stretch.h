@@ -6,11 +6,22 @@
 namespace strobe::cpu {
 namespace {
 
-// Where `Rows` rows of `Width` vectors lie in each patch. A lone vector has only `count` lanes.
+// Stretches up to this wide may end in part of a vector. With masks that costs nothing.
+#ifdef __AVX512F__
+constexpr int kMaxPartialWidth = 2;
+#else
+constexpr int kMaxPartialWidth = 1;
+#endif
+
+// Where `Rows` rows of `Width` vectors lie in each patch. The last of a row has `count` lanes.
 template <int Rows, int Width>
 struct Stretch {
   static constexpr int kVectors = Rows * Width;
   int64_t row, column, count;
+
+  static int64_t lanes_of(int v, int64_t count) {
+    return Width <= kMaxPartialWidth && v % Width == Width - 1 ? count : kLanes;
+  }
 
   // The stretch in one patch. Vectors are numbered row by row.
   template <DType Type>
@@ -21,11 +32,11 @@ struct Stretch {
     std::byte* at(int v) const {
       return start + v / Width * row_bytes + v % Width * kLanes * kBytesOf<Type>;
     }
-    int64_t lanes() const { return Width == 1 ? count : kLanes; }
+    int64_t lanes(int v) const { return lanes_of(v, count); }
     float first_of_row(int v) const { return *reinterpret_cast<float*>(at(v - v % Width)); }
     Floats repeat(int v) const { return first_of_row(v); }
-    Floats load(int v) const { return load_as_floats<Type>(at(v), lanes()); }
-    void store(Floats values, int v) const { store_floats_as<Type>(at(v), values, lanes()); }
+    Floats load(int v) const { return load_as_floats<Type>(at(v), lanes(v)); }
+    void store(Floats values, int v) const { store_floats_as<Type>(at(v), values, lanes(v)); }
   };
 
   template <DType Type = DType::F32>

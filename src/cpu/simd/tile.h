@@ -131,7 +131,7 @@ template <TileKind Kind, int Rows, int Vectors>
     if constexpr (Kind == TileKind::Grouped) {
       sums.multiply_grouped();
     } else {
-      sums.prefetch_results();
+      if (tile.fetches_results) sums.prefetch_results();
       if (Rows > 1 || tile.b_type == DType::F32) {
         sums.template multiply<DType::F32>(prefetch);
       } else if (tile.b_type == DType::F16) {
