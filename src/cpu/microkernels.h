@@ -256,6 +256,7 @@ struct Extremes {
 // come first, as the codes do when a mask picks every other one.
 struct ByteBlock {
   static constexpr int64_t kSize = 32;
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): microkernels may share no function of std.
   int32_t words[kSize / kWordBytes];
   float scale;
   int32_t offset;  // Its sum times minus the middle code.

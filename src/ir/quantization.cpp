@@ -69,9 +69,9 @@ std::optional<Coding> coding_of(Tensor codes) {
   const Tensor quotient = steps->operand(0).operand(0).operand(0);
   if (!quotient.value().is_map(ScalarOp::Div)) return std::nullopt;
   const double scale = quotient.operand(1).value().number().value_or(0);
-  // Beyond these, a code times the scale may not be a normal float.
-  if (!(scale > 1e-30 && scale < 1e30)) return std::nullopt;
-  return Coding{quotient.operand(0), codes.type(), scale, *zero};
+  // Outside this range, a code times the scale may not be a normal float.
+  if (scale > 1e-30 && scale < 1e30) return Coding{quotient.operand(0), codes.type(), scale, *zero};
+  return std::nullopt;
 }
 
 Tensor along_channels(Tensor x, const Value& contraction) {

@@ -91,7 +91,8 @@ def network(nodes, dtype, outputs="y_q"):
     random = np.random.default_rng(0)
     text = f"""({np.dtype(dtype).name}[1, 24, 13, 17] x_q) => ({outputs}) {{
         x = DequantizeLinear(x_q, scale, zero)
-        dense = DequantizeLinear<axis = 0>(dense_q, small) each = DequantizeLinear<axis = 0>(each_q, large)
+        dense = DequantizeLinear<axis = 0>(dense_q, small)
+        each = DequantizeLinear<axis = 0>(each_q, large)
         {nodes} }}"""
     weights = {
         "dense_q": codes(random, np.int8, 24, 24, 3, 3),
@@ -212,7 +213,8 @@ def test_a_scaled_sum_does_not_wrap():
 MAKERS = {
     "matmul": "m = MatMul(x, w) z = Relu(m)",
     "convolution": "z = Conv(x, filters)",
-    "attention": "k = Transpose<perm = [0, 2, 1]>(x) s = MatMul(x, k) p = Softmax(s) z = MatMul(p, x)",
+    "attention": """k = Transpose<perm = [0, 2, 1]>(x) s = MatMul(x, k) p = Softmax(s)
+        z = MatMul(p, x)""",
     "norm": "z = LayerNormalization(x, gain)",
 }
 
@@ -220,7 +222,8 @@ MAKERS = {
 @pytest.mark.parametrize("maker", MAKERS)
 def test_a_range_is_found_by_the_step_that_makes_the_tensor(maker):
     model = parse(
-        f"(float[3, 70, 90] x) => (z, y, scale, zero) {{ {MAKERS[maker]} y, scale, zero = DynamicQuantizeLinear(z) }}",
+        f"""(float[3, 70, 90] x) => (z, y, scale, zero) {{ {MAKERS[maker]}
+        y, scale, zero = DynamicQuantizeLinear(z) }}""",
         w=normal(90, 83),
         filters=normal(41, 70, 3),
         gain=normal(90),
@@ -237,7 +240,8 @@ def test_a_range_is_found_by_the_step_that_makes_the_tensor(maker):
 
 def test_a_nan_reaches_both_ends_of_a_range():
     model = parse(
-        "(float[40, 30] x) => (low, high) { z = MatMul(x, w) low = ReduceMin(z) high = ReduceMax(z) }",
+        """(float[40, 30] x) => (low, high) { z = MatMul(x, w) low = ReduceMin(z)
+        high = ReduceMax(z) }""",
         w=normal(30, 50),
     )
     x = normal(40, 30)

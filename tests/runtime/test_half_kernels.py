@@ -99,7 +99,8 @@ def test_attention(rows, keys, depth, mask):
 def test_tensors_between_layers_have_16_bits():
     model = parse(
         """(float[40, 64] x) => (y) { n = LayerNormalization(x, b) p = MatMul(n, w) q = Add(p, b)
-        g = Gelu(q) r = MatMul(g, w) s = Add(r, q) t = LayerNormalization(s, b) y = MatMul(t, w) }""",
+        g = Gelu(q) r = MatMul(g, w) s = Add(r, q) t = LayerNormalization(s, b)
+        y = MatMul(t, w) }""",
         w=normal(64, 64) / 8,
         b=normal(64),
     )
@@ -142,7 +143,8 @@ def test_a_16_bit_model_keeps_its_weights_so(dtype, columns, isa):
     code = 10 if dtype == np.float16 else 16
     w = (normal(600, columns) / 16).astype(dtype)
     model = parse(
-        f"(float[m, 600] x) => (y) {{ h = Cast<to = {code}>(x) p = MatMul(h, w) y = Cast<to = 1>(p) }}",
+        f"""(float[m, 600] x) => (y) {{ h = Cast<to = {code}>(x) p = MatMul(h, w)
+        y = Cast<to = 1>(p) }}""",
         w=w,
     )
     session = on_strobe(model, cpu_isa=isa)

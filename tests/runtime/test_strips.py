@@ -30,8 +30,8 @@ def block(seed):
     pads = [int(each) for each in random.integers(0, 2 + seed % 5, 4)]
     activation = random.choice(["Relu", "HardSwish", "Gelu", "Sigmoid"])
     text = f"""(float[n, 7, h, w] x) => (y) {{ a = Conv(x, expand, bias) b = {activation}(a)
-        c = Conv<group = 44, strides = [{stride}, {stride}], dilations = [{dilation}, 1], pads = {pads}>(b, each)
-        d = {activation}(c) y = Conv(d, project) }}"""
+        c = Conv<group = 44, strides = [{stride}, {stride}], dilations = [{dilation}, 1],
+        pads = {pads}>(b, each) d = {activation}(c) y = Conv(d, project) }}"""
     shapes = {
         "expand": (44, 7, 1, 1),
         "bias": (44,),
@@ -72,7 +72,8 @@ def test_bytes_run_in_strips():
     random = np.random.default_rng(0)
     convolve = "QLinearConv<{}>({}, one, zero, {}, small, none, one, zero)".format
     model = parse(
-        f"""(uint8[1, 3, {LINES}, 400] x) => (y) {{ a = {convolve("pads = [1, 1, 1, 1]", "x", "stem")}
+        f"""(uint8[1, 3, {LINES}, 400] x) => (y) {{
+        a = {convolve("pads = [1, 1, 1, 1]", "x", "stem")}
         b = {convolve("group = 30, strides = [2, 2], pads = [1, 1, 1, 1]", "a", "each")}
         y = {convolve("group = 1", "b", "mix")} }}""",
         **{
@@ -99,7 +100,8 @@ def test_bytes_run_in_strips():
 )
 def test_maps_after_a_shuffle_join_its_convolution(shuffle):
     model = parse(
-        f"(float[2, 6, h, 5] x) => (y) {{ c = Conv(x, mix) s = {shuffle} a = Add(s, bias) y = Gelu(a) }}",
+        f"""(float[2, 6, h, 5] x) => (y) {{ c = Conv(x, mix) s = {shuffle}
+        a = Add(s, bias) y = Gelu(a) }}""",
         up=normal(6, 7, 2, 2),
         mix=normal(28, 6, 1, 1),
         bias=normal(7, 1, 1),

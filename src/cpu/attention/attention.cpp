@@ -84,6 +84,15 @@ class FusedAttention {
 
   int64_t words_of(int64_t elements) const { return has_halves_ ? (elements + 1) / 2 : elements; }
 
+  // Adds some rows' weights times a run of values to their results.
+  void mix(const float* weights, const float* values, bool are_packed, int64_t run,
+           Tile tile) const {
+    if (!are_packed)
+      return add_rows(values, weights, tile.rows, tile.depth, tile.out, tile.resumes);
+    tile.b = values, tile.depth = words_of(tile.depth);
+    multiply(weights, score_stride() * kWordBytes, value_depth_, words_of(run), tile);
+  }
+
   // A unit is one block of rows of one matrix.
   void run_unit(const Launch& launch, int64_t unit) const {
     thread_local Scratch scratch;
@@ -109,6 +118,7 @@ class FusedAttention {
                   reinterpret_cast<std::byte*>(to));
     };
 
+    const auto weigh = has_halves_ ? microkernels_.dots->weigh_bfloat16 : microkernels_.weigh;
     const bool packs = has_halves_ || count >= kMinPackingRows;
     std::array<float, kMaxSharingRows> peaks;
     std::array<float, kMaxSharingRows> totals;
@@ -132,38 +142,32 @@ class FusedAttention {
     for (int64_t key = first_key; key < all.end; key = round_up(key + 1, run_keys_)) {
       const int64_t run = std::min(round_up(key + 1, run_keys_), all.end) - key;
       const float* k = k_.at(launch, matrix, 0, key);
-      const float* v = v_.at(launch, matrix, key, 0);
+      const float* values = v_.at(launch, matrix, key, 0);
       if (packs) {
         pack_part(k, k_.strides, depth_, run, packed_keys);
-        pack_part(v, v_.strides, run, value_depth_, packed_values);
+        pack_part(values, v_.strides, run, value_depth_, packed_values);
+        k = packed_keys, values = packed_values;
       }
       for (int64_t row = 0; row < count; row += kScoreRows) {
         const int64_t rows = std::min(kScoreRows, count - row);
         const int64_t end = std::clamp(mask.range(first + row, rows).end, first_key + 1, all.end);
         if (end <= key) continue;
         const int64_t keys = std::min(round_up(end - key, panel), run);
-        score(q_.at(launch, matrix, first + row, 0), packs ? packed_keys : k, packs, scores, rows,
-              keys);
+        score(q_.at(launch, matrix, first + row, 0), k, packs, scores, rows, keys);
         const int64_t diagonal = start + first + row - key;
-        (has_halves_ ? microkernels_.dots->weigh_bfloat16 : microkernels_.weigh)(
-            {rows, keys, scores, stride, how_.softcap > 0 ? 1 : static_cast<float>(how_.scale),
-             bias_.at(launch, matrix, how_.counts_beyond ? 0 : first + row, key), bias_stride,
-             lowest_ + diagonal, highest_ + diagonal, beyond(key),
-             how_.hidden ? &*how_.hidden : nullptr, &peaks[row], &totals[row], fading.data()});
+        weigh({rows, keys, scores, stride, how_.softcap > 0 ? 1 : static_cast<float>(how_.scale),
+               bias_.at(launch, matrix, how_.counts_beyond ? 0 : first + row, key), bias_stride,
+               lowest_ + diagonal, highest_ + diagonal, beyond(key),
+               how_.hidden ? &*how_.hidden : nullptr, &peaks[row], &totals[row], fading.data()});
         float* out = sums + row * sums_stride;
         const Patch so_far{reinterpret_cast<std::byte*>(out), {sums_stride, 1}};
         if (key > first_key) rescale(so_far, rows, fading.data(), so_far, DType::F32);
-        if (packs) {
-          multiply(scores, stride * kWordBytes, value_depth_, words_of(run),
-                   {.rows = rows,
-                    .depth = words_of(keys),
-                    .b = packed_values,
-                    .out = out,
-                    .out_stride = sums_stride,
-                    .resumes = key > first_key});
-        } else {
-          add_rows(v, scores, rows, keys, out, key > first_key);
-        }
+        mix(scores, values, packs, run,
+            {.rows = rows,
+             .depth = keys,
+             .out = out,
+             .out_stride = sums_stride,
+             .resumes = key > first_key});
         if (key + keys < end) continue;
         normalise(so_far, rows, &totals[row], out_.at(launch, matrix, first + row, 0));
         if (launch.range != nullptr)

@@ -109,8 +109,8 @@ void cut_head(ir::Epilogue& epilogue, EpilogueParts& parts) {
 void cut_steps(ir::Epilogue& epilogue, EpilogueParts& parts) {
   MapReader reader(epilogue);
   const float size = reader.take_number(ScalarOp::Div).value_or(1);
-  if (!(size > kMinDivisor && size < kMaxDivisor) || !reader.take(ScalarOp::Round, DType::F32))
-    return;
+  const bool is_divisor = size > kMinDivisor && size < kMaxDivisor;
+  if (!is_divisor || !reader.take(ScalarOp::Round, DType::F32)) return;
   const float low = reader.take_number(ScalarOp::Max).value_or(-kInfinity);
   const float high = reader.take_number(ScalarOp::Min).value_or(kInfinity);
   const auto is_small_and_whole = [](float x) { return std::abs(x) < 256 && x == std::floor(x); };

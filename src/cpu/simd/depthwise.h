@@ -47,7 +47,7 @@ template <typename Taps, int RunTaps, int Stride>
   const int64_t step = Stride > 0 ? pixel_bytes : pixel_bytes * line.stride;
   const int64_t channel_bytes = (line.channel + at) * Taps::kBytes;
   Sum sums[kDepthwiseOutputs];
-  STROBE_UNROLLED_FOR(x, kDepthwiseOutputs) sums[x] = Sum(0);
+  _Pragma("GCC unroll 32") for (Sum& sum : sums) sum = Sum(0);
   for (int64_t index = 0; index < line.run_count; ++index) {
     const TapRun& run = line.runs[index];
     Sum weights[RunTaps];

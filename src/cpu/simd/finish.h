@@ -162,7 +162,7 @@ inline void look_up(const uint8_t* table, uint8_t* bytes, int64_t stride, int64_
 #if defined(__AVX512F__)
   // As 128 pairs, in which each half of a lane looks up both of its bytes in turn.
   __m512i parts[4];
-  STROBE_UNROLLED_FOR(i, 4) parts[i] = _mm512_loadu_si512(table + i * 64);
+  STROBE_UNROLLED_FOR(i, 4) parts[i] = _mm512_loadu_si512(table + i * int64_t{64});
   const auto entries = [&](__m512i codes) {
     const __m512i pairs = _mm512_srli_epi16(codes, 1);
     const __m512i found =
@@ -174,7 +174,7 @@ inline void look_up(const uint8_t* table, uint8_t* bytes, int64_t stride, int64_
   };
 #elif defined(__aarch64__)
   uint8x16x4_t parts[4];
-  STROBE_UNROLLED_FOR(i, 4) parts[i] = vld1q_u8_x4(table + i * 64);
+  STROBE_UNROLLED_FOR(i, 4) parts[i] = vld1q_u8_x4(table + i * int64_t{64});
 #endif
   for (; rows > 0; --rows, bytes += stride) {
     int64_t at = 0;

@@ -42,7 +42,7 @@ struct Accumulator : Held<Vectors> {
   template <int Rows, int Width>
   [[gnu::always_inline]] void widen(Stretch<Rows, Width> at, const Patch& patch, DType type) {
     if (patch.strides.column == 0) {
-      const int64_t step = patch.strides.row * (type == DType::U8 || type == DType::I8 ? 1 : 2);
+      const int64_t step = patch.strides.row * bytes_of(type);
       float firsts[Rows];
       for (int r = 0; r < Rows; ++r) firsts[r] = widen_one(patch.data + (at.row + r) * step, type);
       return update([&firsts](Floats, int v) { return Floats(firsts[v / Width]); });

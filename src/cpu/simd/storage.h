@@ -151,10 +151,14 @@ inline Words to_half(Floats x) {
   return xsimd::to_int(x);
 }
 
+constexpr int64_t bytes_of(DType type) {
+  if (type == DType::F32) return 4;
+  return type == DType::U8 || type == DType::I8 ? 1 : 2;
+}
+
 template <DType Type>
-constexpr int64_t kBytesOf = Type == DType::F32                       ? 4
-                             : Type == DType::U8 || Type == DType::I8 ? 1
-                                                                      : 2;
+constexpr int64_t kBytesOf =
+    bytes_of(Type);  // NOLINT(modernize-avoid-c-style-cast): there is none.
 
 template <DType Type>
 [[gnu::always_inline]] inline Floats load_as_floats(const std::byte* from, int64_t count) {
