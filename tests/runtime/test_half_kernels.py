@@ -110,7 +110,20 @@ def test_tensors_between_layers_have_16_bits():
     (partition,) = strobe.inspect(session)["partitions"]
     held = [line for line in partition["plans"][0]["text"].splitlines() if "= arena" in line]
     assert len(held) >= 4
-    assert all(": bf16[" in line for line in held)
+    assert sum(": bf16[" not in line for line in held) == 1  # The residual stream.
+
+
+@needs_bfloat16
+def test_a_residual_stream_keeps_what_is_small_beside_what_is_large():
+    model = parse(
+        """(float[4, 16] x, float[4, 16] h) => (y) { up = MatMul(x, large) a = Add(h, up)
+        down = MatMul(x, opposite) b = Add(a, down) y = LayerNormalization(b, ones) }""",
+        large=np.eye(16, dtype="f4") * 1024,
+        opposite=np.eye(16, dtype="f4") * -1024,
+        ones=np.ones(16, "f4"),
+    )
+    feeds = {"x": rounded(4, 16), "h": normal(4, 16, seed=1)}
+    assert "bfloat16_matmul" in choices(check(model, feeds, precision="bf16", tolerance=1e-3))
 
 
 @needs_bfloat16

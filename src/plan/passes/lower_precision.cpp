@@ -43,15 +43,14 @@ bool is_parameter(const Instruction& instruction) {
   return load != nullptr && !load->access.address.uses(ir::kResultAxis);
 }
 
-Epilogue with_halved_loads(const Epilogue& epilogue, DType half, bool spares_parameters) {
+Epilogue with_halved_loads(const Epilogue& epilogue, const std::vector<Tensor>& operands) {
   Epilogue halved;
   std::vector<int> results;
   for (Instruction instruction : epilogue) {
     for (int& operand : instruction.operands) operand = results[operand];
     const Load* load = instruction.as<Load>();
-    results.push_back(load != nullptr && instruction.type == DType::F32 &&
-                              !(spares_parameters && is_parameter(instruction))
-                          ? append_load(halved, *load, half)
+    results.push_back(load != nullptr && instruction.type == DType::F32
+                          ? append_load(halved, *load, operands[load->access.buffer].type())
                           : append(halved, std::move(instruction)));
   }
   return halved;
@@ -64,7 +63,7 @@ class Halver {
       : graph_(graph),
         half_(how.half),
         has_type_(how.has_type),
-        spares_parameters_(how.spares_parameters),
+        spares_sums_(how.spares_sums),
         is_halved_(graph.size()),
         is_declined_(graph.size()),
         is_wanted_(graph.size()),
@@ -79,7 +78,8 @@ class Halver {
       is_declined_[id] = is_halved_[id] && how.takes && !how.takes(graph, value);
       if (is_declined_[id]) is_halved_[id] = false;
       if (!is_halved_[id] && !(is_wanted_[id] && passes_on(value))) continue;
-      for (int position = 0; position < std::ssize(value.operands); ++position) {
+      const int64_t count = is_stream(id) ? 2 : std::ssize(value.operands);
+      for (int position = 0; position < count; ++position) {
         if (takes_half(value, position)) is_wanted_[value.operands[position]] = true;
       }
     }
@@ -88,11 +88,12 @@ class Halver {
   std::optional<Tensor> operator()(ir::Builder& builder, ValueId id,
                                    const std::vector<Tensor>& operands) {
     const ir::Value& value = graph_[id];
+    if (is_stream(id)) return in_halves(builder, value, operands, DType::F32);
     is_made_in_halves_[id] =
         is_halved_[id] || (has_type_ && (value.plain_view() || value.as<ir::Merge>()) &&
                            is_made_in_halves_[value.operands[0]]);
     if (is_made_in_halves_[id]) {
-      const Tensor made = in_halves(builder, value, operands);
+      const Tensor made = in_halves(builder, value, operands, made_type());
       return widen(halves_[id].emplace(is_halved_[id] ? rounded(made) : made));
     }
     if (!is_wanted_[id]) return std::nullopt;
@@ -102,11 +103,22 @@ class Halver {
       return widen(halves_[id].emplace(builder.add(value.primitive, operands, half_, value.shape)));
     }
     const Tensor whole = builder.add(value.primitive, operands, value.type, value.shape);
-    halves_[id] = passes_on(value) ? in_halves(builder, value, operands) : rounded(whole);
+    halves_[id] =
+        passes_on(value) ? in_halves(builder, value, operands, made_type()) : rounded(whole);
     return whole;
   }
 
  private:
+  DType made_type() const { return has_type_ ? half_ : DType::F32; }
+
+  // A sum with a residual that no contraction reads. A transformer adds to it in every layer, and a
+  // decoder's later layers take off most of what its first put there.
+  bool is_stream(ValueId id) const {
+    const ir::Contraction* contraction = graph_[id].contraction();
+    return spares_sums_ && is_halved_[id] && !is_wanted_[id] && contraction != nullptr &&
+           !whole_operands(contraction->epilogue).empty();
+  }
+
   // Whether its halves are best made from those of its operands. A slice's are not, unless those
   // exist anyway.
   bool passes_on(const ir::Value& value) const {
@@ -120,7 +132,7 @@ class Halver {
     const auto loads_it = [&](const Instruction& each) {
       return is_parameter(each) && each.as<Load>()->access.buffer == position;
     };
-    if (spares_parameters_ && value.contraction() &&
+    if (spares_sums_ && value.contraction() &&
         std::ranges::any_of(value.contraction()->epilogue, loads_it)) {
       return false;
     }
@@ -134,21 +146,21 @@ class Halver {
     return has_type_ ? narrow(x, half_) : widen(cast(x, half_));
   }
 
-  Tensor in_halves(ir::Builder& builder, const ir::Value& value, std::vector<Tensor> operands) {
+  Tensor in_halves(ir::Builder& builder, const ir::Value& value, std::vector<Tensor> operands,
+                   DType type) {
     for (int position = 0; position < std::ssize(operands); ++position) {
       if (takes_half(value, position))
         operands[position] = halves_[value.operands[position]].value_or(operands[position]);
     }
-    const DType type = has_type_ ? half_ : DType::F32;
     if (!value.contraction()) return builder.add(value.primitive, operands, type, value.shape);
     ir::Contraction parts = *value.contraction();
-    parts.epilogue = with_halved_loads(parts.epilogue, type, spares_parameters_);
+    parts.epilogue = with_halved_loads(parts.epilogue, operands);
     return contract_as(value, parts, operands, type);
   }
 
   const ir::Graph& graph_;
   DType half_;
-  bool has_type_, spares_parameters_;
+  bool has_type_, spares_sums_;
   std::vector<bool> is_halved_;  // Of the contractions and attentions.
   std::vector<bool> is_declined_;
   std::vector<bool> is_wanted_;  // In halves.

@@ -51,8 +51,8 @@ struct Halving {
   bool has_type;
   // If set, the contractions and attentions that it declines stay as they are.
   std::function<bool(const ir::Graph&, const ir::Value&)> takes;
-  // Whether an epilogue's scalars and vectors stay floats.
-  bool spares_parameters = false;
+  // Whether an epilogue's scalars and vectors stay floats, and a residual stream too.
+  bool spares_sums = false;
   // Whether grouped convolutions are halved however short their sums, to spare casts around them.
   bool includes_groups = false;
 };
