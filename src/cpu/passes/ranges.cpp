@@ -13,6 +13,8 @@ namespace {
 
 // Shorter rows would cost more to sum up across their lanes than this saves.
 constexpr int64_t kMinRangeRow = 64;
+// With more axes it is probably an image, whose last axis is not the last in memory.
+constexpr int kMaxRankOfRows = 3;
 
 // As a vector. That ends a kernel, since none computes a Merge.
 ir::Tensor in_memory(ir::Tensor x) {
@@ -79,7 +81,8 @@ void split_ranges(ir::Graph& graph) {
                   const auto alone = [&](ir::Tensor terms, const std::vector<int>& axes) {
                     return reshape(in_memory(reduce(op, terms, axes)), graph[id].shape);
                   };
-                  if (is_from_step(x) || x.shape().back().sample() < kMinRangeRow)
+                  if (is_from_step(x) || x.rank() > kMaxRankOfRows ||
+                      x.shape().back().sample() < kMinRangeRow)
                     return alone(x, graph[id].as<ir::Reduce>()->axes);
                   auto& of_rows = ranges[graph[id].operands[0]].of_rows;
                   if (!of_rows) {
