@@ -116,14 +116,19 @@ def test_the_library_links_only_the_systems_runtime():
 def test_instruction_sets_share_no_code():
     """The linker keeps one copy of a weak function. An AVX-512 one would crash older machines."""
     targets = ROOT / "build/dev/CMakeFiles"
-    sets = ("sse", "avx2", "avx512", "neon")
-    objects = [file for name in sets for file in targets.glob(f"strobe_{name}.dir/**/*.o")]
-    assert objects
+    # Dot products are written in assembly, so those sets have the flags of their plain forms.
+    flags = {"sse": "sse", "avx2": "avx2", "avx_vnni": "avx2", "avx512": "avx512", "neon": "neon"}
+    objects = {
+        file: plain
+        for name, plain in flags.items()
+        for file in targets.glob(f"strobe_{name}_*.dir/**/*.o")
+    }
+    assert len(objects) >= 3
     owners = {}
-    for file in objects:
+    for file, plain in objects.items():
         for symbol in re.findall(r" W (.+)", output_of("nm", "-C", "--defined-only", file)):
             assert "xsimd::" in symbol, symbol
-            assert owners.setdefault(symbol, file) == file, symbol
+            assert owners.setdefault(symbol, plain) == plain, symbol
 
 
 def test_the_docs_list_the_options():
