@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .diagnosis.installation import Health, doctor
     from .diagnosis.numerics import Check, check
     from .programs.installing import install, uninstall
+    from .warming import warm_up
 else:
     # Imported on first use, so that a server which only runs models pays nothing for them.
     _HOMES = {
@@ -33,6 +34,7 @@ else:
         "install": ".programs.installing",
         "report": ".analysis.reporting",
         "uninstall": ".programs.installing",
+        "warm_up": ".warming",
     }
 
     def __getattr__(name: str) -> object:
@@ -69,4 +71,5 @@ __all__ = [
     "span",
     "trim",
     "uninstall",
+    "warm_up",
 ]

@@ -7,7 +7,7 @@ import click
 
 from . import interrupts
 from .command_sessions import claim_process
-from .commands.on_models import check, plan, profile, sweep
+from .commands.on_models import check, compile_, plan, profile, sweep
 from .commands.on_programs import run
 from .commands.on_traces import diff, report
 from .commands.output import json_flag, show
@@ -30,7 +30,7 @@ def doctor(self_test: bool, json_output: bool) -> None:
 
 
 @click.group(
-    commands=[profile, run, report, diff, sweep, check, plan, doctor],
+    commands=[profile, run, report, diff, sweep, check, plan, compile_, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="onnxruntime-ep-strobe", prog_name="strobe")

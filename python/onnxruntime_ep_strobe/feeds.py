@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -30,6 +31,13 @@ ONLY_INPUT = ""
 _PLACEHOLDER = re.compile(r"\W*|-1|none|unk|unknown", re.IGNORECASE)
 
 
+class Remedies(Enum):
+    """How the user sets a size."""
+
+    FLAGS = auto()
+    ARGUMENTS = auto()
+
+
 @dataclass
 class InputRequest:
     """What the user said about the inputs."""
@@ -38,6 +46,7 @@ class InputRequest:
     dims: Mapping[str, int] = field(default_factory=dict)
     arrays: Feeds = field(default_factory=dict)
     default_dims: Mapping[str, int] = field(default_factory=dict)
+    remedies: Remedies = Remedies.FLAGS
 
 
 def read_arrays(path: Path) -> Feeds:
@@ -98,7 +107,7 @@ def settle_shapes(
 
     unshaped = [each for name, each in required.items() if name not in shapes]
     notes = _assume_batches(unshaped, dims)
-    _require_sizes(unshaped, dims)
+    _require_sizes(unshaped, dims, request.remedies)
     for each in unshaped:
         sizes = [dims.get(dim, dim) for dim in each.shape]
         shapes[each.name] = tuple(size if isinstance(size, int) else 1 for size in sizes)
@@ -141,7 +150,7 @@ def _check_array(declared: NodeArg, array: NDArray[Any], shape: tuple[int, ...] 
     wanted = _dtype(declared)
     if array.dtype != wanted:
         raise StrobeError(
-            f"input '{declared.name}' must be {wanted}, but the file has {array.dtype}; "
+            f"input '{declared.name}' must be {wanted}, but is given as {array.dtype}; "
             f"convert it with .astype('{wanted}')"
         )
     if shape not in (None, array.shape):
@@ -181,14 +190,20 @@ def _unsized(inputs: list[NodeArg], dims: Mapping[str, int]) -> Iterator[tuple[N
                 yield each, axis
 
 
-def _described(declared: NodeArg, axis: int) -> tuple[str, str]:
-    """An axis in words, and the flag that sets it."""
+def _described(
+    declared: NodeArg, axis: int, remedies: Remedies = Remedies.FLAGS
+) -> tuple[str, str]:
+    """An axis in words, and what sets it."""
     if _is_name(dim := declared.shape[axis]):
-        which, flag, value = f"dimension '{dim}'", "--dim", f"{dim}=N"
+        which, flag, name, sizes = f"dimension '{dim}'", "--dim", dim, ["N"]
     else:
-        example = "x".join(str(size) if isinstance(size, int) else "N" for size in declared.shape)
-        which, flag, value = f"axis {axis}", "--shape", f"{declared.name}={example}"
-    return f"{which} of input '{declared.name}'", f"{flag} {for_the_shell(value)}"
+        sizes = [str(size) if isinstance(size, int) else "N" for size in declared.shape]
+        which, flag, name = f"axis {axis}", "--shape", declared.name
+    if remedies is Remedies.FLAGS:
+        remedy = f"{flag} " + for_the_shell(f"{name}={'x'.join(sizes)}")
+    else:
+        remedy = f"{name!r}: " + ("N" if _is_name(dim) else f"[{', '.join(sizes)}]")
+    return f"{which} of input '{declared.name}'", remedy
 
 
 def _assume_batches(inputs: list[NodeArg], dims: dict[str, int]) -> list[str]:
@@ -202,15 +217,16 @@ def _assume_batches(inputs: list[NodeArg], dims: dict[str, int]) -> list[str]:
     return notes
 
 
-def _require_sizes(inputs: list[NodeArg], dims: Mapping[str, int]) -> None:
+def _require_sizes(inputs: list[NodeArg], dims: Mapping[str, int], remedies: Remedies) -> None:
     missing: dict[object, tuple[str, str]] = {}
     for each, axis in _unsized(inputs, dims):
         if not _is_batch_axis(each, axis):
             key = each.shape[axis] if _is_name(each.shape[axis]) else (each.name, axis)
-            missing.setdefault(key, _described(each, axis))
+            missing.setdefault(key, _described(each, axis, remedies))
     if missing:
         *others, last = (which for which, _ in missing.values())
-        flags = " ".join(dict.fromkeys(flag for _, flag in missing.values()))
+        settings = dict.fromkeys(remedy for _, remedy in missing.values())
+        flags = " ".join(settings) if remedies is Remedies.FLAGS else f"{{{', '.join(settings)}}}"
         said = f"{', '.join(others)} and {last} have" if others else f"{last} has"
         raise StrobeError(f"{said} no size; set {'them' if others else 'it'} with {flags}")
 

@@ -15,6 +15,9 @@ from .library import SESSION_FACTS_KEY
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
+# In the metadata of a compiled model, whose nodes have none.
+MODULES_KEY = "strobe.modules"
+
 # A file starts with its nodes, and the exporter gives nearly every one of them this metadata.
 _BYTES_SEARCHED = 4 << 20
 _SIGNS_OF_MODULES = (b"pkg.torch.onnx.name_scopes", b"\n\tnamespace\x12")
@@ -47,12 +50,15 @@ def introduce(session: InferenceSession) -> None:
         "cores": cores,
     }
     # The file may have gone since the session was made.
-    with contextlib.suppress(OSError, StrobeError):
-        facts |= _modules(session._model_bytes or Path(session._model_path))
+    with contextlib.suppress(OSError, StrobeError, ValueError):
+        saved = session.get_modelmeta().custom_metadata_map.get(MODULES_KEY)
+        model = session._model_bytes or Path(session._model_path)
+        if modules := json.loads(saved) if saved else modules_of(model):
+            facts["modules"] = modules
     session.set_ep_dynamic_options({SESSION_FACTS_KEY: json.dumps(facts)})
 
 
-def _modules(model: bytes | Path) -> dict[str, object]:
+def modules_of(model: bytes | Path) -> dict[str, str]:
     if isinstance(model, Path):
         with model.open("rb") as file:
             start = file.read(_BYTES_SEARCHED)
@@ -63,4 +69,4 @@ def _modules(model: bytes | Path) -> dict[str, object]:
     from .graphs.exported_modules import exported_modules
     from .graphs.model import Graph, load_structure
 
-    return {"modules": exported_modules(Graph(load_structure(model)))}
+    return exported_modules(Graph(load_structure(model)))

@@ -112,7 +112,9 @@ def _options(job: Job, profile_in: Path | None = None) -> SessionOptions:
 
 def _record(job: Job, progress: Progress) -> _Passes:
     device = choose_device(job.device, job.provider_options.get("device_id"))
-    session = sessions.create(job.model, device, _options(job), job.strict, job.provider_options)
+    # The trace then shows what planning, compiling and tuning cost.
+    cold = {"warm_up": "0", **job.provider_options}
+    session = sessions.create(job.model, device, _options(job), job.strict, cold)
     feeds, warnings = make_feeds(session, job.inputs)
     with _new_trace(job) as path:
         recording = profile(session, path)

@@ -5,13 +5,10 @@ from __future__ import annotations
 import posixpath
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 from urllib.parse import unquote
 
 from .errors import StrobeError
-
-if TYPE_CHECKING:
-    from .graphs.model import External
 
 Given = TypeVar("Given")
 
@@ -36,29 +33,33 @@ def locate(model: Given) -> Given | Path:
     path = _download(repo, file, unquote(parts["revision"] or parts["last"] or "main"))
     # The cache names the folder after the commit, and the branch may have moved on since.
     commit = path.parents[file.count("/")].name
-    externals, folder = _externals(path), None
-    if any(each.is_in_subgraph for each in externals):
+    (locations, is_in_subgraph), folder = _other_files(path), None
+    if is_in_subgraph:
         from huggingface_hub import cached_assets_path
 
         folder = cached_assets_path("strobe", repo, commit)  # It gets copies, and not links.
         path = _download(repo, file, commit, folder)
-    for location in sorted({each.location.value for each in externals}):
+    for location in sorted(locations):
         _download(repo, posixpath.normpath(posixpath.join(file, "..", location)), commit, folder)
     return path
 
 
 def files_of(model: Path) -> list[Path]:
-    """The model's own file and those of its external data."""
-    return [model, *{model.parent / each.location.value for each in _externals(model)}]
+    """The model's own file, and those of its external data and contexts."""
+    return [model, *(model.parent / each for each in _other_files(model)[0])]
 
 
-def _externals(model: Path) -> list[External]:
-    from .graphs.model import externals_of, load_structure
+def _other_files(model: Path) -> tuple[set[str], bool]:
+    """Their names, and whether a subgraph has one of them."""
+    from .graphs.model import contexts_of, externals_of, load_structure
 
     try:
-        return list(externals_of(load_structure(model)))
+        proto = load_structure(model)
     except StrobeError:  # It may be in ORT's own format. Loading a session says what is wrong.
-        return []
+        return set(), False
+    externals = list(externals_of(proto))
+    names = {each.location.value for each in externals} | set(filter(None, contexts_of(proto)))
+    return names, any(each.is_in_subgraph for each in externals)
 
 
 def _download(repo: str, file: str, revision: str, folder: Path | None = None) -> Path:

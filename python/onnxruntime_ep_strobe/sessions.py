@@ -60,7 +60,7 @@ def create(
 ) -> InferenceSession:
     """`session`, once the device is settled."""
     register()
-    label = "the model" if isinstance(model, bytes) else _readable_file(model)
+    label = label_of(model)
     texts = options_for(device, provider_options)
     if strict:
         texts.setdefault("decline_islands", "0")
@@ -69,7 +69,7 @@ def create(
             sess_options, lambda options: load_session(model, options, [device.provider], [texts])
         )
     except Exception as error:  # ONNX Runtime's errors have no common base.
-        raise StrobeError(_why_not_loaded(model, label, error)) from error
+        raise StrobeError(why_not_loaded(model, label, error)) from error
 
     with named(created):  # Raises what ONNX Runtime only logged.
         declined = inspect(created)["declined"] if strict else []
@@ -133,7 +133,10 @@ def describe_declined(declined: list[dict[str, str]]) -> str:
     return f"Strobe declined {len(declined)} node(s): {'; '.join(listed + more)}"
 
 
-def _readable_file(model: str | os.PathLike[str]) -> str:
+def label_of(model: str | os.PathLike[str] | bytes) -> str:
+    """What messages call it. Raises if it is a file that cannot be read."""
+    if isinstance(model, bytes):
+        return "the model"
     try:
         Path(model).open("rb").close()
     except OSError as error:
@@ -143,7 +146,7 @@ def _readable_file(model: str | os.PathLike[str]) -> str:
     return os.fspath(model)
 
 
-def _why_not_loaded(model: str | os.PathLike[str] | bytes, label: str, error: Exception) -> str:
+def why_not_loaded(model: str | os.PathLike[str] | bytes, label: str, error: Exception) -> str:
     reason = reason_of(error)
     if re.search("protobuf parsing failed|does not have a graph|No graph was found", reason, re.I):
         if is_ort_format(model):

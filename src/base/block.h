@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 #include <utility>
 
 namespace strobe {
@@ -15,6 +16,10 @@ inline constexpr int64_t kHostAlignment = 64;
 
 // Zeroed host memory. Large blocks go back to the system as soon as they are released.
 Block allocate_host(int64_t bytes);
+
+inline std::string_view view_of(const Block& host, int64_t bytes) {
+  return {reinterpret_cast<const char*>(host.get()), static_cast<size_t>(bytes)};
+}
 
 // Host memory that is kept between uses and replaced, contents lost, when a use needs more.
 class Scratch {

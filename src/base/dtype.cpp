@@ -51,6 +51,8 @@ Scalar end_of_range(DType type, bool upper) {
 
 std::string_view format_as(DType type) { return kTypes[static_cast<size_t>(type)].name; }
 
+int64_t onnx_code(DType type) { return kTypes[static_cast<size_t>(type)].onnx_code; }
+
 int64_t byte_size(DType type) {
   return with_type(type, [](auto zero) { return static_cast<int64_t>(sizeof(zero)); });
 }

@@ -28,6 +28,7 @@ DType arithmetic_type(DType type);
 
 // From ONNX's TensorProto.DataType; empty for the types that Strobe lacks.
 std::optional<DType> dtype_from_onnx(int64_t code);
+int64_t onnx_code(DType type);
 
 // Calls `function` with a zero of the C++ type that stores `type`.
 template <typename Function>

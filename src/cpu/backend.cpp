@@ -59,7 +59,8 @@ class CpuLauncher final : public runtime::Launcher {
     for (size_t id = 0; id < buffers.size(); ++id) {
       addresses_[id] = prepared_.plain[id] ? prepared_.plain[id].get() : buffers[id];
     }
-    const auto run_steps = [this, &watch](const runtime::Queue& threads) {
+    const auto run_steps = [&](runtime::Queue threads) {
+      threads.deadline = queue.deadline;
       const Launch launch{addresses_, threads, workspace_};
       // A step says what it needs only by asking for it.
       const bool is_learning = watch.is_on() && !workspaces_;
@@ -67,6 +68,7 @@ class CpuLauncher final : public runtime::Launcher {
       workspace_.take_largest_request();
       watch.start_clock();
       for (size_t index = 0; index < steps_.size(); ++index) {
+        queue.deadline.check();
         watch.enter(index);
         steps_[index](launch);
         watch.leave(index);

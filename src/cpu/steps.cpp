@@ -70,6 +70,7 @@ BoundStep bind_loop(const plan::LoopCall& call, const Binding& binding) {
                                                           binding.values)](const Launch& launch) {
     std::vector<std::byte*> buffers(launch.buffers.begin(), launch.buffers.end());
     for (int64_t trip = 0; trip < cursors.trips(); ++trip) {
+      launch.queue.deadline.check();
       cursors.move(trip, buffers);
       for (const BoundStep& step : body) step({buffers, launch.queue, launch.workspace});
     }

@@ -78,15 +78,16 @@ class GpuProgram final : public runtime::Program {
     const std::vector<plan::Buffer>& buffers = plan_.buffers();
     const ir::WeightPtr& weight = buffers[call.filters.buffer].weight;
     std::string recipe =
-        fmt::format("channels last [{}] at {}", join(call.filter_shape), call.filters.address);
+        fmt::format("channels last {}[{}] at {}", weight->type(), join(call.filter_shape), call.filters.address);
     if (const auto scale = linear_head(call.epilogue).scale) {
       recipe +=
-          fmt::format(" times {:?} at {}", buffers[scale->buffer].weight->name(), scale->address);
+          fmt::format(" times {} at {}", buffers[scale->buffer].weight->digest({}), scale->address);
     }
     const int64_t bytes = element_count(call.filter_shape).sample() * byte_size(weight->type());
-    return store.packed(weight, recipe, bytes, [&] {
+    const auto pack = [&] {
       return device_.upload(pack_filters(call, plan_.plan(), bytes).get(), bytes, queue);
-    });
+    };
+    return store.packed(weight, {recipe, bytes, pack}, queue);
   }
 
   Device& device_;
@@ -120,6 +121,11 @@ class GpuBackend final : public runtime::Backend {
     device_->pool()->trim();
     pinned_pool(gpu_).trim();
   }
+  void use_entries(std::shared_ptr<CacheEntries> entries) override {
+    device_->compiler().use_entries(std::move(entries));
+  }
+  std::string signature() const override { return signature_of(gpu_); }
+  void wait(const runtime::Queue& queue) override { Stream::of(gpu_, queue.stream)->wait(); }
   bool is_foreign(const runtime::Queue& queue) const override {
     return !Stream::of(gpu_, queue.stream)->is_managed();
   }
@@ -152,6 +158,10 @@ class GpuBackend final : public runtime::Backend {
 };
 
 }  // namespace
+
+std::string signature_of(const Gpu& gpu) {
+  return fmt::format("{} with driver {} and NVRTC {}", gpu.name, driver().version, nvrtc_version());
+}
 
 std::unique_ptr<runtime::Backend> make_backend(std::shared_ptr<Device> device) {
   return std::make_unique<GpuBackend>(std::move(device));

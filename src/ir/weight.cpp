@@ -2,13 +2,17 @@
 
 #include <numeric>
 
+#include "base/hash.h"
+
 namespace strobe::ir {
 
-Weight::Weight(std::string name, DType type, std::vector<int64_t> dims, Block bytes)
+Weight::Weight(std::string name, DType type, std::vector<int64_t> dims, Contents contents)
     : name_(std::move(name)),
       type_(type),
       dims_(std::move(dims)),
-      held_(std::move(bytes)),
+      is_mapped_(contents.is_mapped),
+      digest_(std::move(contents.digest)),
+      held_(std::move(contents.bytes)),
       lent_(held_) {}
 
 int64_t Weight::elements() const {
@@ -22,6 +26,17 @@ Block Weight::bytes() const {
   restore_(bytes.get());
   lent_ = bytes;
   return bytes;
+}
+
+const std::string& Weight::digest(const ParallelFor& parallel_for) const {
+  const std::scoped_lock lock(digesting_);
+  if (digest_.empty()) digest_ = digest_of(view_of(bytes(), byte_count()), parallel_for);
+  return digest_;
+}
+
+void Weight::hold(Block bytes) const {
+  const std::scoped_lock lock(mutex_);
+  lent_ = held_ = std::move(bytes);
 }
 
 bool Weight::is_held() const {

@@ -7,7 +7,7 @@
 namespace strobe::onnx {
 
 ir::Graph lower(const Model& model, const std::vector<Shape>& input_shapes,
-                const ir::FactSource& facts) {
+                const ir::FactSource& facts, const OutputVisitor& visit) {
   const auto label = [](const Node& node) { return ir::NodeLabel{node.name, node.op}; };
   ir::Builder builder(
       std::make_shared<std::vector<ir::NodeLabel>>(transformed(model.nodes, label)));
@@ -49,6 +49,7 @@ ir::Graph lower(const Model& model, const std::vector<Shape>& input_shapes,
   for (const int id : model.outputs) {
     const std::optional<Tensor> tensor = tensors[id];
     if (!tensor) fail("internal error: nothing computes '{}'", model.values[id].name);
+    if (visit) visit(*tensor, sizes);
     outputs.push_back({tensor->id(), producers[id]});
   }
   return builder.finish(std::move(outputs));

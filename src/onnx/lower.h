@@ -7,9 +7,12 @@
 
 namespace strobe::onnx {
 
+// Sees each output while its elements can still be asked for.
+using OutputVisitor = std::function<void(ir::Tensor, ir::SizeEvaluator&)>;
+
 // The primitives of a model whose nodes are all claimed, for inputs of these shapes. An input
 // that does not fit a node throws an Error that names the node.
 ir::Graph lower(const Model& model, const std::vector<ir::Shape>& input_shapes,
-                const ir::FactSource& facts);
+                const ir::FactSource& facts, const OutputVisitor& visit = {});
 
 }  // namespace strobe::onnx

@@ -6,23 +6,24 @@
 #include <span>
 
 #include "base/block.h"
+#include "base/cache_entries.h"
+#include "base/threads.h"
 #include "plan/planner.h"
+#include "runtime/deadline.h"
 #include "runtime/selector.h"
 #include "trace/watch.h"
 
 // What a device provides. Its memory is opaque: only the back end may follow a device address.
-// Work is queued, and is known to be done only when `download` returns.
+// Work is queued, and is known to be done only when `download` or `wait` returns.
 namespace strobe::runtime {
 
 class WeightStore;
-
-// Runs task(0) to task(count - 1) on host threads, waits, and rethrows what a task threw.
-using ParallelFor = std::function<void(int64_t count, const std::function<void(int64_t)>& task)>;
 
 // Where one Run's work goes.
 struct Queue {
   void* stream = nullptr;
   ParallelFor parallel_for;  // May be empty.
+  Deadline deadline;  // A launch checks it between steps.
 };
 
 // A program with its sizes settled, and whatever one Run at a time needs: workspace, captured
@@ -62,6 +63,8 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string description() const = 0;
+  // All of the machine that its packed weights, kernels and verdicts depend on.
+  virtual std::string signature() const { return description(); }
   // The settings must outlive them.
   virtual plan::Passes passes(const plan::Settings& settings) const = 0;
   // Whether its memory is the host's.
@@ -79,6 +82,8 @@ class Backend {
   virtual int64_t compilations() const { return 0; }
   virtual double tuning_seconds() const { return 0; }
   virtual std::map<std::string_view, int64_t> choices() const { return {}; }
+  // Puts these before its cache of kernels and verdicts. Only before the first plan.
+  virtual void use_entries(std::shared_ptr<CacheEntries>) {}
   // Gives back the memory that it holds for reuse.
   virtual void trim() {}
   // Whether the queue's stream may end with the thread that uses it, without a word to us.
@@ -91,6 +96,7 @@ class Backend {
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes, const Queue& queue) = 0;
   virtual void download(std::byte* host, const std::byte* from, int64_t bytes,
                         const Queue& queue) = 0;
+  virtual void wait(const Queue&) {}
 
   virtual std::unique_ptr<Program> prepare(const plan::Plan& plan, WeightStore& weights,
                                            const Queue& queue) = 0;

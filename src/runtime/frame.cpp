@@ -23,6 +23,7 @@ void Frame::run(const ExecutablePtr& executable, const std::vector<int64_t>& val
   for (const int id : outputs_) addresses_[id] = outputs[plan.buffers[id].index];
   const std::vector<StandIn> stand_ins = make_stand_ins(queue);
 
+  has_run_ = true;
   if (watch.is_on()) show_plan(watch);
   launcher_->launch(addresses_, queue, watch);
   for (const StandIn& stand_in : stand_ins) {

@@ -19,6 +19,11 @@ class Frame {
     return launcher_ && executable == executable_ && values == values_;
   }
 
+  bool has_run() const { return has_run_; }
+
+  // A Run does this itself if need be.
+  void bind(const ExecutablePtr& executable, const std::vector<int64_t>& values,
+            const Queue& queue);
   // Inputs and outputs are device addresses.
   void run(const ExecutablePtr& executable, const std::vector<int64_t>& values,
            std::span<const std::byte* const> inputs, std::span<std::byte* const> outputs,
@@ -39,8 +44,6 @@ class Frame {
   };
 
   std::unique_ptr<Launcher> take_launcher(const ExecutablePtr& executable);
-  void bind(const ExecutablePtr& executable, const std::vector<int64_t>& values,
-            const Queue& queue);
   void show_plan(trace::Watch& watch);
   int64_t bytes_of(int buffer) const;
   void sort_outputs();
@@ -53,6 +56,7 @@ class Frame {
   std::unique_ptr<Launcher> launcher_;
   std::vector<Parked> parked_;  // The latest last.
   trace::SizedPlanPtr sized_;   // Made when it is first watched.
+  bool has_run_ = false;
   Block arena_;
   int64_t arena_bytes_ = 0;
   std::vector<std::byte*> addresses_;

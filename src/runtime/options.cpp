@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "base/transformed.h"
 #include "runtime/cuda_provider_options.h"
+#include "runtime/size_sets.h"
 
 namespace strobe::runtime {
 namespace {
@@ -35,6 +36,11 @@ constexpr auto kOptions = std::to_array<Option>({
     {"keep_initializers", &Options::keep_initializers,
      "1 takes the weights from ORT at the first Run, which `SessionOptions.add_initializer` needs. "
      "ORT then keeps its copy too."},
+    {"warm_up", &Options::warm_up,
+     "1 plans while the session is made, if the model's shapes are static or it was compiled for "
+     "some. 0 leaves that to the first Run."},
+    {"warm_up_shapes", &Options::warm_up_shapes,
+     "Sizes to plan for while the session is made, such as `batch=1,length=16;batch=8,length=64`."},
     {"nvtx", &Options::nvtx,
      "1 emits NVTX ranges for runs and steps. A GPU then replays no graph."},
     {"cpu_isa", &Options::cpu_isa,
@@ -115,6 +121,9 @@ Options parse_options(const std::map<std::string, std::string>& given) {
   const std::string typed = std::exchange(options.precision, lower_case(options.precision));
   require(named_half(options) || options.precision == "exact" || options.precision == "auto",
           "the option precision must be exact, fp16, bf16 or auto, not '{}'", typed);
+  require(parse_size_sets(options.warm_up_shapes).empty() || !options.keep_initializers,
+          "the option warm_up_shapes needs the weights, which keep_initializers takes only at the "
+          "first Run; leave it out, and warm the session with Runs, as strobe.warm_up does");
   return options;
 }
 

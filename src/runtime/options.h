@@ -19,6 +19,8 @@ struct Options {
   bool keep_plan_text = false;
   int64_t max_profiled_steps = 1'000'000;
   bool keep_initializers = false;
+  bool warm_up = true;
+  std::string warm_up_shapes;
   bool nvtx = false;
   std::string cpu_isa = "auto";
   bool cpu_winograd = true;

@@ -14,11 +14,15 @@ Session::Session(Options options, std::unique_ptr<Backend> backend, Preview prev
       preview_(std::move(preview)),
       weights_(*backend_) {}
 
+void Session::set_precision(const std::string& precision) {
+  options_.precision = parse_options({{"precision", precision}}).precision;
+}
+
 ir::WeightPtr Session::add_weight(std::string name, DType type, std::vector<int64_t> dims,
-                                  Block bytes) {
+                                  ir::Weight::Contents contents) {
   const std::scoped_lock lock(planning_);
-  ir::WeightPtr weight = weights_.add(std::move(name), type, std::move(dims), std::move(bytes));
-  weight_bytes_ += weight->byte_count();
+  ir::WeightPtr weight = weights_.add(std::move(name), type, std::move(dims), std::move(contents));
+  if (weight->is_held()) weight_bytes_ += weight->byte_count();
   return weight;
 }
 
@@ -30,7 +34,7 @@ ExecutablePtr Session::compile(const Source& source, int stage, ir::Graph graph,
                           .half = named_half(options_),
                           .chooses_half = options_.precision == "auto"};
   settings.fold = [&](const ir::Graph& constant) {
-    return weights_.folded(constant, [&] { return compute_constant(constant, stage, queue); });
+    return weights_.folded(constant, [&] { return compute_constant(constant, stage, queue); }, queue);
   };
   if (preview_.describe) {
     const plan::Plan other = plan::make_plan(graph, preview_.passes(settings), settings);
@@ -50,6 +54,7 @@ ExecutablePtr Session::compile(const Source& source, int stage, ir::Graph graph,
     executable->program = backend_->prepare(executable->plan, weights_, queue);
   });
   weight_bytes_ = weights_.bytes();
+  shared_weight_bytes_ = weights_.shared_bytes();
   return executable;
 }
 

@@ -23,12 +23,17 @@ class Session {
   Session(Options options, std::unique_ptr<Backend> backend, Preview preview = {});
 
   const Options& options() const { return options_; }
+  // Only while the session is being made.
+  void set_precision(const std::string& precision);
   Backend& backend() const { return *backend_; }
 
   // It may get another name, since subgraphs may reuse those of initializers.
-  ir::WeightPtr add_weight(std::string name, DType type, std::vector<int64_t> dims, Block bytes);
+  ir::WeightPtr add_weight(std::string name, DType type, std::vector<int64_t> dims, ir::Weight::Contents contents);
   // As WeightStore::bytes. It never waits for a plan that is being made.
   int64_t weight_bytes() const { return weight_bytes_; }
+  int64_t shared_weight_bytes() const { return shared_weight_bytes_; }
+  // Only while the session is being made, when no Run can be planning.
+  WeightStore& weights() { return weights_; }
 
   // The number of a new stage, from 0.
   int add_stage() { return stages_++; }
@@ -48,7 +53,7 @@ class Session {
   std::mutex planning_;
   int64_t plans_ = 0;
   WeightStore weights_;
-  std::atomic<int64_t> weight_bytes_ = 0;
+  std::atomic<int64_t> weight_bytes_ = 0, shared_weight_bytes_ = 0;
 };
 
 }  // namespace strobe::runtime

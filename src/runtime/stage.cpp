@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "base/transformed.h"
+#include "base/try_to.h"
 #include "onnx/graph/measures.h"
 #include "onnx/lower.h"
 #include "runtime/holders.h"
@@ -54,6 +55,17 @@ class RunFacts {
   const Queue& queue_;
   std::map<int, std::vector<std::byte>> contents_;
 };
+
+int64_t foreseen_fact(const onnx::Model& model, const std::vector<Foreseen>& inputs, ir::Fact fact) {
+  if (fact.input >= std::ssize(inputs)) throw Unforeseen();  // A measure's result.
+  const Foreseen& input = inputs[fact.input];
+  if (fact.kind == ir::Fact::Kind::Rank)
+    return input.is_default ? kRankOfDefault : std::ssize(input.shape);
+  if (fact.kind == ir::Fact::Kind::Extent) return input.shape[fact.position];
+  if (!input.elements || is_float(model.values[model.inputs[fact.input]].type.value_or(DType::F32)))
+    throw Unforeseen();
+  return input.elements->at(fact.position);
+}
 
 }  // namespace
 
@@ -108,13 +120,7 @@ void Stage::run_measured(const Arguments& arguments, const Queue& queue) {
   ExecutablePtr executable = find_plan(read, values);
   if (!executable) {
     const int64_t start = trace::now_ns();
-    const std::scoped_lock lock(planning_);
-    executable = find_plan(read, values);  // Another thread may just have made it.
-    if (!executable) {
-      executable = build_plan(read, queue);
-      require(executable->tape->evaluate(read, values),
-              "internal error: a plan does not fit the Run that it was made for");
-    }
+    executable = make_plan(read, values, queue);
     if (watch.is_on()) {
       const auto shape_text = [](std::span<const int64_t> shape) {
         return "(" + join(shape, "x") + ")";
@@ -129,10 +135,9 @@ void Stage::run_measured(const Arguments& arguments, const Queue& queue) {
   std::unique_ptr<Frame> frame = lease_frame(queue);
   const plan::Plan& plan = executable->plan;
   const bool is_resized = !frame->is_bound_to(executable, values);
-  const bool needs_room = is_resized && session_->backend().is_host();
+  const bool needs_room = (is_resized || !frame->has_run()) && session_->backend().is_host();
   naming_holders(*executable->label, values, session_->weight_bytes(), [&] {
-    if (needs_room) require_room_on_host(plan, values);
-    if (is_resized) require_bounded_work(session_->backend(), plan, values);
+    if (is_resized) require_fit(*executable, values);
     std::vector<std::byte*> outputs;
     outputs.reserve(model_.outputs.size());
     for (const ir::Shape& shape : plan.output_shapes) {
@@ -145,22 +150,63 @@ void Stage::run_measured(const Arguments& arguments, const Queue& queue) {
   return_frame(queue.stream, std::move(frame));
 }
 
+std::vector<Foreseen> Stage::foresee(const std::vector<Foreseen>& inputs) const {
+  constexpr int64_t kMaxElements = 64;
+  const FactReader read = std::bind_front(foreseen_fact, std::cref(measured_), std::cref(inputs));
+  const ir::FactSource facts = [&](ir::Fact fact) { return ir::Size(read(fact)); };
+  ir::Tape tape;
+  const auto [with_defaults, shapes] = settle(read, facts, tape);
+  std::vector<Foreseen> outputs;
+  const auto note = [&](ir::Tensor tensor, ir::SizeEvaluator& sizes) {
+    Foreseen& output = outputs.emplace_back(Foreseen{resolve(tensor.shape(), {})});
+    if (is_float(tensor.type()) || element_count(tensor.shape()).sample() > kMaxElements) return;
+    try_to([&] { output.elements = resolve(sizes.elements(tensor), {}); });
+  };
+  onnx::lower(with_defaults ? *with_defaults : measured_, shapes, facts, note);
+  return outputs;
+}
+
+void Stage::prepare(const std::vector<Foreseen>& inputs, const Queue& queue) {
+  std::vector<int64_t> values;
+  const ExecutablePtr executable = make_plan(
+      std::bind_front(foreseen_fact, std::cref(measured_), std::cref(inputs)), values, queue);
+  std::unique_ptr<Frame> frame = lease_frame(queue);
+  naming_holders(*executable->label, values, session_->weight_bytes(), [&] {
+    require_fit(*executable, values);
+    frame->bind(executable, values, queue);
+  });
+  session_->backend().wait(queue);
+  return_frame(std::nullopt, std::move(frame));
+}
+
+void Stage::require_fit(const Executable& executable, const std::vector<int64_t>& values) const {
+  if (session_->backend().is_host()) require_room_on_host(executable.plan, values);
+  require_bounded_work(session_->backend(), executable.plan, values);
+}
+
+ExecutablePtr Stage::make_plan(const FactReader& read, std::vector<int64_t>& values,
+                               const Queue& queue) {
+  const std::scoped_lock lock(planning_);
+  // Another thread may just have made it.
+  if (ExecutablePtr known = find_plan(read, values)) return known;
+  // With no deadline: were the plan given up, the next Run would miss its deadline too.
+  ExecutablePtr made = build_plan(read, {queue.stream, queue.parallel_for});
+  require(made->tape->evaluate(read, values),
+          "internal error: a plan does not fit the Run that it was made for");
+  return made;
+}
+
 ExecutablePtr Stage::find_plan(const FactReader& read, std::vector<int64_t>& values) {
   return cache_.find([&](const Executable& known) { return known.tape->evaluate(read, values); });
 }
 
-ExecutablePtr Stage::build_plan(const FactReader& read, const Queue& queue) {
-  auto tape = std::make_unique<ir::Tape>();
-  FactHistory history = history_;  // Inputs that are refused must leave no trace.
-  history.begin_plan();
-  const ir::FactSource facts = [&](ir::Fact fact) {
-    return history.size_for(fact, read(fact), *tape);
-  };
-  std::vector<ir::Shape> shapes(measured_.inputs.size());
-  std::optional<onnx::Model> with_defaults;
+Stage::Settled Stage::settle(const FactReader& read, const ir::FactSource& facts,
+                             ir::Tape& tape) const {
+  Settled settled{.shapes = std::vector<ir::Shape>(measured_.inputs.size())};
+  auto& [with_defaults, shapes] = settled;
   for (int input = 0; input < std::ssize(shapes); ++input) {
     const ir::Fact of_rank{ir::Fact::Kind::Rank, input, 0};
-    const int64_t rank = tape->variable(of_rank, read(of_rank)).pin();
+    const int64_t rank = tape.variable(of_rank, read(of_rank)).pin();
     if (rank == kRankOfDefault) {
       if (!with_defaults) with_defaults = measured_;
       onnx::Value& value = with_defaults->values[measured_.inputs[input]];
@@ -173,6 +219,17 @@ ExecutablePtr Stage::build_plan(const FactReader& read, const Queue& queue) {
       shapes[input].push_back(facts({ir::Fact::Kind::Extent, input, axis}));
     }
   }
+  return settled;
+}
+
+ExecutablePtr Stage::build_plan(const FactReader& read, const Queue& queue) {
+  auto tape = std::make_unique<ir::Tape>();
+  FactHistory history = history_;  // Inputs that are refused must leave no trace.
+  history.begin_plan();
+  const ir::FactSource facts = [&](ir::Fact fact) {
+    return history.size_for(fact, read(fact), *tape);
+  };
+  const auto [with_defaults, shapes] = settle(read, facts, *tape);
   const onnx::Model& model = with_defaults ? *with_defaults : measured_;
   ir::Graph graph = onnx::lower(model, shapes, facts);
   ExecutablePtr executable =
@@ -186,7 +243,7 @@ ExecutablePtr Stage::build_plan(const FactReader& read, const Queue& queue) {
 std::unique_ptr<Frame> Stage::lease_frame(const Queue& queue) {
   const std::scoped_lock lock(frames_mutex_);
   for (auto idle = idle_frames_.end(); idle != idle_frames_.begin();) {
-    if ((--idle)->stream != queue.stream) continue;
+    if ((--idle)->stream.value_or(queue.stream) != queue.stream) continue;
     std::unique_ptr<Frame> frame = std::move(idle->frame);
     idle_frames_.erase(idle);
     return frame;
@@ -198,7 +255,7 @@ std::unique_ptr<Frame> Stage::lease_frame(const Queue& queue) {
   return std::make_unique<Frame>(session_->backend());
 }
 
-void Stage::return_frame(void* stream, std::unique_ptr<Frame> frame) {
+void Stage::return_frame(std::optional<void*> stream, std::unique_ptr<Frame> frame) {
   thread_local const auto this_thread = std::make_shared<char>();
   const std::scoped_lock lock(frames_mutex_);
   idle_frames_.push_back({stream, this_thread, std::move(frame)});

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "ir/size_evaluator.h"
 #include "onnx/graph/model.h"
 #include "runtime/fact_history.h"
 #include "runtime/frame.h"
@@ -24,8 +25,18 @@ struct Arguments {
   std::vector<bool> are_defaults;
 };
 
-// One partition of the model. It is planned on the first Run with each family of shapes.
-// Any number of threads may run it at once.
+// A tensor of a Run that has yet to come.
+struct Foreseen {
+  std::vector<int64_t> shape;
+  std::optional<std::vector<int64_t>> elements;  // Of a few integers that follow from shapes.
+  bool is_default = false;
+};
+
+// Thrown where a shape depends on data that is not foreseen.
+class Unforeseen : public std::exception {};
+
+// One partition of the model. It is planned on the first Run with each family of shapes, or
+// beforehand. Any number of threads may run it at once.
 class Stage {
  public:
   // `defaults` has a weight, or null, for each of the model's first inputs. Runs that bring a
@@ -35,11 +46,20 @@ class Stage {
 
   void run(const Arguments& arguments, const Queue& queue);
 
+  // The outputs of a Run with these inputs. It touches no device, and leaves no trace.
+  std::vector<Foreseen> foresee(const std::vector<Foreseen>& inputs) const;
+  // Does all for such a Run but launch it.
+  void prepare(const std::vector<Foreseen>& inputs, const Queue& queue);
+
   // Frees the frames that no Run is using.
   void trim();
 
   const Session& session() const { return *session_; }
   const onnx::Model& model() const { return model_; }
+  // Null if the input has none.
+  ir::WeightPtr default_of(size_t input) const {
+    return input < defaults_.size() ? defaults_[input] : nullptr;
+  }
   // The stages that run first, one for each node whose shape depends on its inputs' contents.
   std::vector<const Stage*> measures() const;
   int64_t plans_built() const { return plans_built_; }
@@ -56,16 +76,25 @@ class Stage {
   };
 
   struct IdleFrame {
-    void* stream;
+    std::optional<void*> stream;  // Any may take one that has never run.
     std::weak_ptr<const void> thread;  // Expires as the thread that last ran it ends.
     std::unique_ptr<Frame> frame;
   };
 
+  // A model with its defaults as constants, if a Run brings any, and the shapes of its inputs.
+  struct Settled {
+    std::optional<onnx::Model> with_defaults;
+    std::vector<ir::Shape> shapes;
+  };
+
+  Settled settle(const FactReader& read, const ir::FactSource& facts, ir::Tape& tape) const;
+  ExecutablePtr make_plan(const FactReader& read, std::vector<int64_t>& values, const Queue& queue);
+  void require_fit(const Executable& executable, const std::vector<int64_t>& values) const;
   void run_measured(const Arguments& arguments, const Queue& queue);
   ExecutablePtr find_plan(const FactReader& read, std::vector<int64_t>& values);
   ExecutablePtr build_plan(const FactReader& read, const Queue& queue);
   std::unique_ptr<Frame> lease_frame(const Queue& queue);
-  void return_frame(void* stream, std::unique_ptr<Frame> frame);
+  void return_frame(std::optional<void*> stream, std::unique_ptr<Frame> frame);
 
   std::shared_ptr<Session> session_;
   int number_;

@@ -23,7 +23,8 @@ USES = {
     "runtime": ["onnx", "plan", "trace"],
     "cpu": ["runtime"],
     "cuda": ["runtime"],
-    "ort": ["cpu", "cuda", "strobe"],
+    "artifact": ["runtime"],
+    "ort": ["artifact", "cpu", "cuda", "strobe"],
     "report": ["base", "strobe"],
     "strobe": [],
 }

@@ -12,10 +12,10 @@ import click
 from ..command_sessions import MAX_THREADS
 from ..errors import StrobeError
 from ..feeds import InputRequest, read_arrays
-from ..model_source import locate
+from ..model_source import files_of, locate
 from ..providers import provider_named
 from . import assignments
-from .output import ReportOutput, html_flag, json_flag, protect, show, with_report_output
+from .output import ReportOutput, html_flag, json_flag, protect, protect_model, show, with_report_output
 
 _device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
 _provider = click.option(
@@ -227,6 +227,32 @@ def check(
             lambda count: progress.stage(f"Trying the first {count} nodes"),
         )
     show(json_output, result.to_dict, lambda page: print_check(page, result), result.passed)
+
+
+@click.command("compile")
+@_with_subject
+@_device
+@click.option("--output", "-o", type=Path, required=True, metavar="FILE.onnx", help="Where it goes.")
+@click.option("--embed", is_flag=True, help="Make one file, whose weights cannot be mapped.")
+@click.option("--strict", is_flag=True, help="Fail if Strobe declines any node.")
+@json_flag
+def compile_(subject: _Subject, json_output: bool, **how: Any) -> None:
+    """Save MODEL as a compiled model, which starts quickly.
+
+    It needs no sizes. Those that are given are warmed, now and whenever it is loaded.
+    """
+    from ..compiling import Request, compile_model
+    from ..progress import Progress
+    from .compile_text import print_compiled
+
+    sources = [subject.inputs_file, *(files_of(subject.model) if isinstance(subject.model, Path) else [])]
+    protect_model(how["output"], filter(None, sources))
+    with Progress() as progress:
+        progress.stage("Compiling")
+        made = compile_model(
+            Request(subject.model, subject.inputs, subject.options, subject.optimise, **how)
+        )
+    show(json_output, lambda: asdict(made), lambda page: print_compiled(page, made))
 
 
 @click.command()

@@ -70,6 +70,17 @@ def protect(outputs: dict[str, Path | None], files: Iterable[Path], model: Path 
         taken += [path] if path else []
 
 
+def protect_model(output: Path, sources: Iterable[Path]) -> None:
+    """The same for a compiled model, with the files that go beside it."""
+    if output.is_dir():
+        raise StrobeError(f"--output is a folder; name a file, such as {output / 'compiled.onnx'}")
+    target = output.resolve()
+    names = (target.name, f"{target.name}.data", f"{target.stem}_strobe.bin")
+    for source in sources:
+        if any(_is_same(target.with_name(name), source) for name in names):
+            raise StrobeError(f"--output would overwrite {source}; give it another name")
+
+
 @dataclass
 class ReportOutput:
     json_output: bool

@@ -103,6 +103,15 @@ def externals_of(model: onnx.ModelProto) -> Iterator[External]:
                     yield External(tensor, entry, is_inner)
 
 
+def contexts_of(model: onnx.ModelProto) -> Iterator[str | None]:
+    """For each context of a compiled model, the name of its file, or None if it is embedded."""
+    for node in model.graph.node:
+        given = {each.name: each for each in node.attribute} if node.op_type == "EPContext" else {}
+        if context := given.get("ep_cache_context"):
+            is_beside = "embed_mode" in given and not given["embed_mode"].i
+            yield context.s.decode(errors="replace") if is_beside else None
+
+
 def nodes_of(graph: onnx.GraphProto) -> list[Node]:
     """ONNX Runtime makes each Constant a weight, and numbers the nameless among the rest."""
     nodes = []

@@ -1,10 +1,12 @@
 #include "base/pages.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <system_error>
 #include <vector>
 
 namespace strobe {
@@ -32,6 +34,16 @@ void* map_pages(size_t bytes) {
 }
 
 void unmap_pages(void* pages, size_t bytes) { munmap(pages, bytes); }
+
+Block map_file(const std::filesystem::path& path, int64_t bytes) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  void* pages = file < 0 ? MAP_FAILED : mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file, 0);
+  const int error = errno;
+  if (file >= 0) close(file);
+  if (pages == MAP_FAILED) throw std::system_error(error, std::generic_category());
+  madvise(pages, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(pages), [bytes](std::byte* first) { munmap(first, bytes); }};
+}
 
 void trim_heap() {
 #ifdef __GLIBC__

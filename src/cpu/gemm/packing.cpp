@@ -88,10 +88,6 @@ void for_each_panel(const RightSides& sides, const Microkernels& microkernels,
              task_count(packed_bytes(sides, microkernels) / 8), visit_panels);
 }
 
-void invert_top_bits(std::span<std::byte> bytes) {
-  for (std::byte& each : bytes) each ^= kTopBit;
-}
-
 // They are the product of a row of ones.
 void sum_columns(const RightSides& sides, const Microkernels& microkernels, const Panel& panel,
                  const std::byte* packed, std::byte* sums) {
@@ -138,25 +134,40 @@ void pack_panel(const RightSides& sides, const Microkernels& microkernels, const
                                panel.columns);
     }
   });
-  if (is_unsigned) invert_top_bits(packed);
+  if (is_unsigned) runtime::invert_top_bits(packed);
   if (!has_column_sums(sides)) return;
   sum_columns(sides, microkernels, panel, packed.data(),
               packed_matrix + packed_panels_bytes(sides, microkernels) + panel.column * kWordBytes);
 }
 
-void unpack(const RightSides& sides, const Microkernels& microkernels, const std::byte* packed,
-            std::span<std::byte> plain) {
-  if (sides.omits_zeros) std::ranges::fill(plain, std::byte{});
+// A matrix's whole panels share their copies, and a narrower last one has its own.
+runtime::Unpacking unpacking_of(const RightSides& sides, const Microkernels& microkernels) {
   const int64_t bytes = byte_size(sides.type);
-  for_each_panel(sides, microkernels, {}, [&](const Panel& panel, int64_t start) {
-    const std::byte* from = packed + start + panel.column * packed_column_bytes(sides);
-    for_each_piece(sides, panel, [&](const Piece& piece, int64_t) {
-      microkernels.copy(bytes)(from + piece.packed * bytes, piece.packed_strides,
-                               &plain[piece.source * bytes], piece.source_strides, piece.rows,
-                               panel.columns);
-    });
-  });
-  if (sides.type == DType::U8) invert_top_bits(plain);
+  const int64_t column_elements = packed_column_bytes(sides) / bytes;
+  runtime::Unpacking unpacking{.element_bytes = bytes, .inverts_top_bits = sides.type == DType::U8};
+  for (int64_t matrix = 0; matrix < std::ssize(sides.starts); ++matrix) {
+    const int64_t start = matrix * packed_matrix_bytes(sides, microkernels) / bytes;
+    for (int64_t column = 0; column < sides.columns;) {
+      const Panel panel = panel_at(sides, microkernels, matrix, column);
+      const int64_t panels = (sides.columns - column) / panel.columns;
+      // The stride of an axis of one may be anything, and stored ones must be within bounds.
+      for_each_piece(sides, panel, [&](const Piece& piece, int64_t) {
+        const std::array extents{panels, piece.rows, panel.columns};
+        const auto side = [&](int64_t offset, int64_t of_column, Strides strides) {
+          runtime::Unpacking::Side made{offset, {panel.columns * of_column, strides.row, strides.column}};
+          for (size_t axis = 0; axis < extents.size(); ++axis)
+            if (extents[axis] == 1) made.strides[axis] = 0;
+          return made;
+        };
+        unpacking.copies.push_back(
+            {extents,
+             side(start + column * column_elements + piece.packed, column_elements, piece.packed_strides),
+             side(piece.source, sides.strides.column, piece.source_strides)});
+      });
+      column += panels * panel.columns;
+    }
+  }
+  return unpacking;
 }
 
 // Whether the matrices hold each element of the weight exactly once.
@@ -231,26 +242,23 @@ int64_t kept_bytes(const RightSides& sides, const Microkernels& microkernels) {
 Block pack_weight(const RightSides& sides, const Microkernels& microkernels,
                   const ir::WeightPtr& weight, runtime::WeightStore& store, WeightPages& pages,
                   const runtime::Queue& queue) {
-  const std::string recipe = fmt::format(
+  const std::string name = fmt::format(
       "{} panels of {} x {} {} by ({}, {}) at [{}] + [{}] for side {}, packing {} in runs of {}",
       microkernels.name, sides.depth, sides.columns, sides.type, sides.strides.row,
       sides.strides.column, join(sides.starts), join(sides.taps), sides.winograd,
       static_cast<int>(sides.packing), sides.run);
   const int64_t bytes = kept_bytes(sides, microkernels);
-  return store.packed(weight, recipe, bytes, [&] {
+  const auto make = [&] {
     Block packed = pages.allocate(bytes);
-    // The transform cannot be undone exactly, so the plain form stays.
-    if (sides.winograd != 0) {
-      transform_filters(sides, microkernels, weight->bytes().get(), packed.get(), queue);
-      return packed;
-    }
-    pack(sides, microkernels, weight->bytes().get(), packed.get(), queue);
-    if (!sides.omits_zeros && !holds_all(sides, *weight)) return packed;
-    weight->release([sides, &microkernels, packed, count = weight->byte_count()](std::byte* plain) {
-      unpack(sides, microkernels, packed.get(), {plain, plain + count});
-    });
+    (sides.winograd != 0 ? transform_filters : pack)(sides, microkernels, weight->bytes().get(),
+                                                     packed.get(), queue);
     return packed;
-  });
+  };
+  runtime::Recipe recipe{name, bytes, make};
+  // Winograd's transform cannot be undone exactly.
+  if (sides.winograd == 0 && (sides.omits_zeros || holds_all(sides, *weight)))
+    recipe.unpacking = [sides, &microkernels] { return unpacking_of(sides, microkernels); };
+  return store.packed(weight, recipe, queue);
 }
 
 }  // namespace strobe::cpu

@@ -49,7 +49,7 @@ std::optional<double> narrow_cost(int64_t taps, int64_t depth, int64_t columns,
 // As it is kept: packed, or transformed for Winograd's method.
 int64_t kept_bytes(const RightSides& sides, const Microkernels& microkernels);
 
-// Packs a weight once for the whole session. If nothing of it is left out, its plain form goes.
+// Packs a weight once for the whole process. If nothing of it is left out, its plain form goes.
 Block pack_weight(const RightSides& sides, const Microkernels& microkernels,
                   const ir::WeightPtr& weight, runtime::WeightStore& store, WeightPages& pages,
                   const runtime::Queue& queue);

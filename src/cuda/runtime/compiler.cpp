@@ -33,7 +33,7 @@ std::vector<Compiled> Compiler::compile(const std::vector<std::string>& sources,
   const auto compile_one = [&](int64_t index) {
     const std::string text = with_prelude(sources[index]);
     // An entry is the log, a zero byte, and the image.
-    if (const std::optional<std::string> entry = cache_.find(toolchain + text)) {
+    if (const std::optional<std::string> entry = find(toolchain + text)) {
       const size_t split = entry->find('\0');
       results[index] = {entry->substr(split + 1), entry->substr(0, split)};
       return;
@@ -41,7 +41,7 @@ std::vector<Compiled> Compiler::compile(const std::vector<std::string>& sources,
     const Compiled& made = results[index] = nvrtc_compile(text, options);
     ++compilations_;
     ++compiled;
-    (cache_.store(toolchain + text, made.log + '\0' + made.image) ? stored : unwritable) = true;
+    (store(toolchain + text, made.log + '\0' + made.image) ? stored : unwritable) = true;
   };
   if (queue.parallel_for) {
     queue.parallel_for(std::ssize(sources), compile_one);
@@ -57,7 +57,7 @@ std::vector<Compiled> Compiler::compile(const std::vector<std::string>& sources,
 }
 
 std::optional<std::string> Compiler::find_other(const std::string& key) const {
-  return cache_.find(toolchain() + key);
+  return find(toolchain() + key);
 }
 
 void Compiler::keep_other(const std::string& key, const std::string& contents, int64_t start_ns) {
@@ -68,8 +68,21 @@ void Compiler::keep_other(const std::string& key, const std::string& contents, i
 }
 
 void Compiler::store_other(const std::string& key, const std::string& contents) {
-  const bool stored = cache_.store(toolchain() + key, contents);
+  const bool stored = store(toolchain() + key, contents);
   after_storing(stored, !stored);
+}
+
+std::optional<std::string> Compiler::find(const std::string& key) const {
+  if (!entries_) return cache_.find(key);
+  std::optional<std::string> found = entries_->find(key);
+  if (!found) found = cache_.find(key);
+  if (found) entries_->note(key, *found);
+  return found;
+}
+
+bool Compiler::store(const std::string& key, const std::string& contents) const {
+  if (entries_) entries_->note(key, contents);
+  return cache_.store(key, contents);
 }
 
 std::string Compiler::toolchain() const {

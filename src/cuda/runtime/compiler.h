@@ -20,6 +20,9 @@ class Compiler {
  public:
   Compiler(int architecture, const runtime::Options& options, Warn warn);
 
+  // As Backend::use_entries.
+  void use_entries(std::shared_ptr<CacheEntries> entries) { entries_ = std::move(entries); }
+
   // One result for each source, made in parallel.
   std::vector<Compiled> compile(const std::vector<std::string>& sources,
                                 const runtime::Queue& queue);
@@ -35,11 +38,14 @@ class Compiler {
   int64_t compilations() const { return compilations_; }
 
  private:
+  std::optional<std::string> find(const std::string& key) const;
+  bool store(const std::string& key, const std::string& contents) const;
   std::string toolchain() const;
   void after_storing(bool stored, bool unwritable) const;
 
   int architecture_;
   DiskCache cache_;
+  std::shared_ptr<CacheEntries> entries_;
   Warn warn_;
   std::atomic<int64_t> compilations_ = 0;
 };

@@ -65,6 +65,8 @@ Device::Device(const Gpu& gpu, const runtime::Options& options, Warn warn)
 // Queued work may still need the kernels and handles.
 Device::~Device() {
   if (!Stream::busy(gpu_).empty()) release_in_context(gpu_, [&] { Stream::wait_for_all(gpu_); });
+  // Weights that other sessions share keep the pool.
+  release_in_context(gpu_, [&] { pool_->trim(); });
 }
 
 Block Device::upload(const std::byte* host, int64_t bytes, const runtime::Queue& queue) {

@@ -18,6 +18,10 @@ constexpr int64_t kMinReplayed = 3;
 // The shapes that are kept have at most so many launches in all, and count for at least so many.
 constexpr int64_t kMaxKeptLaunches = 32768;
 constexpr int64_t kMinCountedLaunches = 64;
+// A GPU runs all that is queued. So under a deadline the host waits after this much work, which is a
+// few milliseconds' on a large card.
+constexpr double kFlopsBetweenWaits = 1e11;
+constexpr double kBytesBetweenWaits = 2e9;
 
 class GpuLauncher final : public runtime::Launcher {
  public:
@@ -65,7 +69,8 @@ class GpuLauncher final : public runtime::Launcher {
       addresses_[id] = blocks_[id] || id >= buffers.size() ? blocks_[id].get() : buffers[id];
     }
     const std::shared_ptr<Stream> stream = Stream::of(device_.gpu(), queue.stream);
-    stream->submit([&](CUstream handle) { enqueue_all(handle, watch); });
+    queue.deadline.check();
+    stream->submit([&](CUstream handle) { enqueue_all(handle, queue.deadline, watch); });
     is_new_ = is_resized_ = false;
     if (watch.is_on()) watch.set_workspaces(workspaces());
     bound().faults().watch(*stream);
@@ -157,17 +162,36 @@ class GpuLauncher final : public runtime::Launcher {
     return key_;
   }
 
-  void enqueue_all(CUstream stream, trace::Watch& watch) {
+  // The steps before which a Run with a deadline waits, in order.
+  std::vector<size_t> waits() const {
+    std::vector<size_t> found;
+    double work = 0;
+    for (size_t step = 0; step < steps_; ++step) {
+      if (work >= 1) found.push_back(step), work = 0;
+      const plan::Step& planned = plan_.plan().steps[step];
+      work += std::max(static_cast<double>(planned.flops.in(bound().values())) / kFlopsBetweenWaits,
+                       static_cast<double>(planned.bytes.in(bound().values())) / kBytesBetweenWaits);
+    }
+    return found;
+  }
+
+  void enqueue_all(CUstream stream, const runtime::Deadline& deadline, trace::Watch& watch) {
     const bool is_ours = !device_.is_captured(stream);
     const bool is_timed = is_ours && watch.wants_times();
-    const bool may_replay =
-        is_ours && device_.options().enable_cuda_graph && !is_timed && !watch.wants_ranges();
+    const std::vector<size_t> pauses = is_ours && deadline.is_set() ? waits() : std::vector<size_t>();
+    const bool may_replay = is_ours && device_.options().enable_cuda_graph && !is_timed &&
+                            !watch.wants_ranges() && pauses.empty();
     CallMarker marker(watch.session(), watch.plan());
     const auto enqueue = [&](size_t step, CUstream into) {
       bound().enqueue(step, addresses_, workspace_.get(), into);
     };
     const auto directly = [&](size_t first, size_t end) {
       for (size_t step = first; step < end; ++step) {
+        if (std::ranges::binary_search(pauses, step)) {
+          marker.enter(-1);
+          check(driver().StreamSynchronize(stream), "wait for the GPU");
+          deadline.check();
+        }
         if (is_timed) timer_.mark(step, stream);
         watch.enter(step);
         marker.enter(static_cast<int64_t>(step));

@@ -26,6 +26,8 @@ struct Value {
   ir::WeightPtr weight;
   // Empty if the rank is unknown; -1 for an unknown extent. Only a constant's can be relied on.
   std::optional<std::vector<int64_t>> dims;
+  // Known only for the inputs of a graph or partition. An axis with no name has "".
+  std::vector<std::string> axis_names;
 
   // Only a constant can be. Its weight is then the vector of U8 that an ir::Unpack takes.
   bool is_packed() const { return type && bit_width(*type) < 8; }

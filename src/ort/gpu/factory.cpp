@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "cuda/api/nvrtc.h"
+#include "cuda/backend.h"
 #include "ort/factories.h"
 #include "ort/gpu/memory.h"
 #include "ort/gpu/provider.h"
@@ -139,6 +140,18 @@ OrtEpFactory make_gpu_factory() noexcept {
           cuda::Stream::create(gpu_number(Ort::GetEpApi().MemoryDevice_GetDeviceId(memory))));
     });
   };
+  factory.ValidateCompiledModelCompatibilityInfo =
+      [](OrtEpFactory*, const OrtHardwareDevice* const* devices, size_t count, const char* text,
+         OrtCompiledModelCompatibility* verdict) noexcept {
+        return guarded([&] {
+          std::vector<std::string> signatures;
+          for (const cuda::Gpu& gpu : cuda::find_gpus().gpus) {
+            if (count > 0 && is_on_bus(devices[0], gpu.pci_bus_id))
+              signatures.push_back(cuda::signature_of(gpu));
+          }
+          *verdict = compatibility(text, signatures);
+        });
+      };
   factory.GetHardwareDeviceIncompatibilityDetails =
       [](OrtEpFactory*, const OrtHardwareDevice* device,
          OrtDeviceEpIncompatibilityDetails* details) noexcept {

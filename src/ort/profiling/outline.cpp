@@ -95,9 +95,9 @@ void Outline::keep_interface(const ImportedGraph& graph, const onnx::Partitionin
   inputs_ = Json::object();
   outputs_ = Json::array();
   workload_inputs_.clear();
-  for (size_t place = 0; place < model.inputs.size(); ++place) {
-    const onnx::Value& input = model.values[model.inputs[place]];
-    inputs_[input.name] = graph.axis_names[place];
+  for (const int id : model.inputs) {
+    const onnx::Value& input = model.values[id];
+    inputs_[input.name] = input.axis_names;
     workload_inputs_.push_back({input.name, is_fixed(input) ? input.dims : std::nullopt});
   }
   for (const int output : model.outputs) outputs_.push_back(model.values[output].name);

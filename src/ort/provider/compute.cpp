@@ -1,7 +1,6 @@
 #include "ort/provider/compute.h"
 
 #include <bit>
-#include <exception>
 
 #include "base/sanitizers.h"
 #include "base/text.h"
@@ -14,30 +13,19 @@ namespace {
 void parallel_for(const OrtKernelContext* context, int64_t count,
                   const std::function<void(int64_t)>& task) {
   struct Job {
-    const std::function<void(int64_t)>& task;
-    std::mutex mutex;
-    std::exception_ptr error;
-    size_t failed_task = 0;
-  } job{task};
+    GuardedTasks tasks;
+    char ended = 0;  // Only its address is used.
+  } job{GuardedTasks(task)};
   const auto run = [](void* data, size_t index) noexcept {
     Job& shared = *static_cast<Job*>(data);
     happens_after(&shared);
-    try {
-      shared.task(static_cast<int64_t>(index));
-    } catch (...) {
-      // The lowest task's error wins, so that the message does not depend on timing.
-      const std::scoped_lock lock(shared.mutex);
-      if (!shared.error || index < shared.failed_task) {
-        shared.error = std::current_exception();
-        shared.failed_task = index;
-      }
-    }
-    happens_before(&shared.failed_task);
+    shared.tasks.run(static_cast<int64_t>(index));
+    happens_before(&shared.ended);
   };
   happens_before(&job);
   Ort::ThrowOnError(Ort::GetApi().KernelContext_ParallelFor(context, run, count, 0, &job));
-  happens_after(&job.failed_task);
-  if (job.error) std::rethrow_exception(job.error);
+  happens_after(&job.ended);
+  job.tasks.rethrow();
 }
 
 // ORT allocates some outputs by the shapes that the model declares, and fails if they do not hold.
@@ -74,10 +62,10 @@ NodeCompute::NodeCompute(std::shared_ptr<runtime::Stage> stage, FusedInputs inpu
       inputs_(std::move(inputs)),
       state_(std::move(state)) {
   ort_version_supported = ORT_API_VERSION;
-  CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*,
-                   void** state) noexcept -> OrtStatus* {
+  // ORT calls it once it has compiled all graphs and dropped its weights, and nothing later.
+  CreateState = [](OrtNodeComputeInfo* self, OrtNodeComputeContext*, void** state) noexcept {
     *state = nullptr;
-    return nullptr;
+    return guarded([&] { static_cast<const NodeCompute*>(self)->state_->warm_up(); });
   };
   Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) noexcept {
     happens_after(self);  // With parallel execution, this may be a thread of ORT's pool.
@@ -113,7 +101,8 @@ void NodeCompute::compute(OrtKernelContext* context) const {
   const runtime::Queue queue{stream_of(kernel, stage_->session().options()),
                              [context](int64_t tasks, const std::function<void(int64_t)>& task) {
                                parallel_for(context, tasks, task);
-                             }};
+                             }, state_->deadline()};
+  queue.deadline.check();
   const RunScopes::Stray stray(*state_->runs());
   for (const auto& [position, initializer] : inputs_.kept) {
     initializer->fill_once(kernel.GetInput(position), stage_->session().backend(), queue);

@@ -49,6 +49,11 @@ OrtEpFactory make_cpu_factory() noexcept {
       *provider = made.release();
     });
   };
+  factory.ValidateCompiledModelCompatibilityInfo =
+      [](OrtEpFactory*, const OrtHardwareDevice* const*, size_t, const char* text,
+         OrtCompiledModelCompatibility* verdict) noexcept {
+        return guarded([&] { *verdict = compatibility(text, {cpu::make_backend({})->signature()}); });
+      };
   return factory;
 }
 

@@ -13,7 +13,7 @@ namespace strobe::ort {
 namespace {
 
 using Dims = std::vector<int64_t>;
-using KeepWeight = std::function<ir::WeightPtr(const std::string& name, Ort::ConstValue, DType)>;
+using KeepWeight = std::function<ir::WeightPtr(Ort::ConstValueInfo, Ort::ConstValue, DType)>;
 
 // Shares ORT's memory, since a copy would double the peak while both are alive. The tensor itself
 // dies with its graph, but a sequence made from it holds a counted reference to its contents.
@@ -36,16 +36,24 @@ std::pair<DType, Dims> stored_form(Ort::ConstValue tensor, DType type) {
 
 ir::WeightPtr hold_tensor(const std::string& name, Ort::ConstValue tensor, DType type) {
   const auto [stored, dims] = stored_form(tensor, type);
-  return std::make_shared<ir::Weight>(name, stored, dims, hold_contents(tensor));
+  return std::make_shared<ir::Weight>(name, stored, dims, ir::Weight::Contents{hold_contents(tensor)});
 }
 
-HeldWeight take_weight(const std::string& name, Ort::ConstValue tensor, DType type,
+// ORT maps such data from its file.
+bool is_external(Ort::ConstValueInfo initializer) {
+  Ort::ExternalInitializerInfo external{nullptr};
+  Ort::ThrowOnError(initializer.GetExternalInitializerInfo(external));
+  return external != nullptr;
+}
+
+HeldWeight take_weight(Ort::ConstValueInfo info, Ort::ConstValue tensor, DType type,
                        runtime::Session& session) {
+  const std::string name = info.GetName();
   const auto [stored, dims] = stored_form(tensor, type);
   if (!session.options().keep_initializers)
-    return {session.add_weight(name, stored, dims, hold_contents(tensor))};
+    return {session.add_weight(name, stored, dims, {hold_contents(tensor), is_external(info)})};
   const Block bytes = allocate_host(static_cast<int64_t>(tensor.GetTensorSizeInBytes()));
-  return {session.add_weight(name, stored, dims, bytes),
+  return {session.add_weight(name, stored, dims, {bytes}),
           std::make_shared<KeptInitializer>(name, tensor, bytes)};
 }
 
@@ -57,13 +65,11 @@ HeldWeight take_default(Ort::ConstValueInfo input, const onnx::Value& value,
     return {};
   Ort::ConstValue tensor;
   if (!input.GetInitializer(tensor).IsOK() || tensor == nullptr) return {};
-  Ort::ExternalInitializerInfo external{nullptr};
-  Ort::ThrowOnError(input.GetExternalInitializerInfo(external));
-  if (external != nullptr && tensor.GetTensorSizeInBytes() > DefaultInput::kMaxComparedBytes)
+  if (is_external(input) && tensor.GetTensorSizeInBytes() > DefaultInput::kMaxComparedBytes)
     return {};
   const Block contents = hold_contents(tensor);
   const auto [type, dims] = stored_form(tensor, *value.type);
-  return {.weight = session.add_weight(value.name, type, dims, contents),
+  return {.weight = session.add_weight(value.name, type, dims, {contents}),
           .default_input = std::make_shared<DefaultInput>(tensor, contents)};
 }
 
@@ -131,12 +137,10 @@ std::string name_of(Ort::ConstNode node) {
   return name.empty() ? fmt::format("{}_{}", node.GetOperatorType(), node.GetId()) : name;
 }
 
-// Tells the graphs of one model apart.
-std::string graph_path(Ort::ConstGraph graph) {
-  const Ort::ConstNode parent = graph.GetParentNode();
-  if (parent == nullptr) return "";
+// Tells the bodies of one model apart.
+std::string graph_path(Ort::ConstGraph graph, const std::string& parent) {
   // The branches of one If may share a name, but rarely their outputs as well.
-  std::string path = fmt::format("{}/{}", name_of(parent), graph.GetName());
+  std::string path = fmt::format("{}/{}", parent, graph.GetName());
   for (const Ort::ConstValueInfo& output : graph.GetOutputs()) path += "/" + output.GetName();
   return path;
 }
@@ -158,6 +162,13 @@ class Importer {
     return transformed(values, [&](Ort::ConstValueInfo value) { return id_of(value); });
   }
 
+  std::vector<int> ids_of_inputs(const std::vector<Ort::ConstValueInfo>& inputs) {
+    std::vector<int> ids = ids_of(inputs);
+    for (size_t place = 0; place < ids.size(); ++place)
+      model_.values[ids[place]].axis_names = axis_names_of(inputs[place]);
+    return ids;
+  }
+
   onnx::Model& model() { return model_; }
 
  private:
@@ -172,7 +183,7 @@ class Importer {
       Ort::ThrowOnError(info.GetInitializer(tensor));
       require(tensor != nullptr, "ORT has no contents for the constant '{}'", value.name);
       value.dims = tensor.GetTensorTypeAndShapeInfo().GetShape();
-      value.weight = keep_(value.name, tensor, *value.type);
+      value.weight = keep_(info, tensor, *value.type);
     }
     model_.values.push_back(std::move(value));
     return found->second;
@@ -204,10 +215,10 @@ class Importer {
 
 ImportedGraph import_for_claiming(Ort::ConstGraph graph, std::string_view provider) {
   std::string samples;
-  Importer importer(graph, [&](const std::string& name, Ort::ConstValue tensor, DType type) {
+  Importer importer(graph, [&](Ort::ConstValueInfo info, Ort::ConstValue tensor, DType type) {
     samples += hash_of(middle_of(tensor));
     const bool is_scalar = tensor.GetTensorTypeAndShapeInfo().GetElementCount() == 1;
-    return is_scalar ? hold_tensor(name, tensor, type) : nullptr;
+    return is_scalar ? hold_tensor(info.GetName(), tensor, type) : nullptr;
   });
   onnx::Model& model = importer.model();
   auto node = model.nodes.begin();
@@ -218,31 +229,41 @@ ImportedGraph import_for_claiming(Ort::ConstGraph graph, std::string_view provid
     if (owner != nullptr && owner != provider) node->owner = owner;
     ++node;
   }
-  ImportedGraph imported{.path = graph_path(graph), .weights_hash = hash_of(samples)};
+  ImportedGraph imported{.weights_hash = hash_of(samples)};
   if (const Ort::ConstNode parent = graph.GetParentNode(); parent != nullptr) {
     imported.parent = name_of(parent);
+    imported.path = graph_path(graph, imported.parent);
   } else {
     std::vector<Ort::ConstValueInfo> inputs = graph.GetInputs();
     std::erase_if(inputs, [](Ort::ConstValueInfo input) { return !input.IsRequiredGraphInput(); });
-    model.inputs = importer.ids_of(inputs);
-    model.outputs = importer.ids_of(graph.GetOutputs());
-    imported.axis_names = transformed(inputs, axis_names_of);
+    model.inputs = importer.ids_of_inputs(inputs);
     const std::filesystem::path file = graph.GetModelPath();
     imported.name = file.empty() ? graph.GetName() : text_of(file.filename());
     imported.file = text_of(file);
   }
+  model.outputs = importer.ids_of(graph.GetOutputs());
   imported.model = std::move(model);
   return imported;
 }
 
+runtime::Rehearsal::Driven import_driven(Ort::ConstNode source, const onnx::Model& model,
+                                         const onnx::Node& node) {
+  const auto name = [&](int id) { return id != onnx::kAbsent ? model.values[id].name : ""; };
+  runtime::Rehearsal::Driven driven{node.op, transformed(node.operands(), name),
+                                    transformed(node.outputs, name)};
+  for (const Ort::AttrNameSubgraph& body : source.GetSubgraphs())
+    driven.bodies[body.attr_name] = graph_path(body.sub_graph, name_of(source));
+  return driven;
+}
+
 ImportedPartition import_partition(Ort::ConstGraph graph, Ort::ConstNode fused,
                                    runtime::Session& session, HeldWeights& held) {
-  Importer importer(graph, [&](const std::string& name, Ort::ConstValue tensor, DType type) {
-    HeldWeight& taken = held[name];
-    if (!taken.weight) taken = take_weight(name, tensor, type, session);
+  Importer importer(graph, [&](Ort::ConstValueInfo info, Ort::ConstValue tensor, DType type) {
+    HeldWeight& taken = held[info.GetName()];
+    if (!taken.weight) taken = take_weight(info, tensor, type, session);
     return taken.weight;
   });
-  const std::vector<int> given = importer.ids_of(fused.GetInputs());
+  const std::vector<int> given = importer.ids_of_inputs(fused.GetInputs());
   onnx::Model& model = importer.model();
   model.outputs = importer.ids_of(fused.GetOutputs());
   std::map<std::string, Ort::ConstValueInfo> declared;

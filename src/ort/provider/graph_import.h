@@ -7,6 +7,7 @@
 #include "ort/api.h"
 #include "ort/provider/default_input.h"
 #include "ort/provider/kept_initializer.h"
+#include "runtime/rehearsal.h"
 #include "runtime/session.h"
 
 namespace strobe::ort {
@@ -19,12 +20,15 @@ struct ImportedGraph {
   std::string path;
   std::string parent;
   std::string weights_hash;
-  // These, and the model's inputs and outputs, are known only for the main graph.
+  // These, and the model's inputs, are known only for the main graph.
   std::string name, file;
-  std::vector<std::vector<std::string>> axis_names;  // Of each input.
 };
 
 ImportedGraph import_for_claiming(Ort::ConstGraph graph, std::string_view provider);
+
+// An If, Loop or Scan, which is `node` of the snapshot.
+runtime::Rehearsal::Driven import_driven(Ort::ConstNode source, const onnx::Model& model,
+                                         const onnx::Node& node);
 
 struct HeldWeight {
   ir::WeightPtr weight;

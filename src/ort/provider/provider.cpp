@@ -4,12 +4,11 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "base/transformed.h"
+#include "base/try_to.h"
 #include "cuda/codegen/launch.h"
 #include "ort/profiling/profiler.h"
 #include "ort/profiling/roster.h"
 #include "ort/provider/compute.h"
-#include "ort/provider/graph_import.h"
 #include "ort/provider/session_config.h"
 
 namespace strobe::ort {
@@ -54,8 +53,16 @@ Provider::Provider(const char* name, const OrtLogger& logger)
         [&] { of(self).defer_errors([&] { of(self).claim(Ort::ConstGraph(graph), *support); }); });
   };
   Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused_nodes, size_t count,
-               OrtNodeComputeInfo** computes, OrtNode**) noexcept {
-    return guarded([&] { of(self).compile({graphs, count}, fused_nodes, computes); });
+               OrtNodeComputeInfo** computes, OrtNode** context_nodes) noexcept {
+    return guarded([&] {
+      of(self).throw_deferred_error();
+      of(self).compiler_->compile({graphs, count}, fused_nodes, computes, context_nodes);
+    });
+  };
+  GetCompiledModelCompatibilityInfo = [](OrtEp* self, const OrtGraph*) noexcept {
+    std::string& text = of(self).compatibility_;
+    try_to([&] { text = artifact::compatibility_text(of(self).state_->session()->backend().signature()); });
+    return text.c_str();
   };
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** computes, size_t count) noexcept {
     for (OrtNodeComputeInfo* compute : std::span(computes, count))
@@ -73,8 +80,8 @@ Provider::Provider(const char* name, const OrtLogger& logger)
     *layout = OrtEpDataLayout_NCHW;  // Layout is the planner's choice, so ORT must not transpose.
     return nullptr;
   };
-  OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
-    return guarded([&] { of(self).start_run(); });
+  OnRunStart = [](OrtEp* self, const OrtRunOptions* options) noexcept {
+    return guarded([&] { of(self).start_run(options); });
   };
   OnRunEnd = [](OrtEp* self, const OrtRunOptions* options, bool waits) noexcept {
     return guarded([&] { of(self).end_run(options, waits); });
@@ -94,72 +101,32 @@ Provider::Provider(const char* name, const OrtLogger& logger)
 void Provider::start(const OrtSessionOptions& options, const MakeSession& make_session,
                      const cuda::Gpu* gpu) {
   Config config = session_config(options);
-  fallback_is_disabled_ = config["session.disable_cpu_ep_fallback"] == "1";
-  // Called only here and during Runs, while the provider and its logger are alive.
-  const Warn warn_once = [this](const std::string& text) {
-    if (state_->add_warning(text)) warn(logger_, "Strobe: " + text);
-  };
+  state_->set_logger(logger_);
+  // Called only while the provider is alive.
+  const Warn warn_once = [this](const std::string& text) { state_->warn_once(text); };
   std::shared_ptr<runtime::Session> session;
   defer_errors([&] { session = make_session(read_options(config, name_), warn_once); });
   state_->set_session(session ? session : make_session({}, warn_once), gpu);
   control_flow_.state = state_;
+  compiler_ = std::make_unique<GraphCompiler>(name_, std::move(config), state_);
   warn_if_only_rounds(*state_->session(), gpu != nullptr, warn_once);
 }
 
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo& support) {
-  const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
-  // A body's inputs are already on the device, so leaving it nodes to the host saves no copy.
-  const runtime::Options& options = state_->session()->options();
-  const bool weighs_copies = (state_->gpu() != nullptr || options.plan_for_arch != 0) &&
-                             options.decline_islands && !fallback_is_disabled_ &&
-                             graph.GetParentNode() == nullptr;
-  ImportedGraph imported = import_for_claiming(graph, name_);
-  state_->outline().name_nodes(imported);
-  const onnx::Model& model = imported.model;
-  is_second_ = is_second_ || std::ranges::any_of(model.nodes, [](const onnx::Node& node) {
-                 return node.owner.starts_with("Strobe");
-               });
-  const onnx::Partitioning partitioning = onnx::partition(model, weighs_copies);
-  if (!partitioning.declined.empty()) on_declining();
+  const std::vector<onnx::Declined> declined = compiler_->claim(graph, support);
+  if (!declined.empty()) on_declining();
   // No Run will follow, and ORT's own error names no node.
-  if (fallback_is_disabled_) warn_of(logger_, partitioning.declined);
-  state_->outline().keep(imported, &partitioning);
-
-  for (const int index : partitioning.driven) {
-    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddSingleNode(&support, nodes[index]));
-  }
-  OrtNodeFusionOptions fusion{};
-  fusion.ort_version_supported = ORT_API_VERSION;
-  fusion.drop_constant_initializers = !options.keep_initializers;
-  for (const std::vector<int>& group : partitioning.groups) {
-    auto members = transformed(group, [&](int index) -> const OrtNode* { return nodes[index]; });
-    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(&support, members.data(),
-                                                                        members.size(), &fusion));
-  }
+  if (compiler_->fallback_is_disabled()) warn_of(logger_, declined);
 }
 
-void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_nodes,
-                       OrtNodeComputeInfo** computes) {
+void Provider::start_run(const OrtRunOptions* options) {
   throw_deferred_error();
-  HeldWeights held;
-  std::vector<std::unique_ptr<NodeCompute>> made;
-  for (const OrtGraph* graph : graphs) {
-    auto [model, inputs, defaults] = import_partition(
-        Ort::ConstGraph(graph), Ort::ConstNode(fused_nodes[made.size()]), *state_->session(), held);
-    state_->outline().rename(model);
-    auto stage =
-        std::make_shared<runtime::Stage>(state_->session(), std::move(model), std::move(defaults));
-    state_->add_stage(stage);
-    made.push_back(std::make_unique<NodeCompute>(std::move(stage), std::move(inputs), state_));
-  }
-  for (size_t index = 0; index < made.size(); ++index) computes[index] = made[index].release();
-}
-
-void Provider::start_run() {
-  throw_deferred_error();
+  const char* allowed =
+      options != nullptr ? Ort::GetApi().GetRunConfigEntry(options, runtime::Deadline::kKey) : nullptr;
+  state_->set_deadline(allowed != nullptr ? runtime::Deadline(allowed) : runtime::Deadline());
   on_run_start();
   std::call_once(first_run_, [&] {
-    if (is_second_) return;
+    if (compiler_->is_second()) return;
     warn_of(logger_, state_->outline().declined());
     enrol(state_->runs());
   });
@@ -167,6 +134,7 @@ void Provider::start_run() {
 }
 
 void Provider::end_run(const OrtRunOptions* options, bool waits) {
+  state_->set_deadline({});
   state_->runs()->end(waits);
   // ORT asks a GPU's allocator to shrink. On the host it has its own, and knows nothing of ours.
   if (options == nullptr || state_->gpu() != nullptr) return;
@@ -178,7 +146,7 @@ void Provider::end_run(const OrtRunOptions* options, bool waits) {
 
 void Provider::set_dynamic_options(std::span<const char* const> keys, const char* const* values) {
   throw_deferred_error();
-  if (!is_second_) take_dynamic_options(keys, values, {state_->runs(), state_}, state_->outline());
+  if (!compiler_->is_second()) take_dynamic_options(keys, values, {state_->runs(), state_}, state_->outline());
 }
 
 void Provider::defer_errors(const std::function<void()>& body) {

@@ -8,6 +8,7 @@
 
 #include "ort/api.h"
 #include "ort/provider/control_flow.h"
+#include "ort/provider/graph_compiler.h"
 #include "ort/provider/session_state.h"
 
 namespace strobe::ort {
@@ -45,9 +46,7 @@ class Provider : public OrtEp {
   static Provider& of(OrtEp* self) { return *static_cast<Provider*>(self); }
 
   void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo& support);
-  void compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_nodes,
-               OrtNodeComputeInfo** computes);
-  void start_run();
+  void start_run(const OrtRunOptions* options);
   void end_run(const OrtRunOptions* options, bool waits);
   void set_dynamic_options(std::span<const char* const> keys, const char* const* values);
 
@@ -55,10 +54,9 @@ class Provider : public OrtEp {
 
   const char* name_;
   const OrtLogger& logger_;
-  bool fallback_is_disabled_ = false;
-  // Whether another of Strobe's providers came first in the session, and so answers to its name.
-  bool is_second_ = false;
   std::shared_ptr<SessionState> state_ = std::make_shared<SessionState>();
+  std::unique_ptr<GraphCompiler> compiler_;
+  std::string compatibility_;
   ControlFlow control_flow_;
   Ort::KernelRegistry kernels_;
   std::string deferred_error_;

@@ -11,9 +11,10 @@ Config session_config(const OrtSessionOptions& options) {
   return {pairs.begin(), pairs.end()};
 }
 
-// ORT passes a provider's options as "ep.<its name in lower case>.<key>".
+std::string option_prefix(std::string_view provider) { return "ep." + lower_case(provider) + "."; }
+
 runtime::Options read_options(const Config& config, std::string_view provider) {
-  const std::string prefix = "ep." + lower_case(provider) + ".";
+  const std::string prefix = option_prefix(provider);
   Config options;
   for (const auto& [key, value] : config) {
     if (key.starts_with(prefix)) options[key.substr(prefix.size())] = value;

@@ -5,6 +5,9 @@
 namespace strobe::ort {
 namespace {
 
+// A custom operator may run another session within a Run.
+thread_local std::map<const SessionState*, runtime::Deadline> deadlines;
+
 Json describe_plan(const runtime::Executable& executable) {
   Json steps = Json::array();
   for (const trace::StepLabel& label : executable.label->steps) {
@@ -59,9 +62,22 @@ void SessionState::add_stage(std::shared_ptr<runtime::Stage> stage) {
   stages_.push_back(std::move(stage));
 }
 
-bool SessionState::add_warning(const std::string& text) {
-  const std::scoped_lock lock(mutex_);
-  return warnings_.insert(text).second;
+void SessionState::warn_once(const std::string& text) {
+  if (const std::scoped_lock lock(mutex_); !warnings_.insert(text).second) return;
+  warn(*logger_, "Strobe: " + text);
+}
+
+runtime::Deadline SessionState::deadline() const {
+  const auto found = deadlines.find(this);
+  return found != deadlines.end() ? found->second : runtime::Deadline();
+}
+
+void SessionState::set_deadline(const runtime::Deadline& deadline) const {
+  if (deadline.is_set()) {
+    deadlines[this] = deadline;
+  } else {
+    deadlines.erase(this);
+  }
 }
 
 void SessionState::trim() {
@@ -84,7 +100,8 @@ std::string SessionState::describe() const {
                         {"held", memory->held},
                         {"peak", memory->peak},
                         {"graphs", memory->graphs},
-                        {"weights", session_->weight_bytes()}};
+                        {"weights", session_->weight_bytes()},
+ {"shared_weights", session_->shared_weight_bytes()}};
   }
   result["warnings"] = warnings_;
   for (const auto& stage : stages_) {

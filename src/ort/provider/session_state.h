@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ort/profiling/run_scopes.h"
+#include "ort/provider/warm_start.h"
 #include "runtime/stage.h"
 
 namespace strobe::ort {
@@ -24,8 +25,17 @@ class SessionState {
 
   void add_stage(std::shared_ptr<runtime::Stage> stage);
 
-  // False if the session has had this warning before.
-  bool add_warning(const std::string& text);
+  // These are only for the thread that makes the session.
+  WarmStart& warm_start() { return warm_start_; }
+  void warm_up() { warm_start_.warm(*session_, [this](const std::string& text) { warn_once(text); }); }
+
+  // Only while the provider, whose logger it is, lives.
+  void set_logger(const OrtLogger& logger) { logger_ = &logger; }
+  void warn_once(const std::string& text);
+
+  // Of this thread's Run, if it has one.
+  runtime::Deadline deadline() const;
+  void set_deadline(const runtime::Deadline& deadline) const;
 
   // Frees the memory that is kept only for reuse.
   void trim();
@@ -37,6 +47,8 @@ class SessionState {
   std::shared_ptr<runtime::Session> session_;
   std::shared_ptr<Outline> outline_ = std::make_shared<Outline>();
   std::shared_ptr<RunScopes> runs_;
+  const OrtLogger* logger_ = nullptr;
+  WarmStart warm_start_;
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<runtime::Stage>> stages_;
   std::set<std::string> warnings_;

@@ -1,0 +1,177 @@
+#include "ort/provider/graph_compiler.h"
+
+#include <algorithm>
+
+#include "base/path.h"
+#include "base/transformed.h"
+#include "onnx/graph/inlining.h"
+#include "ort/provider/compute.h"
+
+namespace strobe::ort {
+
+GraphCompiler::GraphCompiler(const char* provider, Config config,
+                             std::shared_ptr<SessionState> state)
+    : provider_(provider),
+      config_(std::move(config)),
+      state_(std::move(state)),
+      fallback_is_disabled_(config_["session.disable_cpu_ep_fallback"] == "1"),
+      saves_(wants_compiled_model(config_)),
+      cache_entries_(std::make_shared<CacheEntries>(saves_)) {
+  if (saves_) state_->session()->backend().use_entries(cache_entries_);
+}
+
+std::vector<onnx::Declined> GraphCompiler::claim(Ort::ConstGraph graph,
+                                                 OrtEpGraphSupportInfo& support) {
+  const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
+  const runtime::Options& options = state_->session()->options();
+  graph_ = import_for_claiming(graph, provider_);
+  const bool is_main = graph_.parent.empty();
+  // A body's inputs are already on the device, so leaving it nodes to the host saves no copy.
+  const bool weighs_copies = (state_->gpu() != nullptr || options.plan_for_arch != 0) &&
+                             options.decline_islands && !fallback_is_disabled_ && is_main;
+  state_->outline().name_nodes(graph_);
+  std::vector<std::vector<int>> contexts;
+  for (int index = 0; index < std::ssize(nodes); ++index) {
+    onnx::Node& node = graph_.model.nodes[index];
+    is_second_ = is_second_ || node.owner.starts_with("Strobe");
+    if (node.op != "EPContext" || !node.owner.empty() || !is_own_context_node(nodes[index])) continue;
+    node.owner = provider_;
+    contexts.push_back({index});
+  }
+  onnx::Partitioning partitioning = onnx::partition(graph_.model, weighs_copies);
+  state_->outline().keep(graph_, &partitioning);
+  show_to_rehearsal(nodes, partitioning.driven);
+
+  for (const int index : partitioning.driven) {
+    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddSingleNode(&support, nodes[index]));
+  }
+  OrtNodeFusionOptions fusion{};
+  fusion.ort_version_supported = ORT_API_VERSION;
+  // A body is saved as it is, so it must keep its constants.
+  fusion.drop_constant_initializers = !options.keep_initializers && (is_main || !saves_);
+  for (const auto* groups : {&contexts, &partitioning.groups}) {
+    for (const std::vector<int>& group : *groups) {
+      auto members = transformed(group, [&](int index) -> const OrtNode* { return nodes[index]; });
+      Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(&support, members.data(),
+                                                                          members.size(), &fusion));
+    }
+  }
+  // Only a compiled model's outline is drawn again.
+  if (contexts.empty()) graph_.model = {};
+  return declined_ = std::move(partitioning.declined);
+}
+
+void GraphCompiler::show_to_rehearsal(const std::vector<Ort::ConstNode>& nodes,
+                                      const std::vector<int>& driven) {
+  const onnx::Model& model = graph_.model;
+  runtime::Rehearsal& rehearsal = state_->warm_start().rehearsal();
+  runtime::Rehearsal::Graph& shown = rehearsal.graph(graph_.path);
+  shown.inputs = transformed(model.inputs, [&](int id) { return model.values[id]; });
+  shown.outputs = transformed(model.outputs, [&](int id) { return model.values[id].name; });
+  shown.driven = transformed(
+      driven, [&](int index) { return import_driven(nodes[index], model, model.nodes[index]); });
+}
+
+void GraphCompiler::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused_nodes,
+                            OrtNodeComputeInfo** computes, OrtNode** context_nodes) {
+  const std::shared_ptr<runtime::Session> session = state_->session();
+  require(!saves_ || !session->options().keep_initializers,
+          "a compiled model holds its weights, which keep_initializers takes only at the first "
+          "Run; leave that option out");
+  HeldWeights held;
+  std::vector<ImportedPartition> partitions;
+  for (const OrtGraph* graph : graphs) {
+    partitions.push_back(import_partition(
+        Ort::ConstGraph(graph), Ort::ConstNode(fused_nodes[partitions.size()]), *session, held));
+    state_->outline().rename(partitions.back().model);
+  }
+  if (!graph_.model.nodes.empty()) unfold_contexts(graphs, partitions);
+
+  WarmStart& warm_start = state_->warm_start();
+  std::vector<std::shared_ptr<runtime::Stage>> stages;
+  std::vector<std::unique_ptr<NodeCompute>> made;
+  for (auto& [model, inputs, defaults] : partitions) {
+    stages.push_back(std::make_shared<runtime::Stage>(session, std::move(model), std::move(defaults)));
+    state_->add_stage(stages.back());
+    warm_start.rehearsal().graph(graph_.path).stages.push_back(stages.back());
+    made.push_back(std::make_unique<NodeCompute>(stages.back(), std::move(inputs), state_));
+  }
+  const bool is_main = graph_.parent.empty();
+  if (is_main) warm_start.check(session->options());
+  if (saves_) {
+    // ORT wants a node for each partition, but saves only those of the main graph.
+    const ContextLink link = is_main ? save(stages) : ContextLink{};
+    const std::vector<onnx::Value>& inputs = warm_start.rehearsal().graph(graph_.path).inputs;
+    const auto spare = std::ranges::find_if(inputs, [](auto& each) { return each.type.has_value(); });
+    for (size_t index = 0; index < stages.size(); ++index) {
+      context_nodes[index] =
+          make_context_node(Ort::ConstNode(fused_nodes[index]).GetName(), provider_, link, index,
+                            stages[index]->model(), spare != inputs.end() ? spare->name : "");
+    }
+  }
+  for (size_t index = 0; index < made.size(); ++index) computes[index] = made[index].release();
+}
+
+// Each EPContext node becomes the nodes that it stands for, in its partition and in the outline.
+void GraphCompiler::unfold_contexts(std::span<const OrtGraph*> graphs,
+                                    std::vector<ImportedPartition>& partitions) {
+  require(!saves_, "the model is compiled already; compile the model that it was made from");
+  std::vector<Ort::ConstNode> nodes;
+  std::vector<onnx::Model*> models;
+  for (size_t index = 0; index < graphs.size(); ++index) {
+    const Ort::ConstNode first = Ort::ConstGraph(graphs[index]).GetNodes().at(0);
+    if (!is_own_context_node(first)) continue;
+    nodes.push_back(first);
+    models.push_back(&partitions[index].model);
+  }
+  LoadedContexts contexts(nodes, config_, Ort::ConstGraph(graphs[0]).GetModelPath(),
+                          *state_->session());
+  std::map<std::string, const onnx::Model*> by_name;
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    const onnx::Model* saved = &contexts.take_partition(nodes[index]);
+    by_name[models[index]->nodes[0].name] = saved;
+    try {
+      *models[index] = onnx::with_inlined(std::move(*models[index]), {{0, saved}});
+    } catch (const Error& error) {
+      fail("the compiled model is damaged or edited: {}; compile it again", error.what());
+    }
+  }
+  std::map<int, const onnx::Model*> by_index;
+  for (int index = 0; index < std::ssize(graph_.model.nodes); ++index) {
+    const auto found = by_name.find(graph_.model.nodes[index].name);
+    if (found != by_name.end()) by_index[index] = found->second;
+  }
+  graph_.model = onnx::with_inlined(std::move(graph_.model), by_index);
+  onnx::Partitioning partitioning = onnx::partition(graph_.model);
+  partitioning.declined = declined_;
+  state_->outline().keep(graph_, &partitioning);
+  graph_.model = {};
+  for (const auto& [checksum, context] : contexts.by_checksum()) inherit(context);
+}
+
+void GraphCompiler::inherit(const artifact::Context& context) {
+  const artifact::Legacy& legacy = context.legacy;
+  state_->outline().introduce(dump({{"model_hash", legacy.model_hash}}));
+  state_->warm_start().inherit(legacy.warm_up_shapes);
+  cache_entries_->add(context.cache_entries);
+  state_->session()->backend().use_entries(cache_entries_);
+  if (config_.contains(option_prefix(provider_) + "precision")) return;
+  state_->session()->set_precision(legacy.precision);
+  state_->set_session(state_->session(), state_->gpu());
+}
+
+ContextLink GraphCompiler::save(const std::vector<std::shared_ptr<runtime::Stage>>& stages) {
+  runtime::Session& session = *state_->session();
+  const runtime::Options& options = session.options();
+  artifact::Context context{
+      {options.precision, options.warm_up_shapes, state_->outline().describe(false).at("model_hash")},
+      transformed(stages, [](const auto& stage) { return stage->model(); })};
+  const std::filesystem::path path = context_path(config_, path_from_text(graph_.file), context);
+  state_->warm_up();
+  if (!path.empty() && session.backend().is_host() && session.weights().forms().empty())
+    state_->warm_start().pack_weights(session);
+  context.cache_entries = cache_entries_->all();
+  return save_context(context, session, path);
+}
+
+}  // namespace strobe::ort
