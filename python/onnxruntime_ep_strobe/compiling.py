@@ -15,12 +15,14 @@ from .command_sessions import quiet_options
 from .devices import Device, choose_device
 from .errors import StrobeError
 from .feeds import InputRequest, settle_shapes
+from .graphs.hoisting import hoist_weights
 from .graphs.model import contexts_of, load_structure
 from .interrupts import finally_call, left_to_the_system
 from .introductions import MODULES_KEY, modules_of
 from .registration import GPU_PROVIDER, import_onnxruntime, register
 
 _SHAPES = "warm_up_shapes"
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 @dataclass
@@ -104,7 +106,9 @@ def _sizes(request: Request, device: Device) -> tuple[str, list[str]]:
         shape = shapes[each.name]
         free = [axis for axis in zip(each.shape, shape, strict=False) if axis[0] != axis[1]]
         is_named = len(each.shape) == len(shape) and all(
-            isinstance(name, str) and "=" not in name and sizes.setdefault(name, str(size)) == str(size)
+            isinstance(name, str)
+            and "=" not in name
+            and sizes.setdefault(name, str(size)) == str(size)
             for name, size in free
         )
         if not is_named:
@@ -127,16 +131,19 @@ def _save(request: Request, device: Device, options: Mapping[str, str], path: Pa
             each
             for each in ort.get_ep_devices()
             if each.ep_name == device.provider
-            and (each.ep_name != GPU_PROVIDER or each.ep_metadata["device_id"] == texts["device_id"])
+            and (
+                each.ep_name != GPU_PROVIDER or each.ep_metadata["device_id"] == texts["device_id"]
+            )
         ],
         texts,
     )
     levels = ort.GraphOptimizationLevel
-    try:
+
+    def save(source: Path | bytes) -> None:
         with left_to_the_system():
             ort.ModelCompiler(
                 session_options,
-                model if isinstance(model, bytes) else str(model),
+                source if isinstance(source, bytes) else str(source),
                 embed_compiled_data_into_model=request.embed,
                 # For what stays ONNX, which may be more than one file holds.
                 external_initializers_file_path=None if request.embed else f"{path.name}.data",
@@ -144,6 +151,17 @@ def _save(request: Request, device: Device, options: Mapping[str, str], path: Pa
                     levels.ORT_ENABLE_BASIC if request.optimise else levels.ORT_DISABLE_ALL
                 ),
             ).compile_to_file(str(path))
+
+    try:
+        try:
+            save(model)
+        except Exception as error:
+            if not sessions.BODY_HAS_WEIGHTS.search(str(error)):
+                raise
+            hoist_weights(proto := load_structure(model))
+            if isinstance(model, Path):
+                session_options.add_session_config_entry(_DATA_FOLDER, str(model.absolute().parent))
+            save(proto.SerializeToString())
     except Exception as error:  # ONNX Runtime's errors have no common base.
         raise StrobeError(sessions.why_not_loaded(model, label, error)) from error
     if modules := modules_of(model):

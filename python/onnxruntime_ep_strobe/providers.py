@@ -84,7 +84,10 @@ def session_on(
     try:
         session = load_session(model, options, list(providers), list(providers.values()))
     except Exception as error:  # ONNX Runtime's errors have no common base.
-        raise StrobeError(f"{provider} cannot load the model: {reason_of(error)}") from error
+        reason = reason_of(error)
+        if "EPContext" in reason:
+            reason = "it is compiled for another provider; give the model that it was made from"
+        raise StrobeError(f"{provider} cannot load the model: {reason}") from error
     if provider not in session.get_providers():
         raise StrobeError(
             f"ONNX Runtime could not start {provider}; check its libraries with: strobe doctor"

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 Loaded = TypeVar("Loaded")
 
 _MAX_NODES_LISTED = 10
+# How ONNX Runtime fails to save such a model.
+BODY_HAS_WEIGHTS = re.compile("_MEM_ADDR_|in-memory address marker")
 
 _log = logging.getLogger(__package__)
 borrowing_options = threading.Lock()
@@ -152,6 +154,11 @@ def why_not_loaded(model: str | os.PathLike[str] | bytes, label: str, error: Exc
         if is_ort_format(model):
             return f"{label} is in ONNX Runtime's .ort format; give it a name that ends in .ort"
         return f"{label} is not an ONNX model, or is truncated; export or download it again"
+    if BODY_HAS_WEIGHTS.search(reason):
+        return (
+            f"ONNX Runtime cannot save {label}, since a body of its control flow has weights of its "
+            "own; use the command strobe compile, which moves them to the main graph"
+        )
     return f"cannot load {label}: {reason}"
 
 

@@ -40,16 +40,15 @@ ir::WeightPtr read_weight(const Json& json, const Container& container, bool is_
           "the weight '{}' cannot be unpacked", name);
   contents.is_mapped = false;
   ir::WeightPtr weight = session.add_weight(name, type, dims, std::move(contents));
-  weight->release([unpacking = std::move(unpacking), part = std::move(part), bytes](std::byte* plain) {
-    unpacking.apply(part.get(), {plain, plain + bytes});
-  });
+  weight->release([unpacking = std::move(unpacking), part = std::move(part), bytes](
+                      std::byte* plain) { unpacking.apply(part.get(), {plain, plain + bytes}); });
   return weight;
 }
 
 Context read_manifest(const Json& manifest, const Container& container, bool is_mapped,
                       runtime::Session& session) {
-  Context context{{manifest.at("precision"), manifest.at("warm_up_shapes"),
-                   manifest.at("model_hash")}};
+  Context context{
+      {manifest.at("precision"), manifest.at("warm_up_shapes"), manifest.at("model_hash")}};
   std::vector<ir::WeightPtr> weights;
   for (const Json& weight : manifest.at("weights"))
     weights.push_back(read_weight(weight, container, is_mapped, session));

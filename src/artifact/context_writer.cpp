@@ -21,9 +21,12 @@ Json unpacking_json(const runtime::Unpacking& unpacking) {
 class ContextWriter {
  public:
   ContextWriter(runtime::Session& session, bool with_forms, std::ostream& out)
-      : store_(session.weights()), with_forms_(with_forms && session.backend().is_host()), container_(out) {
+      : store_(session.weights()),
+        with_forms_(with_forms && session.backend().is_host()),
+        container_(out) {
     if (!with_forms_) return;
-    for (const auto& [key, form] : store_.forms()) forms_[key] = add(view_of(form.block, form.bytes));
+    for (const auto& [key, form] : store_.forms())
+      forms_[key] = add(view_of(form.block, form.bytes));
   }
 
   void write(const Context& context) {
@@ -55,8 +58,10 @@ class ContextWriter {
     const auto [known, is_new] = numbers_.try_emplace(weight.get(), weights_.size());
     if (!is_new) return known->second;
     const std::string& digest = weight->digest(on_own_threads);
-    Json json{{"name", weight->name()}, {"type", onnx_code(weight->type())},
-              {"dims", weight->dims()}, {"digest", digest}};
+    Json json{{"name", weight->name()},
+              {"type", onnx_code(weight->type())},
+              {"dims", weight->dims()},
+              {"digest", digest}};
     const runtime::WeightStore::Use use = store_.use_of(*weight);
     if (with_forms_ && use.unpacking && !use.is_plain) {
       json["part"] = forms_.at(use.packed_key);

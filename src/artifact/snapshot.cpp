@@ -18,7 +18,9 @@ uint32_t bits_of(float number) { return std::bit_cast<uint32_t>(number); }
 float float_of(const Json& bits) { return std::bit_cast<float>(bits.get<uint32_t>()); }
 
 Json attribute_json(const onnx::Attribute& attribute, const NumberOf& number_of) {
-  const auto tagged = [](const char* kind, Json value) { return Json::array({kind, std::move(value)}); };
+  const auto tagged = [](const char* kind, Json value) {
+    return Json::array({kind, std::move(value)});
+  };
   return std::visit(
       Overloaded{
           [&](std::monostate) { return tagged("other", nullptr); },
@@ -26,7 +28,9 @@ Json attribute_json(const onnx::Attribute& attribute, const NumberOf& number_of)
           [&](float value) { return tagged("float", bits_of(value)); },
           [&](const std::string& value) { return tagged("string", value); },
           [&](const std::vector<int64_t>& all) { return tagged("ints", all); },
-          [&](const std::vector<float>& all) { return tagged("floats", transformed(all, bits_of)); },
+          [&](const std::vector<float>& all) {
+            return tagged("floats", transformed(all, bits_of));
+          },
           [&](const std::vector<std::string>& all) { return tagged("strings", all); },
           [&](const ir::WeightPtr& weight) { return tagged("tensor", number_of(weight)); },
       },
@@ -85,8 +89,10 @@ void require_order(const onnx::Model& model) {
       is_made[id] = true;
     }
   };
+  require(!model.nodes.empty(), "a partition has no nodes");
   mark(model.inputs, true);
   for (const onnx::Node& node : model.nodes) {
+    for (const auto& [id, wanted] : node.conditions) mark({id}, false);
     mark(node.operands(), false);
     mark(node.results(), true);
   }
@@ -97,8 +103,10 @@ void require_order(const onnx::Model& model) {
 
 Json to_json(const onnx::Model& model, const NumberOf& number_of) {
   const auto node_json = [&](const onnx::Node& node) {
-    Json json{{"name", node.name}, {"domain", node.domain}, {"op", node.op},
+    Json json{{"name", node.name},       {"domain", node.domain}, {"op", node.op},
               {"version", node.version}, {"inputs", node.inputs}, {"outputs", node.outputs}};
+    if (node.chooses) json["chooses"] = true;
+    if (!node.conditions.empty()) json["conditions"] = node.conditions;
     for (const auto& [key, attribute] : node.attributes)
       json["attributes"][key] = attribute_json(attribute, number_of);
     return json;
@@ -118,6 +126,8 @@ onnx::Model partition_from(const Json& json, const std::vector<ir::WeightPtr>& w
     onnx::Node& node = model.nodes.emplace_back(
         onnx::Node{each.at("name"), each.at("domain"), each.at("op"), each.at("version"),
                    ids(each.at("inputs")), ids(each.at("outputs"))});
+    node.chooses = each.value("chooses", false);
+    node.conditions = each.value("conditions", node.conditions);
     if (!each.contains("attributes")) continue;
     for (const auto& [key, attribute] : each["attributes"].items())
       node.attributes[key] = attribute_from(attribute, weights);
@@ -133,7 +143,8 @@ onnx::Model partition_from(const Json& json, const std::vector<ir::WeightPtr>& w
 
 DType type_from(const Json& code) {
   const std::optional<DType> type = code != 0 ? dtype_from_onnx(code) : std::nullopt;
-  if (!type) fail("this Strobe lacks the element type {}, and a newer one may have it", code.get<int64_t>());
+  if (!type)
+    fail("this Strobe lacks the element type {}, and a newer one may have it", code.get<int64_t>());
   return *type;
 }
 

@@ -10,7 +10,8 @@ namespace strobe::artifact {
 
 using Json = nlohmann::json;
 
-Json to_json(const onnx::Model& model, const std::function<size_t(const ir::WeightPtr&)>& number_of);
+Json to_json(const onnx::Model& model,
+             const std::function<size_t(const ir::WeightPtr&)>& number_of);
 
 // Throws unless it is a partition that Strobe would have claimed.
 onnx::Model partition_from(const Json& json, const std::vector<ir::WeightPtr>& weights);

@@ -82,7 +82,8 @@ Container open_file(const fs::path& path) {
     const auto changed = static_cast<int64_t>(fs::last_write_time(path).time_since_epoch().count());
     const Block bytes = size > 0 ? map_file(path, size) : allocate_host(0);
     const Container container(bytes, size);
-    const std::string key = fmt::format("file {} {} {}", container.checksum(), changed, text_of(path));
+    const std::string key =
+        fmt::format("file {} {} {}", container.checksum(), changed, text_of(path));
     if (Block known = find_shared(key)) return {std::move(known), size};
     container.verify();
     return {share(key, bytes), size};

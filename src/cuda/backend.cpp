@@ -77,8 +77,8 @@ class GpuProgram final : public runtime::Program {
                        const runtime::Queue& queue) {
     const std::vector<plan::Buffer>& buffers = plan_.buffers();
     const ir::WeightPtr& weight = buffers[call.filters.buffer].weight;
-    std::string recipe =
-        fmt::format("channels last {}[{}] at {}", weight->type(), join(call.filter_shape), call.filters.address);
+    std::string recipe = fmt::format("channels last {}[{}] at {}", weight->type(),
+                                     join(call.filter_shape), call.filters.address);
     if (const auto scale = linear_head(call.epilogue).scale) {
       recipe +=
           fmt::format(" times {} at {}", buffers[scale->buffer].weight->digest({}), scale->address);

@@ -184,6 +184,7 @@ struct Value {
 struct NodeLabel {
   std::string name;
   std::string op;
+  bool is_skipped = false;  // It is in a branch that is not taken.
 };
 using NodeLabels = std::shared_ptr<const std::vector<NodeLabel>>;
 

@@ -1,5 +1,7 @@
 #include "onnx/lower.h"
 
+#include <algorithm>
+
 #include "base/transformed.h"
 #include "ir/limits.h"
 #include "onnx/call.h"
@@ -9,8 +11,8 @@ namespace strobe::onnx {
 ir::Graph lower(const Model& model, const std::vector<Shape>& input_shapes,
                 const ir::FactSource& facts, const OutputVisitor& visit) {
   const auto label = [](const Node& node) { return ir::NodeLabel{node.name, node.op}; };
-  ir::Builder builder(
-      std::make_shared<std::vector<ir::NodeLabel>>(transformed(model.nodes, label)));
+  const auto labels = std::make_shared<std::vector<ir::NodeLabel>>(transformed(model.nodes, label));
+  ir::Builder builder(labels);
   ir::SizeEvaluator sizes(facts);
   std::vector<std::optional<Tensor>> tensors(model.values.size());
   std::vector<ir::Origins> producers(model.values.size());
@@ -34,6 +36,14 @@ ir::Graph lower(const Model& model, const std::vector<Shape>& input_shapes,
     const Node& node = model.nodes[index];
     builder.set_origins({index});
     try {
+      const auto holds = [&](std::pair<int, bool> condition) {
+        const std::optional<Tensor> tensor = tensors[condition.first];
+        if (!tensor || sizes.elements(*tensor).size() != 1)
+          fail("the condition of its If must have one element");
+        return (sizes.elements(*tensor)[0].pin() != 0) == condition.second;
+      };
+      (*labels)[index].is_skipped = !std::ranges::all_of(node.conditions, holds);
+      if ((*labels)[index].is_skipped) continue;
       for (const int id : node.inputs) require_few_axes(id);
       Call call(model, node, builder, sizes, tensors);
       const Operator& entry = *find_operator(node);

@@ -60,6 +60,7 @@ const std::map<std::string_view, Operator>& all_operators() {
 }
 
 const Operator* find_operator(const Node& node) {
+  if (node.chooses) return &choice_operator();
   const auto& table = all_operators();
   const auto found = table.find(node.domain.empty() ? node.op : node.domain + "." + node.op);
   return found != table.end() ? &found->second : nullptr;

@@ -64,6 +64,9 @@ using Operators = std::vector<Operator>;
 // Every operator that Strobe lowers, by name.
 const std::map<std::string_view, Operator>& all_operators();
 
+// That of a node that `chooses`.
+const Operator& choice_operator();
+
 // Null if Strobe lacks the node's operator.
 const Operator* find_operator(const Node& node);
 

@@ -23,7 +23,7 @@ class WeightStore;
 struct Queue {
   void* stream = nullptr;
   ParallelFor parallel_for;  // May be empty.
-  Deadline deadline;  // A launch checks it between steps.
+  Deadline deadline;         // A launch checks it between steps.
 };
 
 // A program with its sizes settled, and whatever one Run at a time needs: workspace, captured

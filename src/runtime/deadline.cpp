@@ -18,8 +18,10 @@ Deadline::Deadline(std::string_view milliseconds) : start_ns_(trace::now_ns()) {
 void Deadline::check_clock() const {
   const double taken_ms = static_cast<double>(trace::now_ns() - start_ns_) / 1e6;
   if (taken_ms <= allowed_ms_) return;
-  fail("the Run was stopped after {:.1f} ms, since its deadline was {} ms; raise {}, or use "
-       "smaller inputs", taken_ms, allowed_ms_, kKey);
+  fail(
+      "the Run was stopped after {:.1f} ms, since its deadline was {} ms; raise {}, or use "
+      "smaller inputs",
+      taken_ms, allowed_ms_, kKey);
 }
 
 }  // namespace strobe::runtime

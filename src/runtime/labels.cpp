@@ -127,7 +127,7 @@ std::vector<trace::NodeFate> label_nodes(const onnx::Model& model, const plan::P
   for (size_t index = 0; index < nodes.size(); ++index) {
     nodes[index].name = model.nodes[index].name;
     nodes[index].op = model.nodes[index].op;
-    nodes[index].fate = format_as(all[index]);
+    nodes[index].fate = format_as((*plan.nodes)[index].is_skipped ? onnx::Fate::Dead : all[index]);
   }
   return nodes;
 }

@@ -1,6 +1,7 @@
 #include "runtime/rehearsal.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <list>
 #include <ranges>
@@ -8,6 +9,7 @@
 #include <unordered_map>
 
 #include "base/text.h"
+#include "base/transformed.h"
 #include "base/try_to.h"
 
 namespace strobe::runtime {
@@ -92,6 +94,18 @@ void require_settled(const onnx::Value& input, const Extents* given, const Dimen
                     : name + "=N");
 }
 
+// A stage that is an If, with a condition that is not foreseen, is tried with both.
+std::vector<std::vector<Foreseen>> variants_of(const onnx::Model& model,
+                                               const std::vector<Foreseen>& inputs) {
+  const onnx::Node& last = model.nodes.back();
+  const size_t place = std::ranges::find(model.inputs, last.input(0)) - model.inputs.begin();
+  if (!last.chooses || place == inputs.size() || inputs[place].elements) return {inputs};
+  std::vector variants{inputs, inputs};
+  variants[0][place].elements = Extents{1};
+  variants[1][place].elements = Extents{0};
+  return variants;
+}
+
 }  // namespace
 
 // One graph's part of a rehearsal.
@@ -99,36 +113,47 @@ class Rehearsal::Walk {
  public:
   Walk(const Rehearsal& rehearsal, const Graph& graph, const Dimensions& dimensions,
        const Visit& visit, const Walk* outer)
-      : rehearsal_(rehearsal), graph_(graph), dimensions_(dimensions), visit_(visit), outer_(outer) {}
+      : rehearsal_(rehearsal),
+        graph_(graph),
+        dimensions_(dimensions),
+        visit_(visit),
+        outer_(outer) {}
 
   void set(const std::string& name, Foreseen tensor) { known_[name] = std::move(tensor); }
 
   // Gives the number of stages that it had to pass over.
   int64_t go() {
-    std::list<const Driven*> waiting;
-    for (const Driven& node : graph_.driven) {
-      waiting.push_back(&node);
-      unmade_.insert(node.outputs.begin(), node.outputs.end());
-    }
-    for (const auto& stage : graph_.stages) {
-      if (waiting.empty()) break;
-      for (const int id : stage->model().outputs) unmade_.insert(stage->model().values[id].name);
-    }
-    const auto drive_if_ready = [&](const Driven* node) {
-      const auto is_unmade = [&](const std::string& name) { return unmade_.contains(name); };
-      if (std::ranges::any_of(node->operands, is_unmade)) return false;
-      drive(*node);
-      for (const std::string& name : node->outputs) unmade_.erase(name);
-      return true;
+    struct Waiting {
+      std::vector<std::string> operands, outputs;
+      Stage* stage;
+      const Driven* node;
     };
-    int64_t passed_over = 0;
+    std::list<Waiting> waiting;
     for (const auto& stage : graph_.stages) {
-      waiting.remove_if(drive_if_ready);
-      const bool is_last = outer_ == nullptr && waiting.empty() && stage == graph_.stages.back();
-      passed_over += enter(*stage, !is_last) ? 0 : 1;
-      for (const int id : stage->model().outputs) unmade_.erase(stage->model().values[id].name);
+      const auto name = [&](int id) { return stage->model().values[id].name; };
+      waiting.push_back({transformed(stage->model().inputs, name),
+                         transformed(stage->model().outputs, name), stage.get()});
     }
-    waiting.remove_if(drive_if_ready);
+    for (const Driven& node : graph_.driven)
+      waiting.push_back({node.operands, node.outputs, nullptr, &node});
+    std::set<std::string> unmade;
+    for (const Waiting& each : waiting) unmade.insert(each.outputs.begin(), each.outputs.end());
+    const auto is_unmade = [&](const std::string& name) { return unmade.contains(name); };
+    int64_t passed_over = 0;
+    for (auto next = waiting.begin(); next != waiting.end();) {
+      if (std::ranges::any_of(next->operands, is_unmade)) {
+        ++next;
+        continue;
+      }
+      if (next->node != nullptr) {
+        drive(*next->node);
+      } else if (!enter(*next->stage, outer_ != nullptr || waiting.size() > 1)) {
+        ++passed_over;
+      }
+      for (const std::string& name : next->outputs) unmade.erase(name);
+      waiting.erase(next);
+      next = waiting.begin();
+    }
     return passed_over;
   }
 
@@ -152,41 +177,60 @@ class Rehearsal::Walk {
                                       .is_default = stage.default_of(inputs.size()) != nullptr});
       if (!inputs.back().is_default && !is_settled(inputs.back().shape)) return false;
     }
-    try {
-      std::vector<Foreseen> outputs = wants_outputs ? stage.foresee(inputs) : std::vector<Foreseen>();
-      visit_(stage, inputs);
-      for (size_t place = 0; place < outputs.size(); ++place)
-        set(model.values[model.outputs[place]].name, std::move(outputs[place]));
-      return true;
-    } catch (const Unforeseen&) {
-      return false;
+    const auto names = transformed(model.outputs, [&](int id) { return model.values[id].name; });
+    Outcomes outcomes;
+    std::exception_ptr failure;
+    for (const std::vector<Foreseen>& variant : variants_of(model, inputs)) {
+      try {
+        auto outputs = wants_outputs ? stage.foresee(variant) : std::vector<Foreseen>();
+        visit_(stage, variant);
+        outcomes.emplace_back(outputs.begin(), outputs.end());
+      } catch (const Unforeseen&) {
+        return false;
+      } catch (const Error&) {
+        failure = std::current_exception();
+      }
+    }
+    if (outcomes.empty()) std::rethrow_exception(failure);
+    set_agreed(names, outcomes);
+    return true;
+  }
+
+  // For each way that a Run may go, the outputs that are known.
+  using Outcomes = std::vector<std::vector<std::optional<Foreseen>>>;
+
+  void set_agreed(const std::vector<std::string>& names, const Outcomes& outcomes) {
+    for (size_t place = 0; place < names.size(); ++place) {
+      std::optional<Foreseen> agreed;
+      bool differs = false;
+      for (const auto& outputs : outcomes) {
+        const std::optional<Foreseen> made = place < outputs.size() ? outputs[place] : std::nullopt;
+        if (!made) continue;
+        if (!agreed) agreed = made;
+        differs = differs || agreed->shape != made->shape;
+        if (agreed->elements != made->elements) agreed->elements.reset();
+      }
+      if (agreed && !differs) set(names[place], std::move(*agreed));
     }
   }
 
-  // An If gets the shapes on which the branches that it may take agree.
   void drive(const Driven& node) {
     const Foreseen* condition = node.op == "If" ? find(node.operands.at(0)) : nullptr;
     std::string untaken;
     if (condition != nullptr && condition->elements && condition->elements->size() == 1)
       untaken = (*condition->elements)[0] != 0 ? "else_branch" : "then_branch";
-    std::map<size_t, std::optional<Foreseen>> results;
+    Outcomes outcomes;
     for (const auto& [attribute, path] : node.bodies) {
       const auto found = rehearsal_.graphs_.find(path);
       if (attribute == untaken || found == rehearsal_.graphs_.end()) continue;
       const Graph& body = found->second;
       Walk walk(rehearsal_, body, dimensions_, visit_, this);
       if (!try_to([&] { walk.go(); }) || node.op != "If") continue;
-      for (size_t place = 0; place < std::min(body.outputs.size(), node.outputs.size()); ++place) {
-        const Foreseen* made = walk.find(body.outputs[place]);
-        if (made == nullptr) continue;
-        std::optional<Foreseen>& result = results.try_emplace(place, *made).first->second;
-        if (result && result->shape != made->shape) result.reset();
-        if (result && untaken.empty()) result->elements.reset();
-      }
+      outcomes.push_back(transformed(body.outputs, [&](const std::string& name) {
+        return walk.find(name) != nullptr ? std::optional(*walk.find(name)) : std::nullopt;
+      }));
     }
-    for (auto& [place, result] : results) {
-      if (result) set(node.outputs[place], std::move(*result));
-    }
+    set_agreed(node.outputs, outcomes);
   }
 
   const Rehearsal& rehearsal_;
@@ -195,7 +239,6 @@ class Rehearsal::Walk {
   const Visit& visit_;
   const Walk* outer_;
   std::unordered_map<std::string, Foreseen> known_;
-  std::set<std::string> unmade_;
 };
 
 bool Rehearsal::has_static_inputs() const {
@@ -228,8 +271,11 @@ void Rehearsal::check(const SizeSet& sizes) const {
 }
 
 // A batch of one with equal lengths suits most models. In a decoder, one length is the sum of two.
+// Where axes have no names, only equal extents are sure to agree.
 std::optional<SizeSet> Rehearsal::guess() const {
   constexpr size_t kMaxDoubled = 8;
+  constexpr std::array<std::pair<int64_t, int64_t>, 4> kGuesses{
+      {{1, 64}, {1, 224}, {1, 1}, {512, 512}}};
   const std::vector<onnx::Value>& inputs = graphs_.at("").inputs;
   std::set<std::string> names{""};
   std::set<std::string> batches;
@@ -238,7 +284,7 @@ std::optional<SizeSet> Rehearsal::guess() const {
     if (names.size() <= kMaxDoubled) names.insert(input.axis_names.begin(), input.axis_names.end());
   }
   batches.erase("");
-  for (const int64_t length : {64, 224, 1}) {
+  for (const auto& [batch, length] : kGuesses) {
     for (const std::string& doubled : names) {
       SizeSet sizes;
       for (const onnx::Value& input : inputs) {
@@ -247,7 +293,7 @@ std::optional<SizeSet> Rehearsal::guess() const {
           const std::string name = axis_name(input, axis);
           if (shape[axis] >= 0) continue;
           const bool is_batch = batches.contains(name) || (axis == 0 && shape.size() > 1);
-          shape[axis] = (is_batch ? 1 : length) * (!name.empty() && name == doubled ? 2 : 1);
+          shape[axis] = (is_batch ? batch : length) * (!name.empty() && name == doubled ? 2 : 1);
         }
         sizes[input.name] = shape;
       }

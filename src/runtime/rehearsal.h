@@ -24,7 +24,7 @@ class Rehearsal {
     std::vector<onnx::Value> inputs;  // Only the main graph's, whose path is "".
     std::vector<std::string> outputs;
     std::vector<Driven> driven;
-    std::vector<std::shared_ptr<Stage>> stages;  // In an order in which they can run.
+    std::vector<std::shared_ptr<Stage>> stages;
   };
   using Visit = std::function<void(Stage&, const std::vector<Foreseen>& inputs)>;
 

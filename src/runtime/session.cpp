@@ -34,7 +34,8 @@ ExecutablePtr Session::compile(const Source& source, int stage, ir::Graph graph,
                           .half = named_half(options_),
                           .chooses_half = options_.precision == "auto"};
   settings.fold = [&](const ir::Graph& constant) {
-    return weights_.folded(constant, [&] { return compute_constant(constant, stage, queue); }, queue);
+    return weights_.folded(
+        constant, [&] { return compute_constant(constant, stage, queue); }, queue);
   };
   if (preview_.describe) {
     const plan::Plan other = plan::make_plan(graph, preview_.passes(settings), settings);

@@ -28,7 +28,8 @@ class Session {
   Backend& backend() const { return *backend_; }
 
   // It may get another name, since subgraphs may reuse those of initializers.
-  ir::WeightPtr add_weight(std::string name, DType type, std::vector<int64_t> dims, ir::Weight::Contents contents);
+  ir::WeightPtr add_weight(std::string name, DType type, std::vector<int64_t> dims,
+                           ir::Weight::Contents contents);
   // As WeightStore::bytes. It never waits for a plan that is being made.
   int64_t weight_bytes() const { return weight_bytes_; }
   int64_t shared_weight_bytes() const { return shared_weight_bytes_; }

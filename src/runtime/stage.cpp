@@ -56,7 +56,8 @@ class RunFacts {
   std::map<int, std::vector<std::byte>> contents_;
 };
 
-int64_t foreseen_fact(const onnx::Model& model, const std::vector<Foreseen>& inputs, ir::Fact fact) {
+int64_t foreseen_fact(const onnx::Model& model, const std::vector<Foreseen>& inputs,
+                      ir::Fact fact) {
   if (fact.input >= std::ssize(inputs)) throw Unforeseen();  // A measure's result.
   const Foreseen& input = inputs[fact.input];
   if (fact.kind == ir::Fact::Kind::Rank)
@@ -65,6 +66,10 @@ int64_t foreseen_fact(const onnx::Model& model, const std::vector<Foreseen>& inp
   if (!input.elements || is_float(model.values[model.inputs[fact.input]].type.value_or(DType::F32)))
     throw Unforeseen();
   return input.elements->at(fact.position);
+}
+
+auto reader_of(const onnx::Model& model, const std::vector<Foreseen>& inputs) {
+  return std::bind_front(foreseen_fact, std::cref(model), std::cref(inputs));
 }
 
 }  // namespace
@@ -152,7 +157,7 @@ void Stage::run_measured(const Arguments& arguments, const Queue& queue) {
 
 std::vector<Foreseen> Stage::foresee(const std::vector<Foreseen>& inputs) const {
   constexpr int64_t kMaxElements = 64;
-  const FactReader read = std::bind_front(foreseen_fact, std::cref(measured_), std::cref(inputs));
+  const FactReader read = reader_of(measured_, inputs);
   const ir::FactSource facts = [&](ir::Fact fact) { return ir::Size(read(fact)); };
   ir::Tape tape;
   const auto [with_defaults, shapes] = settle(read, facts, tape);
@@ -166,10 +171,14 @@ std::vector<Foreseen> Stage::foresee(const std::vector<Foreseen>& inputs) const 
   return outputs;
 }
 
+void Stage::plan_for(const std::vector<Foreseen>& inputs, const Queue& queue) {
+  std::vector<int64_t> values;
+  make_plan(reader_of(measured_, inputs), values, queue);
+}
+
 void Stage::prepare(const std::vector<Foreseen>& inputs, const Queue& queue) {
   std::vector<int64_t> values;
-  const ExecutablePtr executable = make_plan(
-      std::bind_front(foreseen_fact, std::cref(measured_), std::cref(inputs)), values, queue);
+  const ExecutablePtr executable = make_plan(reader_of(measured_, inputs), values, queue);
   std::unique_ptr<Frame> frame = lease_frame(queue);
   naming_holders(*executable->label, values, session_->weight_bytes(), [&] {
     require_fit(*executable, values);

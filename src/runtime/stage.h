@@ -48,6 +48,8 @@ class Stage {
 
   // The outputs of a Run with these inputs. It touches no device, and leaves no trace.
   std::vector<Foreseen> foresee(const std::vector<Foreseen>& inputs) const;
+  // Makes the plan for such a Run, and packs its weights.
+  void plan_for(const std::vector<Foreseen>& inputs, const Queue& queue);
   // Does all for such a Run but launch it.
   void prepare(const std::vector<Foreseen>& inputs, const Queue& queue);
 
@@ -76,7 +78,7 @@ class Stage {
   };
 
   struct IdleFrame {
-    std::optional<void*> stream;  // Any may take one that has never run.
+    std::optional<void*> stream;       // Any may take one that has never run.
     std::weak_ptr<const void> thread;  // Expires as the thread that last ran it ends.
     std::unique_ptr<Frame> frame;
   };

@@ -36,7 +36,8 @@ void copy_elements(const Unpacking::Copy& copy, const std::byte* packed, std::by
       };
       const std::byte* from = packed + start(copy.packed);
       std::byte* to = plain + start(copy.plain);
-      for (int64_t k = 0; k < count; ++k) std::memcpy(to + k * to_step, from + k * from_step, kBytes);
+      for (int64_t k = 0; k < count; ++k)
+        std::memcpy(to + k * to_step, from + k * from_step, kBytes);
     }
   }
 }

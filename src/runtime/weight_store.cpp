@@ -93,8 +93,10 @@ Block WeightStore::packed(const ir::WeightPtr& weight, const Recipe& recipe, con
   if (recipe.unpacking) {
     use.packed_key = key;
     use.unpacking = recipe.unpacking;
-    weight->release([form, unpacking = use.unpacking, bytes = weight->byte_count()](
-                        std::byte* plain) { unpacking().apply(form.get(), {plain, plain + bytes}); });
+    weight->release(
+        [form, unpacking = use.unpacking, bytes = weight->byte_count()](std::byte* plain) {
+          unpacking().apply(form.get(), {plain, plain + bytes});
+        });
   } else {
     share_host_copy(*weight, queue);
   }
@@ -119,8 +121,9 @@ Block WeightStore::find_or_make(const std::string& key, const Recipe& recipe) {
 // For a weight that is kept only in case a later plan needs it.
 void WeightStore::share_host_copy(const ir::Weight& weight, const Queue& queue) {
   if (!weight.is_held() || weight.is_mapped()) return;
-  weight.hold(share(fmt::format("host {} {}", weight.byte_count(), weight.digest(queue.parallel_for)),
-                    weight.bytes()));
+  weight.hold(
+      share(fmt::format("host {} {}", weight.byte_count(), weight.digest(queue.parallel_for)),
+            weight.bytes()));
 }
 
 // ORT's copy may have come from malloc, which would keep it and so double the memory. A trim walks

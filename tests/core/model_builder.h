@@ -46,7 +46,8 @@ class ModelBuilder {
                const std::vector<T>& values) {
     const Block bytes = allocate_host(std::ssize(values) * byte_size(type));
     std::ranges::copy(values, reinterpret_cast<T*>(bytes.get()));
-    return add({name, type, true, std::make_shared<ir::Weight>(name, type, dims, ir::Weight::Contents{bytes})});
+    return add({name, type, true,
+                std::make_shared<ir::Weight>(name, type, dims, ir::Weight::Contents{bytes})});
   }
 
   // `op` may start with its domain.

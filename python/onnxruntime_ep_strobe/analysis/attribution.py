@@ -86,9 +86,13 @@ def attribute(table: StepTable, rows: list[int], model: ModelSource) -> Attribut
     """`rows` are the steps of that model."""
     # The onnx package takes as long to import as a large trace does to read.
     from ..graphs.exported_modules import exported_modules
-    from ..graphs.model import Graph, load_structure, outline_of
+    from ..graphs.model import Graph, contexts_of, load_structure, outline_of
 
     graph = Graph(load_structure(model))
+    if list(
+        contexts_of(graph.proto)
+    ):  # The trace knows a compiled model's nodes, and its file not.
+        return Attribution()
     found = Attribution(graphs=outline_of(graph.proto.graph), modules=exported_modules(graph))
     if any(table.keys[row][0].index for row in rows):
         _rename_nodes(found, table, rows, graph)

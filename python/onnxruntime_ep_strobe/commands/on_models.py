@@ -15,7 +15,15 @@ from ..feeds import InputRequest, read_arrays
 from ..model_source import files_of, locate
 from ..providers import provider_named
 from . import assignments
-from .output import ReportOutput, html_flag, json_flag, protect, protect_model, show, with_report_output
+from .output import (
+    ReportOutput,
+    html_flag,
+    json_flag,
+    protect,
+    protect_model,
+    show,
+    with_report_output,
+)
 
 _device = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
 _provider = click.option(
@@ -232,7 +240,9 @@ def check(
 @click.command("compile")
 @_with_subject
 @_device
-@click.option("--output", "-o", type=Path, required=True, metavar="FILE.onnx", help="Where it goes.")
+@click.option(
+    "--output", "-o", type=Path, required=True, metavar="FILE.onnx", help="Where it goes."
+)
 @click.option("--embed", is_flag=True, help="Make one file, whose weights cannot be mapped.")
 @click.option("--strict", is_flag=True, help="Fail if Strobe declines any node.")
 @json_flag
@@ -245,7 +255,10 @@ def compile_(subject: _Subject, json_output: bool, **how: Any) -> None:
     from ..progress import Progress
     from .compile_text import print_compiled
 
-    sources = [subject.inputs_file, *(files_of(subject.model) if isinstance(subject.model, Path) else [])]
+    sources = [
+        subject.inputs_file,
+        *(files_of(subject.model) if isinstance(subject.model, Path) else []),
+    ]
     protect_model(how["output"], filter(None, sources))
     with Progress() as progress:
         progress.stage("Compiling")

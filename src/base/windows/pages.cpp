@@ -13,8 +13,9 @@ void* map_pages(size_t bytes) {
 void unmap_pages(void* pages, size_t) { VirtualFree(pages, 0, MEM_RELEASE); }
 
 Block map_file(const std::filesystem::path& path, int64_t bytes) {
-  HANDLE file = CreateFileW(path.c_str(), GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
-                            nullptr, OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, nullptr);
+  HANDLE file = CreateFileW(path.c_str(), GENERIC_READ,
+                            FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr,
+                            OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, nullptr);
   HANDLE mapping = file == INVALID_HANDLE_VALUE
                        ? nullptr
                        : CreateFileMappingW(file, nullptr, PAGE_READONLY, 0, 0, nullptr);

@@ -154,14 +154,16 @@ runtime::Unpacking unpacking_of(const RightSides& sides, const Microkernels& mic
       for_each_piece(sides, panel, [&](const Piece& piece, int64_t) {
         const std::array extents{panels, piece.rows, panel.columns};
         const auto side = [&](int64_t offset, int64_t of_column, Strides strides) {
-          runtime::Unpacking::Side made{offset, {panel.columns * of_column, strides.row, strides.column}};
+          runtime::Unpacking::Side made{offset,
+                                        {panel.columns * of_column, strides.row, strides.column}};
           for (size_t axis = 0; axis < extents.size(); ++axis)
             if (extents[axis] == 1) made.strides[axis] = 0;
           return made;
         };
         unpacking.copies.push_back(
             {extents,
-             side(start + column * column_elements + piece.packed, column_elements, piece.packed_strides),
+             side(start + column * column_elements + piece.packed, column_elements,
+                  piece.packed_strides),
              side(piece.source, sides.strides.column, piece.source_strides)});
       });
       column += panels * panel.columns;

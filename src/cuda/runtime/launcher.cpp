@@ -18,8 +18,8 @@ constexpr int64_t kMinReplayed = 3;
 // The shapes that are kept have at most so many launches in all, and count for at least so many.
 constexpr int64_t kMaxKeptLaunches = 32768;
 constexpr int64_t kMinCountedLaunches = 64;
-// A GPU runs all that is queued. So under a deadline the host waits after this much work, which is a
-// few milliseconds' on a large card.
+// A GPU runs all that is queued. So under a deadline the host waits after this much work, which is
+// a few milliseconds' on a large card.
 constexpr double kFlopsBetweenWaits = 1e11;
 constexpr double kBytesBetweenWaits = 2e9;
 
@@ -169,8 +169,9 @@ class GpuLauncher final : public runtime::Launcher {
     for (size_t step = 0; step < steps_; ++step) {
       if (work >= 1) found.push_back(step), work = 0;
       const plan::Step& planned = plan_.plan().steps[step];
-      work += std::max(static_cast<double>(planned.flops.in(bound().values())) / kFlopsBetweenWaits,
-                       static_cast<double>(planned.bytes.in(bound().values())) / kBytesBetweenWaits);
+      work +=
+          std::max(static_cast<double>(planned.flops.in(bound().values())) / kFlopsBetweenWaits,
+                   static_cast<double>(planned.bytes.in(bound().values())) / kBytesBetweenWaits);
     }
     return found;
   }
@@ -178,7 +179,8 @@ class GpuLauncher final : public runtime::Launcher {
   void enqueue_all(CUstream stream, const runtime::Deadline& deadline, trace::Watch& watch) {
     const bool is_ours = !device_.is_captured(stream);
     const bool is_timed = is_ours && watch.wants_times();
-    const std::vector<size_t> pauses = is_ours && deadline.is_set() ? waits() : std::vector<size_t>();
+    const std::vector<size_t> pauses =
+        is_ours && deadline.is_set() ? waits() : std::vector<size_t>();
     const bool may_replay = is_ours && device_.options().enable_cuda_graph && !is_timed &&
                             !watch.wants_ranges() && pauses.empty();
     CallMarker marker(watch.session(), watch.plan());

@@ -47,6 +47,11 @@ struct Node {
   std::map<std::string, Attribute, std::less<>> attributes;
   // The node stands for its operator's `measure`.
   bool measures = false;
+  // An If whose branches are among its model's nodes. Its inputs are its condition, the results of
+  // the first branch, and those of the second.
+  bool chooses = false;
+  // Of a node in such a branch: it runs if each of these values, outermost first, is as said.
+  std::vector<std::pair<int, bool>> conditions;
   // The provider that ORT asked earlier and that has taken the node, if there is one.
   std::string owner;
 

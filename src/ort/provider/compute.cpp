@@ -76,6 +76,10 @@ NodeCompute::NodeCompute(std::shared_ptr<runtime::Stage> stage, FusedInputs inpu
 }
 
 void NodeCompute::compute(OrtKernelContext* context) const {
+  require(
+      !inputs_.is_incomplete,
+      "with this ONNX Runtime, the session that compiles a model with an If cannot also run it; "
+      "load the compiled model, or upgrade ONNX Runtime");
   const Ort::KernelContext kernel(context);
   const size_t count = inputs_.of_model.size();
   runtime::Arguments arguments;
@@ -101,7 +105,8 @@ void NodeCompute::compute(OrtKernelContext* context) const {
   const runtime::Queue queue{stream_of(kernel, stage_->session().options()),
                              [context](int64_t tasks, const std::function<void(int64_t)>& task) {
                                parallel_for(context, tasks, task);
-                             }, state_->deadline()};
+                             },
+                             state_->deadline()};
   queue.deadline.check();
   const RunScopes::Stray stray(*state_->runs());
   for (const auto& [position, initializer] : inputs_.kept) {

@@ -40,7 +40,8 @@ fs::path place_of(const fs::path& model, const Config& config) {
   if (!model.empty()) return model;
   if (const std::string path = setting(config, kOutputKey); !path.empty())
     return path_from_text(path);
-  const std::string folder = setting(config, "session.model_external_initializers_file_folder_path");
+  const std::string folder =
+      setting(config, "session.model_external_initializers_file_folder_path");
   require(!folder.empty(),
           "a compiled model with a context beside it was given as bytes; give its path instead, or "
           "set {} to that path",
@@ -89,7 +90,8 @@ ContextLink save_context(const artifact::Context& context, runtime::Session& ses
 }
 
 OrtNode* make_context_node(const std::string& name, const char* provider, const ContextLink& link,
-                           size_t number, const onnx::Model& partition, const std::string& spare) {
+                           size_t number, const onnx::Model& partition,
+                           const std::vector<std::string>& further_inputs) {
   std::vector<Ort::OpAttr> attributes;
   const auto add_text = [&](const char* key, std::string_view text) {
     attributes.emplace_back(key, text.data(), static_cast<int>(text.size()), ORT_OP_ATTR_STRING);
@@ -106,7 +108,7 @@ OrtNode* make_context_node(const std::string& name, const char* provider, const 
   if (number == 0) add_text("ep_cache_context", link.contents);
   const auto name_of = [&](int id) { return partition.values[id].name; };
   std::vector<std::string> inputs = transformed(partition.inputs, name_of);
-  if (inputs.empty() && !spare.empty()) inputs.push_back(spare);  // ORT 1.26 wants one.
+  inputs.insert(inputs.end(), further_inputs.begin(), further_inputs.end());
   return Ort::Node("EPContext", "com.microsoft", name, inputs,
                    transformed(partition.outputs, name_of), attributes)
       .release();
@@ -120,7 +122,8 @@ LoadedContexts::LoadedContexts(std::span<const Ort::ConstNode> nodes, const Conf
     auto contents = attribute_of<std::string>(node, "ep_cache_context");
     const auto checksum = attribute_of<std::string>(node, "notes");
     const fs::path place = is_file ? place_of(model, config) : "";
-    const std::string label = is_file ? fmt::format("context {:.200?}", contents) : "embedded context";
+    const std::string label =
+        is_file ? fmt::format("context {:.200?}", contents) : "embedded context";
     try {
       const artifact::Container container =
           is_file ? artifact::open_file(artifact::file_beside(place, contents))

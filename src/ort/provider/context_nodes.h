@@ -33,9 +33,10 @@ std::filesystem::path context_path(const Config& config, const std::filesystem::
 ContextLink save_context(const artifact::Context& context, runtime::Session& session,
                          const std::filesystem::path& path);
 
-// ORT takes the node. `spare` is any input of the graph, for a partition that has none.
+// ORT takes the node.
 OrtNode* make_context_node(const std::string& name, const char* provider, const ContextLink& link,
-                           size_t number, const onnx::Model& partition, const std::string& spare);
+                           size_t number, const onnx::Model& partition,
+                           const std::vector<std::string>& further_inputs);
 
 // The contexts that a graph's nodes refer to.
 class LoadedContexts {
@@ -54,6 +55,7 @@ class LoadedContexts {
 };
 
 // ORT's check, for a session on any of the devices with these signatures.
-OrtCompiledModelCompatibility compatibility(const char* text, const std::vector<std::string>& signatures);
+OrtCompiledModelCompatibility compatibility(const char* text,
+                                            const std::vector<std::string>& signatures);
 
 }  // namespace strobe::ort

@@ -52,7 +52,8 @@ OrtEpFactory make_cpu_factory() noexcept {
   factory.ValidateCompiledModelCompatibilityInfo =
       [](OrtEpFactory*, const OrtHardwareDevice* const*, size_t, const char* text,
          OrtCompiledModelCompatibility* verdict) noexcept {
-        return guarded([&] { *verdict = compatibility(text, {cpu::make_backend({})->signature()}); });
+        return guarded(
+            [&] { *verdict = compatibility(text, {cpu::make_backend({})->signature()}); });
       };
   return factory;
 }

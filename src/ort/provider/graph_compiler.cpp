@@ -1,6 +1,6 @@
 #include "ort/provider/graph_compiler.h"
 
-#include <algorithm>
+#include <set>
 
 #include "base/path.h"
 #include "base/transformed.h"
@@ -30,16 +30,28 @@ std::vector<onnx::Declined> GraphCompiler::claim(Ort::ConstGraph graph,
   const bool weighs_copies = (state_->gpu() != nullptr || options.plan_for_arch != 0) &&
                              options.decline_islands && !fallback_is_disabled_ && is_main;
   state_->outline().name_nodes(graph_);
-  std::vector<std::vector<int>> contexts;
+  std::vector<std::vector<int>> alone;
   for (int index = 0; index < std::ssize(nodes); ++index) {
     onnx::Node& node = graph_.model.nodes[index];
     is_second_ = is_second_ || node.owner.starts_with("Strobe");
-    if (node.op != "EPContext" || !node.owner.empty() || !is_own_context_node(nodes[index])) continue;
+    if (node.op != "EPContext" || !node.owner.empty() || !is_own_context_node(nodes[index]))
+      continue;
     node.owner = provider_;
-    contexts.push_back({index});
+    alone.push_back({index});
   }
+  has_contexts_ = !alone.empty();
   onnx::Partitioning partitioning = onnx::partition(graph_.model, weighs_copies);
   state_->outline().keep(graph_, &partitioning);
+  if (saves_) {
+    ifs_.clear();
+    for (auto& [index, branches] :
+         branches_.take(graph, graph_, *state_->session(), state_->outline())) {
+      ifs_[nodes[index].GetId()] = std::move(branches);
+      std::erase(partitioning.driven, index);
+      alone.push_back({index});
+      graph_.model.nodes[index].captures.clear();
+    }
+  }
   show_to_rehearsal(nodes, partitioning.driven);
 
   for (const int index : partitioning.driven) {
@@ -49,15 +61,13 @@ std::vector<onnx::Declined> GraphCompiler::claim(Ort::ConstGraph graph,
   fusion.ort_version_supported = ORT_API_VERSION;
   // A body is saved as it is, so it must keep its constants.
   fusion.drop_constant_initializers = !options.keep_initializers && (is_main || !saves_);
-  for (const auto* groups : {&contexts, &partitioning.groups}) {
+  for (const auto* groups : {&alone, &partitioning.groups}) {
     for (const std::vector<int>& group : *groups) {
       auto members = transformed(group, [&](int index) -> const OrtNode* { return nodes[index]; });
       Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(&support, members.data(),
                                                                           members.size(), &fusion));
     }
   }
-  // Only a compiled model's outline is drawn again.
-  if (contexts.empty()) graph_.model = {};
   return declined_ = std::move(partitioning.declined);
 }
 
@@ -83,15 +93,20 @@ void GraphCompiler::compile(std::span<const OrtGraph*> graphs, const OrtNode** f
   for (const OrtGraph* graph : graphs) {
     partitions.push_back(import_partition(
         Ort::ConstGraph(graph), Ort::ConstNode(fused_nodes[partitions.size()]), *session, held));
-    state_->outline().rename(partitions.back().model);
+    onnx::Model& model = partitions.back().model;
+    state_->outline().rename(model);
+    if (!saves_ || model.nodes[0].op != "If") continue;
+    auto branches = ifs_.extract(Ort::ConstGraph(graph).GetNodes()[0].GetId());
+    model = onnx::with_branches(std::move(model), {{0, std::move(branches.mapped())}});
   }
-  if (!graph_.model.nodes.empty()) unfold_contexts(graphs, partitions);
+  if (has_contexts_) unfold_contexts(graphs, partitions);
 
   WarmStart& warm_start = state_->warm_start();
   std::vector<std::shared_ptr<runtime::Stage>> stages;
   std::vector<std::unique_ptr<NodeCompute>> made;
   for (auto& [model, inputs, defaults] : partitions) {
-    stages.push_back(std::make_shared<runtime::Stage>(session, std::move(model), std::move(defaults)));
+    stages.push_back(
+        std::make_shared<runtime::Stage>(session, std::move(model), std::move(defaults)));
     state_->add_stage(stages.back());
     warm_start.rehearsal().graph(graph_.path).stages.push_back(stages.back());
     made.push_back(std::make_unique<NodeCompute>(stages.back(), std::move(inputs), state_));
@@ -101,15 +116,33 @@ void GraphCompiler::compile(std::span<const OrtGraph*> graphs, const OrtNode** f
   if (saves_) {
     // ORT wants a node for each partition, but saves only those of the main graph.
     const ContextLink link = is_main ? save(stages) : ContextLink{};
-    const std::vector<onnx::Value>& inputs = warm_start.rehearsal().graph(graph_.path).inputs;
-    const auto spare = std::ranges::find_if(inputs, [](auto& each) { return each.type.has_value(); });
     for (size_t index = 0; index < stages.size(); ++index) {
-      context_nodes[index] =
-          make_context_node(Ort::ConstNode(fused_nodes[index]).GetName(), provider_, link, index,
-                            stages[index]->model(), spare != inputs.end() ? spare->name : "");
+      const onnx::Model& model = stages[index]->model();
+      context_nodes[index] = make_context_node(
+          Ort::ConstNode(fused_nodes[index]).GetName(), provider_, link, index, model,
+          is_main ? further_inputs(model, index == 0) : std::vector<std::string>());
     }
   }
+  graph_.model = {};
   for (size_t index = 0; index < made.size(); ++index) computes[index] = made[index].release();
+}
+
+// ORT 1.26 wants an input for each EPContext node. And it saves a constant that only bodies use
+// only if some node has it as an input.
+std::vector<std::string> GraphCompiler::further_inputs(const onnx::Model& partition,
+                                                       bool is_first) const {
+  const onnx::Model& model = graph_.model;
+  std::set<std::string> names;
+  for (const onnx::Node& node : std::span(model.nodes).first(is_first ? model.nodes.size() : 0)) {
+    for (const int id : node.captures) {
+      if (model.values[id].is_constant) names.insert(model.values[id].name);
+    }
+  }
+  for (const int id : model.inputs) {
+    if (names.empty() && partition.inputs.empty() && model.values[id].type)
+      names.insert(model.values[id].name);
+  }
+  return {names.begin(), names.end()};
 }
 
 // Each EPContext node becomes the nodes that it stands for, in its partition and in the outline.
@@ -145,7 +178,6 @@ void GraphCompiler::unfold_contexts(std::span<const OrtGraph*> graphs,
   onnx::Partitioning partitioning = onnx::partition(graph_.model);
   partitioning.declined = declined_;
   state_->outline().keep(graph_, &partitioning);
-  graph_.model = {};
   for (const auto& [checksum, context] : contexts.by_checksum()) inherit(context);
 }
 
@@ -163,13 +195,13 @@ void GraphCompiler::inherit(const artifact::Context& context) {
 ContextLink GraphCompiler::save(const std::vector<std::shared_ptr<runtime::Stage>>& stages) {
   runtime::Session& session = *state_->session();
   const runtime::Options& options = session.options();
-  artifact::Context context{
-      {options.precision, options.warm_up_shapes, state_->outline().describe(false).at("model_hash")},
-      transformed(stages, [](const auto& stage) { return stage->model(); })};
+  artifact::Context context{{options.precision, options.warm_up_shapes,
+                             state_->outline().describe(false).at("model_hash")},
+                            transformed(stages, [](const auto& stage) { return stage->model(); })};
   const std::filesystem::path path = context_path(config_, path_from_text(graph_.file), context);
   state_->warm_up();
   if (!path.empty() && session.backend().is_host() && session.weights().forms().empty())
-    state_->warm_start().pack_weights(session);
+    state_->warm_start().pack_weights();
   context.cache_entries = cache_entries_->all();
   return save_context(context, session, path);
 }

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "ort/provider/context_nodes.h"
+#include "ort/provider/saved_branches.h"
 #include "ort/provider/session_state.h"
 
 namespace strobe::ort {
@@ -26,7 +27,9 @@ class GraphCompiler {
 
  private:
   void show_to_rehearsal(const std::vector<Ort::ConstNode>& nodes, const std::vector<int>& driven);
-  void unfold_contexts(std::span<const OrtGraph*> graphs, std::vector<ImportedPartition>& partitions);
+  void unfold_contexts(std::span<const OrtGraph*> graphs,
+                       std::vector<ImportedPartition>& partitions);
+  std::vector<std::string> further_inputs(const onnx::Model& partition, bool is_first) const;
   void inherit(const artifact::Context& context);
   ContextLink save(const std::vector<std::shared_ptr<runtime::Stage>>& stages);
 
@@ -37,8 +40,11 @@ class GraphCompiler {
   bool saves_;
   bool is_second_ = false;
   std::shared_ptr<CacheEntries> cache_entries_;
+  SavedBranches branches_;
   // The latest to be claimed.
   ImportedGraph graph_;
+  bool has_contexts_ = false;
+  std::map<size_t, onnx::Branches> ifs_;  // Those to be fused, by ORT's ID.
   std::vector<onnx::Declined> declined_;
 };
 

@@ -1,5 +1,6 @@
 #include "ort/provider/graph_import.h"
 
+#include <algorithm>
 #include <functional>
 #include <unordered_map>
 
@@ -36,7 +37,8 @@ std::pair<DType, Dims> stored_form(Ort::ConstValue tensor, DType type) {
 
 ir::WeightPtr hold_tensor(const std::string& name, Ort::ConstValue tensor, DType type) {
   const auto [stored, dims] = stored_form(tensor, type);
-  return std::make_shared<ir::Weight>(name, stored, dims, ir::Weight::Contents{hold_contents(tensor)});
+  return std::make_shared<ir::Weight>(name, stored, dims,
+                                      ir::Weight::Contents{hold_contents(tensor)});
 }
 
 // ORT maps such data from its file.
@@ -256,6 +258,22 @@ runtime::Rehearsal::Driven import_driven(Ort::ConstNode source, const onnx::Mode
   return driven;
 }
 
+onnx::Model import_body(Ort::ConstGraph graph, runtime::Session& session) {
+  Importer importer(graph, [&](Ort::ConstValueInfo info, Ort::ConstValue tensor, DType type) {
+    return take_weight(info, tensor, type, session).weight;
+  });
+  onnx::Model& model = importer.model();
+  model.outputs = importer.ids_of(graph.GetOutputs());
+  std::vector<bool> is_own = transformed(model.values, &onnx::Value::is_constant);
+  for (const onnx::Node& node : model.nodes) {
+    for (const int id : node.results()) is_own[id] = true;
+  }
+  for (int id = 0; id < std::ssize(is_own); ++id) {
+    if (!is_own[id]) model.inputs.push_back(id);
+  }
+  return std::move(model);
+}
+
 ImportedPartition import_partition(Ort::ConstGraph graph, Ort::ConstNode fused,
                                    runtime::Session& session, HeldWeights& held) {
   Importer importer(graph, [&](Ort::ConstValueInfo info, Ort::ConstValue tensor, DType type) {
@@ -283,6 +301,12 @@ ImportedPartition import_partition(Ort::ConstGraph graph, Ort::ConstNode fused,
       taken = take_default(declared[value.name], value, session);
     inputs.defaults.push_back(taken.default_input);
     defaults.push_back(taken.default_input ? taken.weight : nullptr);
+  }
+  // ORT 1.26 does not pass a fused node the values that its subgraphs use.
+  for (const int id : model.nodes.at(0).captures) {
+    if (model.values[id].is_constant || std::ranges::count(given, id) != 0) continue;
+    model.inputs.push_back(id);
+    inputs.is_incomplete = true;
   }
   return {std::move(model), std::move(inputs), std::move(defaults)};
 }

@@ -30,6 +30,9 @@ ImportedGraph import_for_claiming(Ort::ConstGraph graph, std::string_view provid
 runtime::Rehearsal::Driven import_driven(Ort::ConstNode source, const onnx::Model& model,
                                          const onnx::Node& node);
 
+// A snapshot of a body, with its weights. Its inputs are the outer values that it uses.
+onnx::Model import_body(Ort::ConstGraph graph, runtime::Session& session);
+
 struct HeldWeight {
   ir::WeightPtr weight;
   std::shared_ptr<KeptInitializer> kept;              // Only with the option keep_initializers.
@@ -43,6 +46,7 @@ struct FusedInputs {
   std::vector<size_t> of_model;
   std::vector<std::shared_ptr<const DefaultInput>> defaults;  // For each of those. May be null.
   std::vector<std::pair<size_t, std::shared_ptr<KeptInitializer>>> kept;
+  bool is_incomplete = false;  // Whether the model has inputs that ORT will not pass.
 };
 
 struct ImportedPartition {

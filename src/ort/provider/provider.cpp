@@ -61,7 +61,9 @@ Provider::Provider(const char* name, const OrtLogger& logger)
   };
   GetCompiledModelCompatibilityInfo = [](OrtEp* self, const OrtGraph*) noexcept {
     std::string& text = of(self).compatibility_;
-    try_to([&] { text = artifact::compatibility_text(of(self).state_->session()->backend().signature()); });
+    try_to([&] {
+      text = artifact::compatibility_text(of(self).state_->session()->backend().signature());
+    });
     return text.c_str();
   };
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** computes, size_t count) noexcept {
@@ -121,8 +123,9 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo& support) {
 
 void Provider::start_run(const OrtRunOptions* options) {
   throw_deferred_error();
-  const char* allowed =
-      options != nullptr ? Ort::GetApi().GetRunConfigEntry(options, runtime::Deadline::kKey) : nullptr;
+  const char* allowed = options != nullptr
+                            ? Ort::GetApi().GetRunConfigEntry(options, runtime::Deadline::kKey)
+                            : nullptr;
   state_->set_deadline(allowed != nullptr ? runtime::Deadline(allowed) : runtime::Deadline());
   on_run_start();
   std::call_once(first_run_, [&] {
@@ -146,7 +149,8 @@ void Provider::end_run(const OrtRunOptions* options, bool waits) {
 
 void Provider::set_dynamic_options(std::span<const char* const> keys, const char* const* values) {
   throw_deferred_error();
-  if (!compiler_->is_second()) take_dynamic_options(keys, values, {state_->runs(), state_}, state_->outline());
+  if (!compiler_->is_second())
+    take_dynamic_options(keys, values, {state_->runs(), state_}, state_->outline());
 }
 
 void Provider::defer_errors(const std::function<void()>& body) {

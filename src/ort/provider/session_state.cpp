@@ -101,7 +101,7 @@ std::string SessionState::describe() const {
                         {"peak", memory->peak},
                         {"graphs", memory->graphs},
                         {"weights", session_->weight_bytes()},
- {"shared_weights", session_->shared_weight_bytes()}};
+                        {"shared_weights", session_->shared_weight_bytes()}};
   }
   result["warnings"] = warnings_;
   for (const auto& stage : stages_) {

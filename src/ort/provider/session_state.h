@@ -27,7 +27,9 @@ class SessionState {
 
   // These are only for the thread that makes the session.
   WarmStart& warm_start() { return warm_start_; }
-  void warm_up() { warm_start_.warm(*session_, [this](const std::string& text) { warn_once(text); }); }
+  void warm_up() {
+    warm_start_.warm(*session_, [this](const std::string& text) { warn_once(text); });
+  }
 
   // Only while the provider, whose logger it is, lives.
   void set_logger(const OrtLogger& logger) { logger_ = &logger; }

@@ -36,9 +36,11 @@ void WarmStart::warm(const runtime::Session& session,
   for (const runtime::SizeSet& sizes : asked) {
     try {
       if (const int64_t cold = prepare(sizes, session); cold > 0) {
-        warn(fmt::format("warm_up_shapes leaves {} partition(s) to the first Run, since their "
-                         "shapes depend on data or on other providers' nodes; strobe.warm_up, or "
-                         "any Run, warms those too", cold));
+        warn(
+            fmt::format("warm_up_shapes leaves {} partition(s) to the first Run, since their "
+                        "shapes depend on data or on other providers' nodes; strobe.warm_up, or "
+                        "any Run, warms those too",
+                        cold));
       }
     } catch (const std::exception& error) {
       warn(fmt::format("warm_up_shapes could not be warmed: {}", error.what()));
@@ -46,17 +48,19 @@ void WarmStart::warm(const runtime::Session& session,
   }
 }
 
-void WarmStart::pack_weights(const runtime::Session& session) {
+void WarmStart::pack_weights() {
+  const auto plan = [](runtime::Stage& stage, const auto& inputs) {
+    stage.plan_for(inputs, {.parallel_for = on_own_threads});
+  };
   if (const std::optional<runtime::SizeSet> sizes = rehearsal_.guess())
-    try_to([&] { prepare(*sizes, session); });
+    try_to([&] { rehearsal_.go_through(*sizes, plan); });
 }
 
 int64_t WarmStart::prepare(const runtime::SizeSet& sizes, const runtime::Session& session) {
   const runtime::Queue queue{std::bit_cast<void*>(session.options().user_compute_stream),
                              on_own_threads};
-  return rehearsal_.go_through(sizes, [&](runtime::Stage& stage, const auto& inputs) {
-    stage.prepare(inputs, queue);
-  });
+  return rehearsal_.go_through(
+      sizes, [&](runtime::Stage& stage, const auto& inputs) { stage.prepare(inputs, queue); });
 }
 
 }  // namespace strobe::ort

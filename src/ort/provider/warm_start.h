@@ -21,8 +21,8 @@ class WarmStart {
   // Only the first call counts. It throws nothing: the Run that meets the same trouble reports it.
   void warm(const runtime::Session& session, const std::function<void(const std::string&)>& warn);
 
-  // For a model with no sizes to go by: packs the weights for some that it takes.
-  void pack_weights(const runtime::Session& session);
+  // For a model with no sizes to go by: packs the weights on the host for some that it takes.
+  void pack_weights();
 
  private:
   int64_t prepare(const runtime::SizeSet& sizes, const runtime::Session& session);

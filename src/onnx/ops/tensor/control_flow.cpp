@@ -1,8 +1,24 @@
-// If, Loop and Scan. They are not lowered: ORT drives them, and their bodies are partitions.
+// If, Loop and Scan. ORT drives them, and their bodies are partitions. Only a compiled model has an
+// If that is lowered, with a plan for each branch.
 
-#include "onnx/operator.h"
+#include "onnx/call.h"
 
 namespace strobe::onnx {
+namespace {
+
+Tensor choose_branch(Call& x) {
+  const int results = static_cast<int>(x.node().outputs.size());
+  const int first = x.size(0).pin() != 0 ? 1 : 1 + results;
+  for (int output = 1; output < results; ++output) x.set(output, x[first + output]);
+  return x[first];
+}
+
+}  // namespace
+
+const Operator& choice_operator() {
+  static const auto& choice = *new Operator{"If", choose_branch, {}, {0}, Folds::Integers};
+  return choice;
+}
 
 Operators control_flow_operators() {
   return {
