@@ -98,7 +98,7 @@ def settle_shapes(
             )
 
     for name, array in request.arrays.items():
-        _check_array(known[name], array, shapes.get(name))
+        _check_array(known[name], array, shapes.get(name), request.remedies)
         shapes[name] = array.shape
     dims = dict(request.default_dims)
     for name, shape in shapes.items():
@@ -146,11 +146,12 @@ def _dtype(declared: NodeArg) -> np.dtype[Any]:
     return np.dtype("float32" if element[1] == "float" else element[1])
 
 
-def _check_array(declared: NodeArg, array: NDArray[Any], shape: tuple[int, ...] | None) -> None:
+def _check_array(declared: NodeArg, array: NDArray[Any], shape: tuple[int, ...] | None, remedies: Remedies) -> None:
     wanted = _dtype(declared)
+    holder = "file" if remedies is Remedies.FLAGS else "array"
     if array.dtype != wanted:
         raise StrobeError(
-            f"input '{declared.name}' must be {wanted}, but is given as {array.dtype}; "
+            f"input '{declared.name}' must be {wanted}, but the {holder} has {array.dtype}; "
             f"convert it with .astype('{wanted}')"
         )
     if shape not in (None, array.shape):
