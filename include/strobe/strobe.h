@@ -102,6 +102,25 @@ STROBE_API int strobe_save_recording(StrobeRecording* recording, const char* pat
 /* The JSON object of Recording.statistics in docs/profiling.md. Release it with strobe_free. */
 STROBE_API char* strobe_describe_recording(const StrobeRecording* recording);
 
+/* Has a flight recorder, one with `last_runs`, save itself into `folder` after a Run that takes
+ * over `above_ms`. The folder is made if need be. docs/profiling.md says how files are rationed.
+ * Stopping the recording waits for those that are due, and fails if the latest could not be
+ * written. */
+STROBE_API int strobe_save_slow_runs(StrobeRecording* recording, double above_ms,
+                                     const char* folder);
+
+/* Has a flight recorder of named sessions add up all their Runs from now on. It gives a JSON array
+ * with each one's `session`, `model`, `inputs` and `graphs`, as in docs/trace-format.md. Release it
+ * with strobe_free. */
+STROBE_API char* strobe_start_counting(StrobeRecording* recording);
+
+/* The totals so far, as {bounds_ns, lost_records, sessions: [{session, workloads, node_ns,
+ * plannings, planning_ns, memory}]}. A workload has `total_ns`, and `runs` for each bucket of
+ * `bounds_ns` and for beyond the last. The first 8 have the shapes of their `inputs`; the others
+ * have `log2_size`, of the elements of the first input with a dynamic shape, rounded up. `node_ns`
+ * has pairs of a node and the time of the steps named after it. Release it with strobe_free. */
+STROBE_API char* strobe_describe_counts(StrobeRecording* recording);
+
 /* Stops it first, if need be. Takes NULL too. */
 STROBE_API void strobe_release_recording(StrobeRecording* recording);
 

@@ -18,12 +18,15 @@ if TYPE_CHECKING:
     from .analysis.roofline import Ceilings
     from .diagnosis.installation import Health, doctor
     from .diagnosis.numerics import Check, check
+    from .metrics.collector import Collector
+    from .metrics.merging import merge_metrics
     from .programs.installing import install, uninstall
 else:
     # Imported on first use, so that a server which only runs models pays nothing for them.
     _HOMES = {
         "Ceilings": ".analysis.roofline",
         "Check": ".diagnosis.numerics",
+        "Collector": ".metrics.collector",
         "Diff": ".analysis.comparison",
         "Health": ".diagnosis.installation",
         "Report": ".analysis.results",
@@ -31,6 +34,7 @@ else:
         "diff": ".analysis.comparison",
         "doctor": ".diagnosis.installation",
         "install": ".programs.installing",
+        "merge_metrics": ".metrics.merging",
         "report": ".analysis.reporting",
         "uninstall": ".programs.installing",
     }
@@ -49,6 +53,7 @@ __version__ = version("onnxruntime-ep-strobe")
 __all__ = [
     "Ceilings",
     "Check",
+    "Collector",
     "Diff",
     "Health",
     "Recording",
@@ -62,6 +67,7 @@ __all__ = [
     "get_library_path",
     "inspect",
     "install",
+    "merge_metrics",
     "profile",
     "register",
     "report",

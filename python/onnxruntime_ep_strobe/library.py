@@ -53,6 +53,9 @@ def _library() -> ctypes.CDLL:
         "stop_recording": (ctypes.c_int, pointer),
         "save_recording": (ctypes.c_int, pointer, text),
         "describe_recording": (pointer, pointer),
+        "save_slow_runs": (ctypes.c_int, pointer, ctypes.c_double, text),
+        "start_counting": (pointer, pointer),
+        "describe_counts": (pointer, pointer),
         "release_recording": (None, pointer),
         "set_other_tracing": (None, ctypes.c_int),
         "last_error": (text,),
@@ -115,10 +118,10 @@ def _checked(result: int | None) -> int:
     return result
 
 
-def _encoded(path: str | os.PathLike[str]) -> bytes:
+def _encoded(path: str | os.PathLike[str], wanted: str = "the trace to write") -> bytes:
     encoded = os.fsencode(path)
     if not encoded or b"\0" in encoded:
-        raise StrobeError(f"{os.fspath(path)!r} is not a path; give that of the trace to write")
+        raise StrobeError(f"{os.fspath(path)!r} is not a path; give that of {wanted}")
     return encoded
 
 
@@ -179,6 +182,21 @@ def save_recording(handle: int, path: str | os.PathLike[str]) -> None:
 
 def describe_recording(handle: int) -> dict[str, Any]:
     found: dict[str, Any] = _take_json(_checked(_library().strobe_describe_recording(handle)))
+    return found
+
+
+def save_slow_runs(handle: int, above_ms: float, folder: str | os.PathLike[str]) -> None:
+    _checked(_library().strobe_save_slow_runs(handle, above_ms, _encoded(folder, "a folder")))
+
+
+def start_counting(handle: int) -> list[dict[str, Any]]:
+    """Describes each session that is counted."""
+    found: list[dict[str, Any]] = _take_json(_checked(_library().strobe_start_counting(handle)))
+    return found
+
+
+def describe_counts(handle: int) -> dict[str, Any]:
+    found: dict[str, Any] = _take_json(_checked(_library().strobe_describe_counts(handle)))
     return found
 
 

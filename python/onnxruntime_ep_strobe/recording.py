@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -47,6 +48,17 @@ class Recording:
         """Writes all that has been recorded as a trace. The recording need not have stopped."""
         library.save_recording(self._handle, path)
 
+    def to_bytes(self) -> bytes:
+        """What `save` would write, for sending to another machine."""
+        with self._saved() as path:
+            return path.read_bytes()
+
+    @contextmanager
+    def _saved(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as scratch:
+            self.save(path := Path(scratch, "trace.json"))
+            yield path
+
     def statistics(self) -> dict[str, Any]:
         """How much has been recorded and lost so far, and how it is timed."""
         return library.describe_recording(self._handle)
@@ -63,8 +75,7 @@ class Recording:
         from .analysis.reporting import analyse
         from .traces.trace import read_trace
 
-        with tempfile.TemporaryDirectory() as scratch:
-            self.save(path := Path(scratch, "trace.json"))
+        with self._saved() as path:
             trace = read_trace(path)
         trace.path = Path("the recording")
         return analyse([trace], None, warmup, ceilings, session, workload)
@@ -83,28 +94,54 @@ def profile(
     *,
     last_runs: int | None = None,
     max_bytes: int = 64 << 20,
+    save_above_ms: float | None = None,
+    out: str | os.PathLike[str] | None = None,
 ) -> Recording:
     """Records every Run of a session, or of several, from now on and on any thread.
 
     With no session it records all that the process has, and those that it makes later. With `path`,
-    the trace is written there as it grows. With `last_runs`, only so many are kept, for a server
-    that saves after a slow request. `max_bytes` caps the memory that records take.
+    the trace is written there as it grows. With `last_runs`, only so many are kept, and those
+    are saved into the folder `out` after a Run that takes over `save_above_ms`. `max_bytes` caps
+    the memory that records take.
     """
     for name, value in (("last_runs", last_runs), ("max_bytes", max_bytes)):
         if value is not None and not (isinstance(value, int) and 0 < value < 2**63):
             raise StrobeError(f"{name} must be a whole number from 1 up, not {value!r}")
-    sessions = _listed(session)
+    _check_saving(last_runs, save_above_ms, out)
+    sessions = listed_sessions(session)
     with ExitStack() as naming:
         names = [naming.enter_context(named(each, may_be_observed=True)) for each in sessions]
         for each in sessions or introductions.known_sessions():
             introductions.introduce(each)
         recording = Recording(library.start_recording(names, path, last_runs or 0, max_bytes))
+    if save_above_ms is not None and out is not None:
+        try:
+            library.save_slow_runs(recording._handle, float(save_above_ms), out)
+        except StrobeError:
+            recording.stop()
+            raise
     if not sessions:
         introductions.awaiting_sessions.add(recording)
     return recording
 
 
-def _listed(given: InferenceSession | Iterable[InferenceSession] | None) -> list[InferenceSession]:
+def _check_saving(last_runs: int | None, above_ms: object, out: object) -> None:
+    if above_ms is None and out is None:
+        return
+    if last_runs is None or above_ms is None or out is None:
+        raise StrobeError(
+            "saving after a slow Run needs last_runs, save_above_ms and out together, such as "
+            'last_runs=50, save_above_ms=200, out="slow/"'
+        )
+    if isinstance(above_ms, bool) or not (isinstance(above_ms, Real) and float(above_ms) >= 0):
+        raise StrobeError(f"save_above_ms must be a number from 0 up, not {above_ms!r}")
+    if not isinstance(out, str | os.PathLike):
+        raise StrobeError(f"out must be the path of a folder, not {out!r}")
+
+
+def listed_sessions(
+    given: InferenceSession | Iterable[InferenceSession] | None,
+) -> list[InferenceSession]:
     if given is None:
         return []
     is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes)

@@ -114,6 +114,15 @@ void Archive::save(const fs::path& target, const std::function<void()>& catch_up
     require(problem_.empty(), "{}", problem_);
     return;
   }
+  write_file(batches, file);
+}
+
+void Archive::save_only(const std::vector<BatchPtr>& batches, const fs::path& target) {
+  const std::scoped_lock lock(mutex_);
+  write_file(batches, target);
+}
+
+void Archive::write_file(const std::vector<BatchPtr>& batches, const fs::path& file) {
   const fs::path scratch = scratch_beside(file);
   try {
     {  // Windows renames no file that is open.

@@ -32,8 +32,11 @@ class Archive {
   // Writes all that has been recorded. What was at `target` is replaced only if that succeeds.
   // `catch_up` brings the records that come late.
   void save(const std::filesystem::path& target, const std::function<void()>& catch_up);
+  // The same for these batches of a flight recorder.
+  void save_only(const std::vector<BatchPtr>& batches, const std::filesystem::path& target);
 
  private:
+  void write_file(const std::vector<BatchPtr>& batches, const std::filesystem::path& file);
   void keep_draining() noexcept;
   void drain(bool ends = false);
   void write_end(Writer& writer) const;

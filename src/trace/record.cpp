@@ -4,10 +4,15 @@
 
 namespace strobe::trace {
 
+double StepTimes::ns_per_mark() const {
+  if (marks.empty()) return 0;
+  return static_cast<double>(span.end_ns - span.start_ns) /
+         static_cast<double>(std::max<int64_t>(last_mark - marks[0], 1));
+}
+
 Interval StepTimes::operator[](size_t step) const {
   const int64_t length = span.end_ns - span.start_ns;
-  const double rate =
-      static_cast<double>(length) / static_cast<double>(std::max<int64_t>(last_mark - marks[0], 1));
+  const double rate = ns_per_mark();
   // Clamped, in case the thread moved to a core whose counter differs.
   const auto at = [&](size_t mark) {
     const auto offset = static_cast<int64_t>(rate * static_cast<double>(marks[mark] - marks[0]));

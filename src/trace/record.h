@@ -20,6 +20,7 @@ struct StepTimes {
   int64_t last_mark = 0;
 
   size_t size() const { return marks.empty() ? 0 : marks.size() - 1; }
+  double ns_per_mark() const;
   Interval operator[](size_t step) const;
 };
 

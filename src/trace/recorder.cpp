@@ -28,10 +28,16 @@ void Recorder::on_finish(std::function<void()> call) {
   on_finish_ = std::move(call);
 }
 
+void Recorder::show_to(std::function<void(const Batch&)> see) {
+  const std::scoped_lock lock(mutex_);
+  see_ = std::move(see);
+}
+
 void Recorder::keep(BatchPtr batch) {
   const int64_t bytes = batch->footprint();
   const int64_t steps = batch->steps();
   std::unique_lock lock(mutex_);
+  if (see_ && open_) see_(*batch);
   const auto is_forgotten = [&] {
     return policy_.last_runs > 0 && !batch->span && !kept_.contains(batch->key());
   };
@@ -44,6 +50,7 @@ void Recorder::keep(BatchPtr batch) {
     finished_.push_back({batch->key(), batch->run.has_value()});
     runs_in_finished_ += batch->run ? 1 : 0;
   }
+  const std::optional<Interval> run = batch->run;
   if (fits) {
     Kept& kept = kept_.try_emplace(kept_.end(), batch->key())->second;
     kept.bytes += bytes;
@@ -57,6 +64,11 @@ void Recorder::keep(BatchPtr batch) {
   } else {
     totals_.losses.steps += steps;
     totals_.losses.records += std::ssize(batch->device) + (batch->span ? 1 : 0);
+  }
+  if (run && should_pin_ && should_pin_(*run)) {
+    pins_.push_back(finishes_);
+    ++holds_;
+    pinned_.notify_one();
   }
   forget_surplus_runs();
   if (is_drained_ && bytes_ > policy_.max_bytes / 2) filled_.notify_one();
@@ -103,6 +115,7 @@ void Recorder::close() {
   const std::scoped_lock lock(mutex_);
   open_ = false;
   filled_.notify_all();
+  pinned_.notify_all();
   emptied_.notify_all();
 }
 
@@ -128,6 +141,38 @@ std::vector<BatchPtr> Recorder::whole_runs(const std::function<void()>& catch_up
     if (kept.finished_as > latest || (kept.finished_as == 0 && policy_.last_runs > 0)) continue;
     all.insert(all.end(), kept.batches.begin(), kept.batches.end());
   }
+  forget_surplus_runs();
+  return all;
+}
+
+void Recorder::pin_if(std::function<bool(Interval)> test) {
+  const std::scoped_lock lock(mutex_);
+  should_pin_ = std::move(test);
+}
+
+bool Recorder::wait_for_pin() {
+  std::unique_lock lock(mutex_);
+  pinned_.wait(lock, [&] { return !pins_.empty() || !open_; });
+  return !pins_.empty();
+}
+
+std::vector<BatchPtr> Recorder::take_pinned(const std::function<void()>& catch_up) {
+  try_to(catch_up);
+  const std::scoped_lock lock(mutex_);
+  const int64_t latest = pins_.front();
+  pins_.pop_front();
+  --holds_;
+  std::vector<BatchPtr> all;
+  int64_t runs = 0;
+  for (auto each = finished_.rbegin(); each != finished_.rend(); ++each) {
+    const auto found = kept_.find(each->key);
+    if (found == kept_.end()) continue;
+    const Kept& kept = found->second;
+    if (kept.finished_as == 0 || kept.finished_as > latest) continue;
+    if (each->is_run && ++runs > policy_.last_runs) break;
+    all.insert(all.end(), kept.batches.rbegin(), kept.batches.rend());
+  }
+  std::ranges::reverse(all);
   forget_surplus_runs();
   return all;
 }

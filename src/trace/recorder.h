@@ -52,6 +52,9 @@ class Recorder {
   // From now on the thread that ends a Run or a span calls this. Once it has been replaced, it is
   // no longer running.
   void on_finish(std::function<void()> call);
+  // Until it is closed, `see` gets each batch, even one that is not kept. It is called under the
+  // recorder's lock, as is the `test` below.
+  void show_to(std::function<void(const Batch&)> see);
   // From now on it takes only CUPTI's records, which come late.
   void seal() { is_sealed_ = true; }
   void close();
@@ -61,6 +64,14 @@ class Recorder {
   // those that finish meanwhile. None is forgotten for their sake.
   std::vector<BatchPtr> whole_runs(const std::function<void()>& catch_up);
   Totals totals() const;
+
+  // Of a flight recorder. A Run that passes `test` is pinned: it and the Runs before it are then
+  // forgotten only for want of memory, until they are taken.
+  void pin_if(std::function<bool(Interval run)> test);
+  // False once it is closed and nothing is pinned.
+  bool wait_for_pin();
+  // The last Runs as they were when the oldest pin was made, with what `catch_up` brings of them.
+  std::vector<BatchPtr> take_pinned(const std::function<void()>& catch_up);
 
   // Returns once it is half full or closed, or after `patience`. True if it is half full.
   bool wait_for_records(std::chrono::milliseconds patience);
@@ -92,13 +103,16 @@ class Recorder {
   std::atomic<bool> is_sealed_ = false;
 
   mutable std::mutex mutex_;
-  std::condition_variable filled_, emptied_;
+  std::condition_variable filled_, emptied_, pinned_;
   bool is_drained_;
   std::map<Batch::Key, Kept> kept_;
   std::deque<Finished> finished_;  // Oldest first; only with last_runs.
   int64_t runs_in_finished_ = 0;
   int64_t finishes_ = 0;
   int holds_ = 0;
+  std::deque<int64_t> pins_;  // Values of `finishes_`. Each is one of the holds.
+  std::function<bool(Interval)> should_pin_;
+  std::function<void(const Batch&)> see_;
   int64_t bytes_ = 0;
   Totals totals_;
 

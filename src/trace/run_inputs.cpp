@@ -1,5 +1,7 @@
 #include "trace/run_inputs.h"
 
+#include <numeric>
+
 #include "base/text.h"
 #include "strobe/kit/text.hpp"
 
@@ -33,20 +35,29 @@ void RunInputs::read(const Batch& batch) {
   }
 }
 
-std::string RunInputs::take(uint64_t run) {
-  const Shapes seen = std::move(running_[run]);
+RunInputs::Shapes RunInputs::take_shapes(uint64_t run) {
+  Shapes shapes = std::move(running_[run]);
   running_.erase(run);
-  std::vector<std::string> members;
   for (size_t place = 0; place < inputs_.size(); ++place) {
-    const auto& [name, fixed] = inputs_[place];
-    const auto found = seen.find(place);
-    const std::vector<int64_t>* shape = found != seen.end() ? &found->second
-                                        : fixed             ? &*fixed
-                                                            : nullptr;
-    if (shape != nullptr)
-      members.push_back(fmt::format("{}:[{}]", kit::json_string(name), join(*shape, ",")));
+    if (const auto& fixed = inputs_[place].shape) shapes.try_emplace(place, *fixed);
   }
-  return "{" + join(members, ",") + "}";
+  return shapes;
+}
+
+std::string RunInputs::take(uint64_t run) {
+  const auto member = [&](const Shapes::value_type& input) {
+    return fmt::format("{}:[{}]", kit::json_string(inputs_[input.first].name),
+                       join(input.second, ","));
+  };
+  return "{" + join(take_shapes(run), ",", member) + "}";
+}
+
+uint64_t RunInputs::size_of(const Shapes& shapes) const {
+  for (const auto& [place, shape] : shapes) {
+    if (inputs_[place].shape) continue;
+    return std::accumulate(shape.begin(), shape.end(), uint64_t{1}, std::multiplies());
+  }
+  return 0;
 }
 
 }  // namespace strobe::trace

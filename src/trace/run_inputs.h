@@ -12,16 +12,20 @@ namespace strobe::trace {
 // the inputs of a Run, but each plan's sizes hold those that it got. So a Run pays nothing for it.
 class RunInputs {
  public:
+  using Shapes = std::map<size_t, std::vector<int64_t>>;  // By place among the inputs.
+
   explicit RunInputs(std::vector<NamedShape> inputs);
 
   // For each batch of a Run, up to its last.
   void read(const Batch& batch);
-  // A JSON object of shapes by name. The Run is then forgotten.
+  // Those that are known. The Run is then forgotten.
+  Shapes take_shapes(uint64_t run);
+  // The same as a JSON object of shapes by name.
   std::string take(uint64_t run);
+  // The elements of the first input whose shape the model leaves open.
+  uint64_t size_of(const Shapes& shapes) const;
 
  private:
-  using Shapes = std::map<size_t, std::vector<int64_t>>;  // By place in `inputs_`.
-
   std::vector<NamedShape> inputs_;
   std::unordered_map<std::string, size_t> places_;
   std::map<uint64_t, Shapes> running_;

@@ -25,13 +25,17 @@ def _enclosing(module: str) -> list[str]:
     return ["/".join(parts[:count]) for count in range(2, len(parts) + 1)] or [NO_MODULE]
 
 
+def in_every_layer(module: str) -> str:
+    """`/layer.3/attention` is `/layer.*/attention`."""
+    return re.sub(r"(?<=[./_])\d+(?=[./]|$)", "*", module)
+
+
 GROUPINGS: dict[str, Callable[[Step], Iterable[str]]] = {
     "operator": lambda step: [step.op_name],
     "shape": lambda step: [f"{step.op_name} {step.shape}".rstrip()],
     # A step counts in its module and in each that holds it.
     "module": lambda step: _enclosing(step.module),
-    # The same module of every layer.
-    "block": lambda step: [re.sub(r"(?<=[./_])\d+(?=[./]|$)", "*", step.module) or NO_MODULE],
+    "block": lambda step: [in_every_layer(step.module) or NO_MODULE],
 }
 
 

@@ -70,7 +70,8 @@ trace::Archive::Header header_of(const Recording::Request& request, Capture& cap
 Recording::Recording(const Request& request)
     : capture_(policy_of(request)),
       archive_(capture_.recorder(), request.path, header_of(request, capture_, origin_ns_),
-               origin_ns_) {
+               origin_ns_),
+      sessions_(request.sessions.begin(), request.sessions.end()) {
   for (const std::shared_ptr<RunScopes>& session : request.sessions) listen_to(*session);
   if (request.sessions.empty() && !request.path.empty()) archive_.write_promptly();
   enrol(*this, request.sessions.empty());
@@ -96,11 +97,52 @@ void Recording::require_usable() const {
           "this recording belongs to the parent process; start another after the fork");
 }
 
+void Recording::require_open_flight_recorder(std::string_view purpose) const {
+  require_usable();
+  require(recorder()->policy().last_runs > 0,
+          "only a flight recorder can {}; give last_runs, such as 50", purpose);
+  require(recorder()->is_open(), "the recording has stopped; start another to {}", purpose);
+}
+
+void Recording::save_slow_runs(double above_ms, const std::filesystem::path& folder) {
+  constexpr double kNeverNs = 1e18;
+  require_open_flight_recorder("save itself after a slow Run");
+  require(above_ms >= 0, "the bound of a slow Run must be 0 ms or more, not {}", above_ms);
+  const std::scoped_lock lock(mutex_);
+  require(!slow_runs_, "the recording already saves its slow Runs; start another");
+  slow_runs_ = std::make_unique<trace::SlowRuns>(
+      recorder(), archive_, static_cast<int64_t>(std::min(above_ms * 1e6, kNeverNs)), folder,
+      [this] { capture_.collect(); });
+}
+
+std::string Recording::start_counting() {
+  require_open_flight_recorder("count");
+  require(!sessions_.empty(), "a recording of all sessions cannot count; name the sessions");
+  const std::scoped_lock lock(mutex_);
+  if (!counts_) {
+    counts_ = std::make_shared<RecordingCounts>(sessions_);
+    recorder()->show_to([counts = counts_](const trace::Batch& batch) { counts->add(batch); });
+  }
+  return dump(counts_->describe_sessions());
+}
+
+std::string Recording::describe_counts() {
+  require_usable();
+  capture_.collect();
+  const std::scoped_lock lock(mutex_);
+  require(counts_ != nullptr, "the recording does not count; call strobe_start_counting first");
+  return dump(counts_->describe(recorder()->totals().losses));
+}
+
 void Recording::stop() {
   require_usable();
   withdraw(*this);
   capture_.stop();
+  const std::scoped_lock lock(mutex_);
+  if (slow_runs_) slow_runs_->stop();
   archive_.stop();
+  const std::string problem = slow_runs_ ? slow_runs_->status().problem : "";
+  require(problem.empty(), "the latest slow Run was not saved: {}", problem);
 }
 
 void Recording::save(const std::filesystem::path& path) {
@@ -120,6 +162,11 @@ std::string Recording::describe() const {
               {"dropped_records", totals.losses.records},
               {"untimed_records", totals.losses.untimed}};
   describe_timing(capture_.timing(), capture_, result);
+  const std::scoped_lock lock(mutex_);
+  if (slow_runs_) {
+    const auto [slow_runs, saved, problem] = slow_runs_->status();
+    result.update({{"slow_runs", slow_runs}, {"saved_traces", saved}, {"save_error", problem}});
+  }
   return dump(result);
 }
 

@@ -3,8 +3,10 @@
 #include <filesystem>
 
 #include "ort/profiling/capture.h"
+#include "ort/profiling/recording_counts.h"
 #include "ort/profiling/run_scopes.h"
 #include "trace/archive.h"
+#include "trace/slow_runs.h"
 
 namespace strobe::ort {
 
@@ -34,12 +36,23 @@ class Recording {
   // The JSON of strobe_describe_recording.
   std::string describe() const;
 
+  // As the functions of strobe.h with these names.
+  void save_slow_runs(double above_ms, const std::filesystem::path& folder);
+  std::string start_counting();
+  std::string describe_counts();
+
  private:
   void require_usable() const;
+  void require_open_flight_recorder(std::string_view purpose) const;
 
   const int64_t origin_ns_ = trace::now_ns();
   Capture capture_;
   trace::Archive archive_;
+  const std::vector<std::weak_ptr<RunScopes>> sessions_;  // Those that were named.
+
+  mutable std::mutex mutex_;  // For the two below, each of which is set once.
+  std::shared_ptr<RecordingCounts> counts_;
+  std::unique_ptr<trace::SlowRuns> slow_runs_;
 };
 
 }  // namespace strobe::ort

@@ -28,6 +28,13 @@ int succeeds(const Body& body) noexcept {
   return 0;
 }
 
+template <typename Make>
+char* copy_of(const Make& make) noexcept {
+  char* text = nullptr;
+  succeeds([&] { text = strdup(make().c_str()); });
+  return text;
+}
+
 std::filesystem::path path_of(const char* text) {
   return strobe::path_from_text(text != nullptr ? text : "");
 }
@@ -110,9 +117,19 @@ int strobe_save_recording(StrobeRecording* recording, const char* path) {
 }
 
 char* strobe_describe_recording(const StrobeRecording* recording) {
-  char* text = nullptr;
-  succeeds([&] { text = strdup(checked(recording).describe().c_str()); });
-  return text;
+  return copy_of([&] { return checked(recording).describe(); });
+}
+
+int strobe_save_slow_runs(StrobeRecording* recording, double above_ms, const char* folder) {
+  return succeeds([&] { checked(recording).save_slow_runs(above_ms, path_of(folder)); });
+}
+
+char* strobe_start_counting(StrobeRecording* recording) {
+  return copy_of([&] { return checked(recording).start_counting(); });
+}
+
+char* strobe_describe_counts(StrobeRecording* recording) {
+  return copy_of([&] { return checked(recording).describe_counts(); });
 }
 
 void strobe_release_recording(StrobeRecording* recording) {

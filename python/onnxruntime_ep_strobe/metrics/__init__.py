@@ -1,0 +1,1 @@
+"""Metrics for Prometheus, from the totals that a flight recorder keeps."""
