@@ -10,6 +10,7 @@ from ..registration import GPU_PROVIDER
 from ..traces.trace import Array
 from ..wording import duration, listed, plural
 from .activity import COPY_OPS, Role
+from .replicas import compared_times
 from .results import Finding, Report
 from .runs import launch_bound
 from .steps import Step
@@ -22,6 +23,9 @@ _FAR_BELOW_ROOFLINE = 0.2
 _SHORTEST_JUDGED_US = 20
 _UNSTEADY = 1.5
 _RUNS_FOR_A_TAIL = 20
+# Of the median run, and of three runs in four. Like processes differ by a tenth or so.
+_SLOW_REPLICA = 1.3
+_MOSTLY_SLOWER = 1.1
 _LAYOUT_OPS = MOVING_OPS - {*COPY_OPS, "Gather", "GatherBlockQuantized"}
 
 
@@ -38,6 +42,7 @@ def find(report: Report) -> list[Finding]:
         _control_flow,
         _host_overhead,
         _unsteady,
+        _slow_replica,
     )
     least = _MIN_AT_STAKE * _run_us(report)
     found = [each for rule in rules if (each := rule(report)) and each.at_stake_us > least]
@@ -299,4 +304,33 @@ def _unsteady(report: Report) -> Finding | None:
         f"One in twenty takes over {tail:.1f} times the median of its workload.",
         "Unless their values steer the work, the cores are busy with something else: stop it, or "
         "use fewer threads than there are free cores.",
+    )
+
+
+def _slow_replica(report: Report) -> Finding | None:
+    slow = []
+    for at, trace in enumerate(report.traces):
+        if (trace.slowdown or 0) >= _SLOW_REPLICA:
+            took, expected = compared_times(report.evidence.traffic, at)
+            if np.percentile(took / expected, 25) >= _MOSTLY_SLOWER:
+                slow.append((trace, took / 1000, expected / 1000))
+    if not slow:
+        return None
+    (worst, took, expected), *others = sorted(slow, key=lambda each: -(each[0].slowdown or 0))
+    evidence = (
+        f"Its {len(took)} runs take {duration(took.mean())} on average, and the other traces take "
+        f"{duration(expected.mean())} for the same shapes."
+    )
+    if worst.host and worst.pid:
+        evidence += f" It is process {worst.pid} on {worst.host}."
+    if others:
+        names = [f"{each.path} ({each.slowdown:.1f} times)" for each, _, _ in others]
+        evidence += f" Also slow: {listed(names)}."
+    return Finding(
+        "slow_replica",
+        f"{worst.path} is {worst.slowdown:.1f} times as slow as the others",
+        float(np.mean(took - expected)),
+        evidence,
+        "Look for other work on its machine, a limit on its cores, an older device or other "
+        "options. `strobe diff` compares its trace with another, step by step.",
     )

@@ -6,7 +6,8 @@ import contextlib
 import os
 import re
 import socket
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -29,6 +30,7 @@ from .groups import GROUPINGS, add_up
 from .memory import follow_memory, weights_of
 from .models import Model
 from .modules import find_modules
+from .replicas import slowdown
 from .results import Evidence, Report, TraceSummary
 from .roofline import Ceilings
 from .selection import select
@@ -50,7 +52,7 @@ _MOSTLY = 0.9
 
 
 def report(
-    *traces: str | os.PathLike[str],
+    *traces: str | os.PathLike[str] | Mapping[str, bytes],
     model: ModelSource | None = None,
     warmup: int | None = None,
     ceilings: Ceilings | Literal["measure"] | None = None,
@@ -59,16 +61,37 @@ def report(
 ) -> Report:
     """Where the time goes in traces of Strobe's or of ONNX Runtime's, merged if there are several.
 
-    A folder stands for the traces in it. `model`, as for `session`, maps renamed and fused nodes
-    back to its own. `warmup` is how many runs of each session to set apart; by default the first
-    and the slow ones after it. `ceilings` are for the roofline; "measure" takes those of this
-    machine's CPU. `session` and `workload` narrow the report, by an index or a part of a name.
+    A folder stands for the traces in it, and a mapping gives names to what `Recording.to_bytes`
+    returned. `model`, as for `session`, maps renamed and fused nodes back to its own.
+    `warmup` is how many runs of each session to set apart; by default the first and the slow ones
+    after it. `ceilings` are for the roofline; "measure" takes those of this machine's CPU.
+    `session` and `workload` narrow the report, by an index or a part of a name.
     """
-    if not traces:
-        raise StrobeError("there is nothing to report on; give at least one trace")
     source = locate(model)
-    read = [read_trace(path) for path in trace_files(map(Path, traces))]
+    if not (read := [trace for given in traces for trace in _read(given)]):
+        raise StrobeError("there is nothing to report on; give at least one trace")
     return analyse(read, source, warmup, ceilings, session, workload)
+
+
+def _read(given: str | os.PathLike[str] | Mapping[str, bytes]) -> list[Trace]:
+    if isinstance(given, Mapping):
+        return [_read_bytes(str(name), content) for name, content in given.items()]
+    return [read_trace(path) for path in trace_files([Path(given)])]
+
+
+def _read_bytes(name: str, content: bytes) -> Trace:
+    if not isinstance(content, bytes):
+        raise StrobeError(
+            f"the trace {name!r} is a {type(content).__name__}; give Recording.to_bytes()"
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        (file := Path(scratch, "trace.json")).write_bytes(content)
+        try:
+            trace = read_trace(file)
+        except StrobeError as error:
+            raise StrobeError(str(error).replace(str(file), name)) from error
+    trace.path = Path(name)
+    return trace
 
 
 def trace_files(paths: Iterable[Path]) -> list[Path]:
@@ -343,6 +366,8 @@ def _summaries(traffic: Traffic, warnings: list[str]) -> list[TraceSummary]:
                 warmup=int(warm.sum()),
                 median_ms=float(np.median(wall[~warm])) / 1e6,
                 offset_ms=0.0 if start is None else (start - earliest) / 1e6,
+                pid=trace.header.count("pid") or None,
+                slowdown=slowdown(traffic, at),
             )
         )
     return summaries

@@ -42,6 +42,9 @@ class TraceSummary:
     median_ms: float
     # When its clock began, after that of the earliest trace.
     offset_ms: float
+    pid: int | None = None
+    # Its median run's time over that of the other traces for the same workload, if they compare.
+    slowdown: float | None = None
 
 
 @dataclass

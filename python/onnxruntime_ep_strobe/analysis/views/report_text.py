@@ -96,13 +96,14 @@ def _print_traces(page: Page, report: Report) -> None:
             (
                 str(each.runs),
                 f"{each.median_ms:.3f}",
+                "-" if each.slowdown is None else f"{each.slowdown:.2f}x",
                 duration(each.offset_ms * 1000),
                 printable(each.host),
                 Names([each.path]),
             )
             for each in report.traces
         ]
-        page.table(("Runs", "Median ms", "Starts at"), ("Host", "Trace"), rows)
+        page.table(("Runs", "Median ms", "Slowdown", "Starts at"), ("Host", "Trace"), rows)
 
 
 def _rate(amount: int, microseconds: float) -> str:
