@@ -22,15 +22,27 @@ def slow(report):
     return [each for each in report.findings if each.kind == "slow_replica"]
 
 
-def test_the_slowest_replica_is_named_first(tmp_path):
+def test_the_slow_replica_is_named(tmp_path):
     usual = dict.fromkeys("abc", [(2, 100)] * 20)
-    report = report_of(tmp_path, **usual, d=[(2, 150)] * 6, e=[(2, 300)] * 6)
-    assert [each.slowdown for each in report.traces] == [1, 1, 1, 1.5, 3]
+    report = report_of(tmp_path, **usual, d=[(2, 150)] * 10, e=[(2, 300)] * 10)
+    expected = [60 / 85] * 3 + [1.5 * 70 / 90, 3 * 70 / 75]
+    assert [each.slowdown for each in report.traces] == pytest.approx(expected)
     (finding,) = slow(report)
-    assert finding.title.endswith("e.json is 3.0 times as slow as the others")
-    assert "d.json (1.5 times)" in finding.evidence
-    assert finding.at_stake_us == 400
-    assert "3.00x" in str(report)
+    assert finding.title.endswith("e.json is 2.8 times as slow as the others")
+    assert finding.at_stake_us == pytest.approx(600 - 600 / 2.8)
+    assert "2.80x" in str(report)
+
+
+def test_other_slow_replicas_are_listed_after_it(tmp_path):
+    report = report_of(tmp_path, a=[(2, 100)] * 400, b=[(2, 200)] * 10, c=[(2, 300)] * 10)
+    assert "c.json is 3.0 times" in slow(report)[0].title
+    assert "b.json (2.0 times)" in slow(report)[0].evidence
+
+
+def test_a_replica_that_often_loses_its_core_is_slow_whatever_its_median(tmp_path):
+    report = report_of(tmp_path, a=[(2, 100)] * 30, b=[(2, 100), (2, 100), (2, 1000)] * 10)
+    assert report.traces[0].median_ms == report.traces[1].median_ms
+    assert "b.json is 4.0 times" in slow(report)[0].title
 
 
 def test_larger_batches_do_not_make_a_replica_slow(tmp_path):
@@ -49,8 +61,8 @@ def test_a_slow_replica_is_found_by_shapes_that_only_it_has(tmp_path):
 
 @pytest.mark.parametrize(
     "runs",
-    [[(2, 900)] * 4, [(64, 900)] * 20, [(2, 120)] * 20, [(2, 100)] * 9 + [(2, 200)] * 11],
-    ids=["too few", "beyond the others' sizes", "slightly", "only at times"],
+    [[(2, 900)] * 9, [(64, 900)] * 20, [(2, 120)] * 20, [(2, 100)] * 17 + [(2, 9000)] * 3],
+    ids=["too few", "beyond the others' sizes", "slightly", "a few stalls"],
 )
 def test_weak_evidence_blames_no_replica(tmp_path, runs):
     assert slow(report_of(tmp_path, a=[(2, 100)] * 20, b=runs)) == []

@@ -10,7 +10,7 @@ from ..registration import GPU_PROVIDER
 from ..traces.trace import Array
 from ..wording import duration, listed, plural
 from .activity import COPY_OPS, Role
-from .replicas import compared_times
+from .replicas import find_slowdown
 from .results import Finding, Report
 from .runs import launch_bound
 from .steps import Step
@@ -23,9 +23,9 @@ _FAR_BELOW_ROOFLINE = 0.2
 _SHORTEST_JUDGED_US = 20
 _UNSTEADY = 1.5
 _RUNS_FOR_A_TAIL = 20
-# Of the median run, and of three runs in four. Like processes differ by a tenth or so.
+# Like processes differ by a tenth or so.
 _SLOW_REPLICA = 1.3
-_MOSTLY_SLOWER = 1.1
+_BEYOND_CHANCE = 3  # Standard errors.
 _LAYOUT_OPS = MOVING_OPS - {*COPY_OPS, "Gather", "GatherBlockQuantized"}
 
 
@@ -308,29 +308,30 @@ def _unsteady(report: Report) -> Finding | None:
 
 
 def _slow_replica(report: Report) -> Finding | None:
-    slow = []
-    for at, trace in enumerate(report.traces):
-        if (trace.slowdown or 0) >= _SLOW_REPLICA:
-            took, expected = compared_times(report.evidence.traffic, at)
-            if np.percentile(took / expected, 25) >= _MOSTLY_SLOWER:
-                slow.append((trace, took / 1000, expected / 1000))
+    slow = [
+        (trace, found)
+        for at, trace in enumerate(report.traces)
+        if (trace.slowdown or 0) >= _SLOW_REPLICA
+        and (found := find_slowdown(report.evidence.traffic, at))
+        and found.certainty >= _BEYOND_CHANCE
+    ]
     if not slow:
         return None
-    (worst, took, expected), *others = sorted(slow, key=lambda each: -(each[0].slowdown or 0))
+    (trace, worst), *others = sorted(slow, key=lambda each: -each[1].factor)
     evidence = (
-        f"Its {len(took)} runs take {duration(took.mean())} on average, and the other traces take "
-        f"{duration(expected.mean())} for the same shapes."
+        f"Its {worst.runs} runs take {duration(worst.mean_us)} on average, against "
+        f"{duration(worst.mean_us / worst.factor)} for the same shapes in the other traces."
     )
-    if worst.host and worst.pid:
-        evidence += f" It is process {worst.pid} on {worst.host}."
+    if trace.host and trace.pid:
+        evidence += f" It is process {trace.pid} on {trace.host}."
     if others:
-        names = [f"{each.path} ({each.slowdown:.1f} times)" for each, _, _ in others]
+        names = [f"{each.path} ({found.factor:.1f} times)" for each, found in others]
         evidence += f" Also slow: {listed(names)}."
     return Finding(
         "slow_replica",
-        f"{worst.path} is {worst.slowdown:.1f} times as slow as the others",
-        float(np.mean(took - expected)),
+        f"{trace.path} is {worst.factor:.1f} times as slow as the others",
+        worst.mean_us - worst.mean_us / worst.factor,
         evidence,
         "Look for other work on its machine, a limit on its cores, an older device or other "
-        "options. `strobe diff` compares its trace with another, step by step.",
+        "options. strobe diff compares its trace with another, step by step.",
     )

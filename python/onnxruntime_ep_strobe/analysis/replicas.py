@@ -1,51 +1,71 @@
 """How much slower each trace's runs are than those of the other traces."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ..traces.trace import Array
 from .traffic import Traffic
 
-_FEWEST_COMPARED = 5
+_FEWEST_COMPARED = 10
+# The slowest runs count only as much as this one, so that a stall or two make no replica slow.
+_CAPPED_AT = 0.95
 
 
-def _expected_times(traffic: Traffic, trace: int) -> Array:
-    """For each timed run of a trace, the nanoseconds that the other traces take for its workload.
+@dataclass
+class Slowdown:
+    factor: float
+    # How many standard errors it is above 1.
+    certainty: float
+    runs: int
+    mean_us: float
 
-    Batching gives each replica its own mix of shapes, so a workload that no other has is placed
-    between its neighbours in size. The rest, and all if they are too few to judge by, are NaN.
+
+def find_slowdown(traffic: Traffic, trace: int) -> Slowdown | None:
+    """It compares means: where other work takes the cores, the median run may escape it."""
+    is_own = np.zeros(len(traffic.chosen), bool)
+    is_own[traffic.runs_of(trace)] = True
+    steady = traffic.chosen & (traffic.times.planning == 0)
+    if (steady & ~is_own).sum() < _FEWEST_COMPARED:
+        return None
+    usual = _usual_times(traffic, steady & ~is_own)[traffic.workload]
+    compared = steady & (usual > 0)
+    own, others = compared & is_own, compared & ~is_own
+    others &= np.isin(traffic.model, traffic.model[own])
+    if min(own.sum(), others.sum()) < _FEWEST_COMPARED:
+        return None
+    wall = traffic.times.wall
+    mine, theirs = (_capped(wall[runs] / usual[runs]) for runs in (own, others))
+    error = np.sqrt(mine.var() / len(mine) + theirs.var() / len(theirs))
+    return Slowdown(
+        factor=float(mine.mean() / theirs.mean()),
+        certainty=float((mine.mean() - theirs.mean()) / max(error, 1e-9)),
+        runs=len(mine),
+        mean_us=float(wall[own].mean()) / 1000,
+    )
+
+
+def _capped(ratios: Array) -> Array:
+    capped: Array = np.minimum(ratios, np.quantile(ratios, _CAPPED_AT, method="lower"))
+    return capped
+
+
+def _usual_times(traffic: Traffic, runs: Array) -> Array:
+    """The median of these runs for each workload, or 0 if that is unknown.
+
+    Batching gives each replica its own mix of shapes, so a workload that they lack is placed
+    between its neighbours in size.
     """
-    own = traffic.runs_of(trace)
-    others = traffic.chosen.copy()
-    others[own] = False
-    usual = np.full(len(traffic.workloads), np.nan)
-    if others.sum() >= _FEWEST_COMPARED:
-        grouped = traffic.by_workload(traffic.times.wall, others)
-        usual[grouped.keys] = grouped.quantile(0.5)
+    usual = np.zeros(len(traffic.workloads))
+    grouped = traffic.by_workload(traffic.times.wall, runs)
+    usual[grouped.keys] = grouped.quantile(0.5)
     sizes = np.array([each.size for each in traffic.workloads], float)
     kinds = [(each.model, each.phase) for each in traffic.workloads]
     for kind in set(kinds):
         alike = np.array([each == kind for each in kinds])
-        known, unknown = alike & ~np.isnan(usual), alike & np.isnan(usual)
+        known, unknown = alike & (usual > 0), alike & (usual == 0)
         if known.any():
             knots, place = np.unique(sizes[known], return_inverse=True)
             means = np.bincount(place, usual[known]) / np.bincount(place)
-            usual[unknown] = np.interp(sizes[unknown], knots, means, np.nan, np.nan)
-    expected: Array = usual[traffic.workload[own]]
-    expected[~traffic.chosen[own] | (expected <= 0)] = np.nan
-    if np.isfinite(expected).sum() < _FEWEST_COMPARED:
-        expected[:] = np.nan
-    return expected
-
-
-def compared_times(traffic: Traffic, trace: int) -> tuple[Array, Array]:
-    """The nanoseconds of those of its runs that can be compared, and what the others take."""
-    expected = _expected_times(traffic, trace)
-    is_known = np.isfinite(expected)
-    return traffic.times.wall[traffic.runs_of(trace)][is_known], expected[is_known]
-
-
-def slowdown(traffic: Traffic, trace: int) -> float | None:
-    if len(traffic.activities) < 2:
-        return None
-    took, expected = compared_times(traffic, trace)
-    return float(np.median(took / expected)) if took.size else None
+            usual[unknown] = np.interp(sizes[unknown], knots, means, 0, 0)
+    return usual

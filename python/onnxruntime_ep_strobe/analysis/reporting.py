@@ -30,7 +30,7 @@ from .groups import GROUPINGS, add_up
 from .memory import follow_memory, weights_of
 from .models import Model
 from .modules import find_modules
-from .replicas import slowdown
+from .replicas import find_slowdown
 from .results import Evidence, Report, TraceSummary
 from .roofline import Ceilings
 from .selection import select
@@ -367,7 +367,7 @@ def _summaries(traffic: Traffic, warnings: list[str]) -> list[TraceSummary]:
                 median_ms=float(np.median(wall[~warm])) / 1e6,
                 offset_ms=0.0 if start is None else (start - earliest) / 1e6,
                 pid=trace.header.count("pid") or None,
-                slowdown=slowdown(traffic, at),
+                slowdown=slowdown.factor if (slowdown := find_slowdown(traffic, at)) else None,
             )
         )
     return summaries

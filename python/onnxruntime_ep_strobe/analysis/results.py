@@ -43,7 +43,7 @@ class TraceSummary:
     # When its clock began, after that of the earliest trace.
     offset_ms: float
     pid: int | None = None
-    # Its median run's time over that of the other traces for the same workload, if they compare.
+    # Its runs' time over that of the other traces for the same workloads, if they compare.
     slowdown: float | None = None
 
 
