@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
-import prometheus_client
 
 import models
 import onnxruntime_ep_strobe as strobe
@@ -25,7 +24,6 @@ TINY_FEEDS = {"v0": np.ones(16, np.float32)}
 
 Run = Callable[[], object]
 Turn = Callable[[], AbstractContextManager[Run]]
-Watcher = Callable[[ort.InferenceSession], AbstractContextManager[object]]
 
 
 def tiny_model() -> bytes:
@@ -49,8 +47,8 @@ def tiny_session() -> ort.InferenceSession:
 
 
 @contextmanager
-def recorded(session: ort.InferenceSession, run: Run, watcher: Watcher) -> Iterator[Run]:
-    with watcher(session):
+def recorded(session: ort.InferenceSession, run: Run) -> Iterator[Run]:
+    with profile(session):
         yield run
 
 
@@ -82,20 +80,14 @@ def added_ns(plain: Turn, watched: Turn, rounds: int, runs: int) -> tuple[float,
 
 
 def on_strobe(
-    session: ort.InferenceSession,
-    feeds: list[models.Feeds],
-    rounds: int,
-    runs: int,
-    watcher: Watcher = profile,
+    session: ort.InferenceSession, feeds: list[models.Feeds], rounds: int, runs: int
 ) -> tuple[float, list[float]]:
     turns = itertools.cycle(feeds)
 
     def run() -> None:
         session.run(None, next(turns))
 
-    return added_ns(
-        lambda: nullcontext(run), partial(recorded, session, run, watcher), rounds, runs
-    )
+    return added_ns(lambda: nullcontext(run), partial(recorded, session, run), rounds, runs)
 
 
 def overhead(name: str, base: float, added: list[float]) -> None:
@@ -131,46 +123,6 @@ def whole_runs(rounds: int) -> None:
         print(f"| A whole Run of one step: {what} | {statistics.median(added):.0f} ns |")
 
 
-def scrape_ms(session: ort.InferenceSession, feeds: list[models.Feeds]) -> tuple[float, int]:
-    """The median of a scrape after each of these Runs has been counted, and its series."""
-    registry = prometheus_client.CollectorRegistry()
-    registry.register(collector := strobe.Collector(session))
-    times = []
-    with collector.recording:
-        for each in feeds:
-            session.run(None, each)
-        for _ in range(21):
-            session.run(None, feeds[0])
-            start = time.perf_counter()
-            text = prometheus_client.generate_latest(registry)
-            times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times), text.count(b"\nstrobe_")
-
-
-def metrics(rounds: int) -> None:
-    def collected(session: ort.InferenceSession) -> strobe.Recording:
-        return strobe.Collector(session).recording
-
-    print("\n| A collector, on one thread | Cost |\n|---|---|")
-    session, feeds = one_step(3, 2)
-    a_run = statistics.median(on_strobe(session, feeds[:1], rounds, 1000, collected)[1])
-    many = statistics.median(on_strobe(tiny_session(), [TINY_FEEDS], rounds, 200, collected)[1])
-    print(f"| A whole Run of one step and three inputs | {a_run:.0f} ns |")
-    print(f"| Each further step | {(many - a_run) / TINY_STEPS:.1f} ns |")
-    try:
-        session = strobe.session(models.minilm(), "cpu", sess_options=options(), strict=True)
-    except models.MissingModelError as error:
-        print(f"| MiniLM | skipped: {error} |")
-        return
-    shapes = [models.minilm_feeds(batch, n) for batch in (1, 2, 4) for n in range(8, 129, 24)]
-    scrape, series = scrape_ms(session, shapes)
-    print(f"| A scrape of MiniLM after {len(shapes)} shapes, {series} series | {scrape:.1f} ms |")
-    for length in (16, 128):
-        base, added = on_strobe(session, [models.minilm_feeds(1, length)], rounds, 5, collected)
-        with_scrapes = [each + base * scrape / 1000 for each in added]
-        overhead(f"MiniLM at 1 x {length} with a scrape each second", base, with_scrapes)
-
-
 def resident_bytes() -> int:
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmRSS:")[2].split()[0]) << 10
@@ -202,11 +154,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench recorder", description=__doc__)
     parser.add_argument("--rounds", type=int, default=40, help="turns with and without recording")
     parser.add_argument("--steps", type=int, default=10_000_000, help="of the long capture")
-    parser.add_argument("--metrics", action="store_true", help="only what a collector costs")
     arguments = parser.parse_args()
-    if arguments.metrics:
-        metrics(arguments.rounds)
-        return
     print("| Recording, on one thread | Cost |\n|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         base, added = on_strobe(tiny_session(), [TINY_FEEDS], arguments.rounds, 200)
@@ -229,7 +177,6 @@ def main() -> None:
         except models.MissingModelError as error:
             print(f"| MiniLM | skipped: {error} |")
         long_capture(arguments.steps, folder)
-    metrics(arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -79,6 +79,12 @@ STROBE_API StrobeRecording* strobe_start_recording_of(const char* const* session
                                                       const char* path, int64_t last_runs,
                                                       int64_t max_bytes);
 
+/* The same, but no step of Strobe's is timed, so it asks nothing of a GPU or of CUPTI. */
+STROBE_API StrobeRecording* strobe_start_recording_without_steps(const char* const* sessions,
+                                                                 int64_t count, const char* path,
+                                                                 int64_t last_runs,
+                                                                 int64_t max_bytes);
+
 /* Whether a live session has this name and either uses Strobe or is observed (docs/profiling.md).
  */
 STROBE_API int strobe_can_record(const char* session);

@@ -47,6 +47,7 @@ def _library() -> ctypes.CDLL:
         "check_option": (ctypes.c_int, text, text),
         "can_record": (ctypes.c_int, text),
         "start_recording_of": (pointer, pointer, number, text, number, number),
+        "start_recording_without_steps": (pointer, pointer, number, text, number, number),
         "set_next_inputs": (ctypes.c_int, text),
         "add_span": (ctypes.c_int, text, text, number),
         "now_ns": (number,),
@@ -159,16 +160,20 @@ def add_span(name: str, args: bytes, start_ns: int) -> None:
 
 
 def start_recording(
-    named: str | Sequence[str], path: str | os.PathLike[str] | None, last_runs: int, max_bytes: int
+    named: str | Sequence[str],
+    path: str | os.PathLike[str] | None,
+    last_runs: int,
+    max_bytes: int,
+    steps: bool = True,
 ) -> int:
     """With no names, of every session."""
     file = None if path is None else _encoded(path)
     names = [named] if isinstance(named, str) else named
     array = (ctypes.c_char_p * len(names))(*(name.encode() for name in names))
+    c = _library()
+    start = c.strobe_start_recording_of if steps else c.strobe_start_recording_without_steps
     with _telling_of_pytorch():
-        return _checked(
-            _library().strobe_start_recording_of(array, len(names), file, last_runs, max_bytes)
-        )
+        return _checked(start(array, len(names), file, last_runs, max_bytes))
 
 
 def stop_recording(handle: int) -> None:

@@ -96,13 +96,14 @@ def profile(
     max_bytes: int = 64 << 20,
     save_above_ms: float | None = None,
     out: str | os.PathLike[str] | None = None,
+    steps: bool = True,
 ) -> Recording:
     """Records every Run of a session, or of several, from now on and on any thread.
 
     With no session it records all that the process has, and those that it makes later. With `path`,
     the trace is written there as it grows. With `last_runs`, only so many are kept, and those
     are saved into the folder `out` after a Run that takes over `save_above_ms`. `max_bytes` caps
-    the memory that records take.
+    the memory that records take. Without `steps`, only Runs are timed, and a GPU is left alone.
     """
     for name, value in (("last_runs", last_runs), ("max_bytes", max_bytes)):
         if value is not None and not (isinstance(value, int) and 0 < value < 2**63):
@@ -113,7 +114,9 @@ def profile(
         names = [naming.enter_context(named(each, may_be_observed=True)) for each in sessions]
         for each in sessions or introductions.known_sessions():
             introductions.introduce(each)
-        recording = Recording(library.start_recording(names, path, last_runs or 0, max_bytes))
+        recording = Recording(
+            library.start_recording(names, path, last_runs or 0, max_bytes, steps)
+        )
     if save_above_ms is not None and out is not None:
         try:
             library.save_slow_runs(recording._handle, float(save_above_ms), out)

@@ -28,6 +28,7 @@ int64_t footprint(const SizedPlan& plan) {
 }
 
 const char* format_as(Timing timing) {
+  if (timing == Timing::None) return "none";
   return timing == Timing::Host ? "host" : timing == Timing::Cupti ? "cupti" : "cuda_events";
 }
 

@@ -76,8 +76,8 @@ using SizedPlanPtr = std::shared_ptr<const SizedPlan>;
 int64_t footprint(const PlanLabel& label);
 int64_t footprint(const SizedPlan& plan);
 
-// Where the times of steps come from.
-enum class Timing : uint8_t { Host, Cupti, CudaEvents };
+// Where the times of steps come from, if they are wanted.
+enum class Timing : uint8_t { Host, Cupti, CudaEvents, None };
 const char* format_as(Timing timing);
 
 // Events cannot be put between another provider's kernels.

@@ -17,6 +17,8 @@ class Scope : public ThreadStacked<Scope> {
   const std::shared_ptr<Recorder>& recorder() const { return recorder_; }
   const SessionLabelPtr& label() const { return batch_.session; }
   bool has_cupti() const { return label()->timing == Timing::Cupti; }
+  // Whether a stage's own record must hold the times of its steps.
+  bool wants_times() const { return !has_cupti() && label()->timing != Timing::None; }
   uint64_t tag() const { return batch_.tag; }
   // Whether it has ever had a record.
   bool is_used() const { return is_used_; }

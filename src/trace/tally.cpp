@@ -34,6 +34,7 @@ void Tally::add(const Batch& batch) {
     latencies_of(inputs_.take_shapes(batch.tag)).add(batch.run->end_ns - batch.run->start_ns);
   }
   for (const StageRecord& stage : batch.stages) {
+    if (stage.steps.size() == 0) continue;
     const std::vector<double*>& totals = totals_of(*stage.plan->label);
     const std::vector<int64_t>& marks = stage.steps.marks;
     const double rate = stage.steps.ns_per_mark();

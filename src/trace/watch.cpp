@@ -10,7 +10,7 @@ Watch::Watch(const void* session, int stage, bool nvtx)
     : session_(session), stage_(stage), nvtx_(nvtx) {
   Scope::for_each(session, [&](const Scope& scope) {
     is_recorded_ = true;
-    wants_times_ |= !scope.has_cupti();
+    wants_times_ |= scope.wants_times();
   });
   if (is_recorded_) record_.time.start_ns = now_ns();
 }
@@ -58,7 +58,7 @@ void Watch::hand_over() {
   }
   const Losses untimed{.steps = std::ssize(*record_.plan)};
   const auto give = [&](Scope& scope, StageRecord record) {
-    if (scope.has_cupti()) {
+    if (!scope.wants_times()) {
       record.steps = {};
     } else if (record.steps.marks.empty()) {
       scope.recorder()->count(untimed);

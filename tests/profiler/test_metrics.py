@@ -12,10 +12,12 @@ from prometheus_client.openmetrics import exposition, parser
 
 import onnxruntime_ep_strobe as strobe
 from harness import ON_GPU, normal, on_ort, on_strobe, parse, plans_built, with_fallback
-from simulator import in_new_process, needs_simulator, simulated_environment
-from tracing import MODEL, rows, saved
+from simulator import counts, in_new_process, needs_simulator, simulated_environment
+from tracing import DEEP, DEEP_FEEDS, MODEL, rows, saved
 
 pytestmark = pytest.mark.both_devices
+
+WORK = ("launches", "host_launches", "cuGraphLaunch", "synchronisations")
 
 
 class Scrape:
@@ -224,6 +226,36 @@ except StrobeError as error:
     )
     assert not is_imported
     assert "onnxruntime-ep-strobe[metrics]" in message
+
+
+def test_without_steps_it_still_has_the_runs():
+    session = on_strobe(MODEL)
+    collector = strobe.Collector(session, steps=False)
+    for _ in range(3):
+        session.run(None, rows(8))
+    scrape, report = Scrape(collector), collector.recording.summary()
+    assert scrape.by("run_seconds_count", "workload") == {"x 8x64": 3}
+    assert scrape.by("module_seconds_total", "module") == {}
+    assert scrape.total("lost_records_total") == 0
+    assert (report.runs, report.timing, report.steps) == (3, "none", [])
+    assert "only their latency is known" in str(report)
+    assert "only their latency is known" in report.to_html()
+
+
+@needs_simulator
+@pytest.mark.parametrize("steps", [True, False])
+def test_a_gpu_gets_the_same_work_as_with_no_collector(steps):
+    session = on_strobe(DEEP)
+
+    def steady_run():
+        for _ in range(4):
+            session.run(None, DEEP_FEEDS)
+        return counts(lambda: session.run(None, DEEP_FEEDS), *WORK)
+
+    plain = steady_run()
+    with strobe.Collector(session, steps=steps).recording:
+        assert steady_run() == plain
+    assert plain["cuGraphLaunch"] == 1
 
 
 @needs_simulator

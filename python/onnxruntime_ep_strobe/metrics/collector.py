@@ -33,6 +33,7 @@ class Collector:
         last_runs: int = 100,
         save_above_ms: float | None = None,
         out: str | os.PathLike[str] | None = None,
+        steps: bool = True,
     ) -> None:
         metric_type()
         named = session if isinstance(session, Mapping) else {}
@@ -40,7 +41,7 @@ class Collector:
         if not (sessions := listed_sessions(named.values() if named else session)):
             raise StrobeError("a collector needs a session; give one, or several")
         self.recording = profile(
-            sessions, last_runs=last_runs, save_above_ms=save_above_ms, out=out
+            sessions, last_runs=last_runs, save_above_ms=save_above_ms, out=out, steps=steps
         )
         described = library.start_counting(self.recording._handle)
         self._sessions = [

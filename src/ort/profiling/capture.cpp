@@ -6,6 +6,7 @@
 namespace strobe::ort {
 
 trace::Timing Capture::include(const cuda::Gpu* gpu) {
+  if (!times_steps_) return trace::Timing::None;
   if (gpu == nullptr) return trace::Timing::Host;
   const std::scoped_lock lock(mutex_);
   gpus_.insert(gpu);

@@ -16,8 +16,10 @@ namespace strobe::ort {
 // A recorder and, on a GPU, the subscription to CUPTI that feeds it. Safe to use from any thread.
 class Capture {
  public:
-  explicit Capture(const trace::Recorder::Policy& policy)
-      : recorder_(std::make_shared<trace::Recorder>(policy)) {}
+  explicit Capture(const trace::Recorder::Policy& policy, bool times_steps = true)
+      : recorder_(std::make_shared<trace::Recorder>(policy)),
+        times_steps_(times_steps),
+        timing_(times_steps ? trace::Timing::Host : trace::Timing::None) {}
 
   // Prepares for a session on this GPU or, given null, on the CPU, and says how that will be timed.
   // If CUPTI cannot be had, CUDA events take its place.
@@ -38,9 +40,10 @@ class Capture {
   void wait_for_gpus() const;
 
   const std::shared_ptr<trace::Recorder> recorder_;
+  const bool times_steps_;
   mutable std::mutex mutex_;
   std::set<const cuda::Gpu*> gpus_;
-  trace::Timing timing_ = trace::Timing::Host;
+  trace::Timing timing_;
   std::string timing_note_;
   std::optional<cuda::Subscription> subscription_;
 };

@@ -68,7 +68,7 @@ trace::Archive::Header header_of(const Recording::Request& request, Capture& cap
 }  // namespace
 
 Recording::Recording(const Request& request)
-    : capture_(policy_of(request)),
+    : capture_(policy_of(request), request.times_steps),
       archive_(capture_.recorder(), request.path, header_of(request, capture_, origin_ns_),
                origin_ns_),
       sessions_(request.sessions.begin(), request.sessions.end()) {

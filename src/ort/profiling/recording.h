@@ -20,6 +20,7 @@ class Recording {
     std::filesystem::path path;
     int64_t last_runs = 0;
     int64_t max_bytes = 0;  // 0 is the default.
+    bool times_steps = true;
   };
 
   explicit Recording(const Request& request);

@@ -53,6 +53,25 @@ Recording& checked(Recording* recording) {
   return *recording;
 }
 
+StrobeRecording* start_recording(const char* const* sessions, int64_t count, const char* path,
+                                 int64_t last_runs, int64_t max_bytes, bool times_steps) {
+  StrobeRecording* recording = nullptr;
+  succeeds([&] {
+    strobe::require(count == 0 || (count > 0 && sessions != nullptr),
+                    "give the names of the sessions and their count, or a count of 0 for all");
+    StrobeRecording::Request request{{}, path_of(path), last_runs, max_bytes, times_steps};
+    for (const char* name : std::span(sessions, count)) {
+      const auto runs = name != nullptr ? strobe::ort::find_session(name).runs : nullptr;
+      strobe::require(runs != nullptr,
+                      "no session of Strobe's has that name; set the dynamic option {} first",
+                      STROBE_SESSION_NAME_KEY);
+      if (std::ranges::count(request.sessions, runs) == 0) request.sessions.push_back(runs);
+    }
+    recording = new StrobeRecording(request);
+  });
+  return recording;
+}
+
 }  // namespace
 
 const char* strobe_last_error() { return last_error.c_str(); }
@@ -64,21 +83,13 @@ StrobeRecording* strobe_start_recording(const char* session, const char* path, i
 
 StrobeRecording* strobe_start_recording_of(const char* const* sessions, int64_t count,
                                            const char* path, int64_t last_runs, int64_t max_bytes) {
-  StrobeRecording* recording = nullptr;
-  succeeds([&] {
-    strobe::require(count == 0 || (count > 0 && sessions != nullptr),
-                    "give the names of the sessions and their count, or a count of 0 for all");
-    StrobeRecording::Request request{{}, path_of(path), last_runs, max_bytes};
-    for (const char* name : std::span(sessions, count)) {
-      const auto runs = name != nullptr ? strobe::ort::find_session(name).runs : nullptr;
-      strobe::require(runs != nullptr,
-                      "no session of Strobe's has that name; set the dynamic option {} first",
-                      STROBE_SESSION_NAME_KEY);
-      if (std::ranges::count(request.sessions, runs) == 0) request.sessions.push_back(runs);
-    }
-    recording = new StrobeRecording(request);
-  });
-  return recording;
+  return start_recording(sessions, count, path, last_runs, max_bytes, true);
+}
+
+StrobeRecording* strobe_start_recording_without_steps(const char* const* sessions, int64_t count,
+                                                      const char* path, int64_t last_runs,
+                                                      int64_t max_bytes) {
+  return start_recording(sessions, count, path, last_runs, max_bytes, false);
 }
 
 int strobe_can_record(const char* session) {

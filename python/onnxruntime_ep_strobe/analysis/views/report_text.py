@@ -13,6 +13,7 @@ TIMINGS = {
     "host": "the host's clock",
     "cupti": "CUPTI",
     "cuda_events": "CUDA events",
+    "none": "nothing",
     "ort": "ORT's profiler, in whole microseconds",
 }
 PARTS = {"device": "device busy", "copies": "copies", "waiting": "waiting", "host": "host"}
