@@ -40,7 +40,7 @@ def test_other_slow_replicas_are_listed_after_it(tmp_path):
 
 
 def test_a_replica_that_often_loses_its_core_is_slow_whatever_its_median(tmp_path):
-    report = report_of(tmp_path, a=[(2, 100)] * 30, b=[(2, 100), (2, 100), (2, 1000)] * 10)
+    report = report_of(tmp_path, a=[(2, 100)] * 200, b=[(2, 100)] * 34 + [(2, 2100)] * 6)
     assert report.traces[0].median_ms == report.traces[1].median_ms
     assert "b.json is 4.0 times" in slow(report)[0].title
 

@@ -36,7 +36,8 @@ def find_slowdown(traffic: Traffic, trace: int) -> Slowdown | None:
         return None
     wall = traffic.times.wall
     mine, theirs = (_capped(wall[runs] / usual[runs]) for runs in (own, others))
-    error = np.sqrt(mine.var() / len(mine) + theirs.var() / len(theirs))
+    # That of two groups dealt at random from these runs.
+    error = np.sqrt(np.append(mine, theirs).var() * (1 / len(mine) + 1 / len(theirs)))
     return Slowdown(
         factor=float(mine.mean() / theirs.mean()),
         certainty=float((mine.mean() - theirs.mean()) / max(error, 1e-9)),
