@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
+import prometheus_client
 
 import models
 import onnxruntime_ep_strobe as strobe
@@ -123,6 +124,57 @@ def whole_runs(rounds: int) -> None:
         print(f"| A whole Run of one step: {what} | {statistics.median(added):.0f} ns |")
 
 
+def scrape_ms(session: ort.InferenceSession, feeds: list[models.Feeds]) -> tuple[float, int]:
+    """The median of a scrape after each of these Runs has been counted, and its series."""
+    registry = prometheus_client.CollectorRegistry()
+    registry.register(collector := strobe.Collector(session))
+    times = []
+    with collector.recording:
+        for each in feeds:
+            session.run(None, each)
+        for _ in range(21):
+            session.run(None, feeds[0])
+            start = time.perf_counter()
+            text = prometheus_client.generate_latest(registry)
+            times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times), text.count(b"\nstrobe_")
+
+
+def collected(
+    session: ort.InferenceSession, feeds: models.Feeds, rounds: int, runs: int
+) -> tuple[float, list[float]]:
+    @contextmanager
+    def turn(is_on: bool) -> Iterator[Run]:
+        # Making one empties the caches, so the plain turn makes one too.
+        with strobe.Collector(session).recording as recording:
+            if not is_on:
+                recording.stop()
+            yield partial(session.run, None, feeds)
+
+    return added_ns(partial(turn, False), partial(turn, True), rounds, runs)
+
+
+def metrics(rounds: int) -> None:
+    print("\n| A collector, on one thread | Cost |\n|---|---|")
+    session, feeds = one_step(3, 2)
+    a_run = statistics.median(collected(session, feeds[0], rounds, 1000)[1])
+    many = statistics.median(collected(tiny_session(), TINY_FEEDS, rounds, 200)[1])
+    print(f"| A whole Run of one step and three inputs | {a_run:.0f} ns |")
+    print(f"| Each further step | {(many - a_run) / TINY_STEPS:.1f} ns |")
+    try:
+        session = strobe.session(models.minilm(), "cpu", sess_options=options(), strict=True)
+    except models.MissingModelError as error:
+        print(f"| MiniLM | skipped: {error} |")
+        return
+    shapes = [models.minilm_feeds(batch, n) for batch in (1, 2, 4) for n in range(8, 129, 24)]
+    scrape, series = scrape_ms(session, shapes)
+    print(f"| A scrape of MiniLM after {len(shapes)} shapes, {series} series | {scrape:.1f} ms |")
+    for length, runs in ((16, 40), (128, 10)):
+        base, added = collected(session, models.minilm_feeds(1, length), rounds, runs)
+        with_scrapes = [each + base * scrape / 1000 for each in added]
+        overhead(f"MiniLM at 1 x {length} with a scrape each second", base, with_scrapes)
+
+
 def resident_bytes() -> int:
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmRSS:")[2].split()[0]) << 10
@@ -154,7 +206,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench recorder", description=__doc__)
     parser.add_argument("--rounds", type=int, default=40, help="turns with and without recording")
     parser.add_argument("--steps", type=int, default=10_000_000, help="of the long capture")
+    parser.add_argument("--metrics", action="store_true", help="only what a collector costs")
     arguments = parser.parse_args()
+    if arguments.metrics:
+        metrics(arguments.rounds)
+        return
     print("| Recording, on one thread | Cost |\n|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         base, added = on_strobe(tiny_session(), [TINY_FEEDS], arguments.rounds, 200)
@@ -177,6 +233,7 @@ def main() -> None:
         except models.MissingModelError as error:
             print(f"| MiniLM | skipped: {error} |")
         long_capture(arguments.steps, folder)
+    metrics(arguments.rounds)
 
 
 if __name__ == "__main__":
