@@ -10,8 +10,8 @@
 namespace strobe::trace {
 namespace {
 
-// A storm gives so many files at once, and then one in each period. Writing 100 Runs of a large
-// model takes about a hundredth of the period.
+// A storm gives so many files at once, and then one in each period. Writing 100 Runs of MiniLM
+// takes a thousandth of the period.
 constexpr int64_t kFilesAtOnce = 3;
 constexpr int64_t kFilePeriodNs = 10'000'000'000;
 constexpr size_t kFilesKept = 20;
