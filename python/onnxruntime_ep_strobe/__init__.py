@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from .analysis.roofline import Ceilings
     from .diagnosis.installation import Health, doctor
     from .diagnosis.numerics import Check, check
+    from .metrics.collector import Collector
+    from .metrics.merging import merge_metrics
     from .programs.installing import install, uninstall
     from .warming import warm_up
 else:
@@ -25,6 +27,7 @@ else:
     _HOMES = {
         "Ceilings": ".analysis.roofline",
         "Check": ".diagnosis.numerics",
+        "Collector": ".metrics.collector",
         "Diff": ".analysis.comparison",
         "Health": ".diagnosis.installation",
         "Report": ".analysis.results",
@@ -32,6 +35,7 @@ else:
         "diff": ".analysis.comparison",
         "doctor": ".diagnosis.installation",
         "install": ".programs.installing",
+        "merge_metrics": ".metrics.merging",
         "report": ".analysis.reporting",
         "uninstall": ".programs.installing",
         "warm_up": ".warming",
@@ -51,6 +55,7 @@ __version__ = version("onnxruntime-ep-strobe")
 __all__ = [
     "Ceilings",
     "Check",
+    "Collector",
     "Diff",
     "Health",
     "Recording",
@@ -64,6 +69,7 @@ __all__ = [
     "get_library_path",
     "inspect",
     "install",
+    "merge_metrics",
     "profile",
     "register",
     "report",

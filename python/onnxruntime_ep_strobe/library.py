@@ -47,12 +47,16 @@ def _library() -> ctypes.CDLL:
         "check_option": (ctypes.c_int, text, text),
         "can_record": (ctypes.c_int, text),
         "start_recording_of": (pointer, pointer, number, text, number, number),
+        "start_recording_without_steps": (pointer, pointer, number, text, number, number),
         "set_next_inputs": (ctypes.c_int, text),
         "add_span": (ctypes.c_int, text, text, number),
         "now_ns": (number,),
         "stop_recording": (ctypes.c_int, pointer),
         "save_recording": (ctypes.c_int, pointer, text),
         "describe_recording": (pointer, pointer),
+        "save_slow_runs": (ctypes.c_int, pointer, ctypes.c_double, text),
+        "start_counting": (pointer, pointer),
+        "describe_counts": (pointer, pointer),
         "release_recording": (None, pointer),
         "set_other_tracing": (None, ctypes.c_int),
         "last_error": (text,),
@@ -115,10 +119,10 @@ def _checked(result: int | None) -> int:
     return result
 
 
-def _encoded(path: str | os.PathLike[str]) -> bytes:
+def _encoded(path: str | os.PathLike[str], wanted: str = "the trace to write") -> bytes:
     encoded = os.fsencode(path)
     if not encoded or b"\0" in encoded:
-        raise StrobeError(f"{os.fspath(path)!r} is not a path; give that of the trace to write")
+        raise StrobeError(f"{os.fspath(path)!r} is not a path; give that of {wanted}")
     return encoded
 
 
@@ -156,16 +160,20 @@ def add_span(name: str, args: bytes, start_ns: int) -> None:
 
 
 def start_recording(
-    named: str | Sequence[str], path: str | os.PathLike[str] | None, last_runs: int, max_bytes: int
+    named: str | Sequence[str],
+    path: str | os.PathLike[str] | None,
+    last_runs: int,
+    max_bytes: int,
+    steps: bool = True,
 ) -> int:
     """With no names, of every session."""
     file = None if path is None else _encoded(path)
     names = [named] if isinstance(named, str) else named
     array = (ctypes.c_char_p * len(names))(*(name.encode() for name in names))
+    c = _library()
+    start = c.strobe_start_recording_of if steps else c.strobe_start_recording_without_steps
     with _telling_of_pytorch():
-        return _checked(
-            _library().strobe_start_recording_of(array, len(names), file, last_runs, max_bytes)
-        )
+        return _checked(start(array, len(names), file, last_runs, max_bytes))
 
 
 def stop_recording(handle: int) -> None:
@@ -179,6 +187,21 @@ def save_recording(handle: int, path: str | os.PathLike[str]) -> None:
 
 def describe_recording(handle: int) -> dict[str, Any]:
     found: dict[str, Any] = _take_json(_checked(_library().strobe_describe_recording(handle)))
+    return found
+
+
+def save_slow_runs(handle: int, above_ms: float, folder: str | os.PathLike[str]) -> None:
+    _checked(_library().strobe_save_slow_runs(handle, above_ms, _encoded(folder, "a folder")))
+
+
+def start_counting(handle: int) -> list[dict[str, Any]]:
+    """Describes each session that is counted."""
+    found: list[dict[str, Any]] = _take_json(_checked(_library().strobe_start_counting(handle)))
+    return found
+
+
+def describe_counts(handle: int) -> dict[str, Any]:
+    found: dict[str, Any] = _take_json(_checked(_library().strobe_describe_counts(handle)))
     return found
 
 

@@ -10,6 +10,7 @@ from ..registration import GPU_PROVIDER
 from ..traces.trace import Array
 from ..wording import duration, listed, plural
 from .activity import COPY_OPS, Role
+from .replicas import find_slowdown
 from .results import Finding, Report
 from .runs import launch_bound
 from .steps import Step
@@ -22,6 +23,9 @@ _FAR_BELOW_ROOFLINE = 0.2
 _SHORTEST_JUDGED_US = 20
 _UNSTEADY = 1.5
 _RUNS_FOR_A_TAIL = 20
+# Like processes differ by a tenth or so.
+_SLOW_REPLICA = 1.3
+_BEYOND_CHANCE = 3  # Standard errors.
 _LAYOUT_OPS = MOVING_OPS - {*COPY_OPS, "Gather", "GatherBlockQuantized"}
 
 
@@ -38,6 +42,7 @@ def find(report: Report) -> list[Finding]:
         _control_flow,
         _host_overhead,
         _unsteady,
+        _slow_replica,
     )
     least = _MIN_AT_STAKE * _run_us(report)
     found = [each for rule in rules if (each := rule(report)) and each.at_stake_us > least]
@@ -299,4 +304,34 @@ def _unsteady(report: Report) -> Finding | None:
         f"One in twenty takes over {tail:.1f} times the median of its workload.",
         "Unless their values steer the work, the cores are busy with something else: stop it, or "
         "use fewer threads than there are free cores.",
+    )
+
+
+def _slow_replica(report: Report) -> Finding | None:
+    slow = [
+        (trace, found)
+        for at, trace in enumerate(report.traces)
+        if (trace.slowdown or 0) >= _SLOW_REPLICA
+        and (found := find_slowdown(report.evidence.traffic, at))
+        and found.certainty >= _BEYOND_CHANCE
+    ]
+    if not slow:
+        return None
+    (trace, worst), *others = sorted(slow, key=lambda each: -each[1].factor)
+    evidence = (
+        f"Its {worst.runs} runs take {duration(worst.mean_us)} on average, against "
+        f"{duration(worst.mean_us / worst.factor)} for the same shapes in the other traces."
+    )
+    if trace.host and trace.pid:
+        evidence += f" It is process {trace.pid} on {trace.host}."
+    if others:
+        names = [f"{each.path} ({found.factor:.1f} times)" for each, found in others]
+        evidence += f" Also slow: {listed(names)}."
+    return Finding(
+        "slow_replica",
+        f"{trace.path} is {worst.factor:.1f} times as slow as the others",
+        worst.mean_us - worst.mean_us / worst.factor,
+        evidence,
+        "Look for other work on its machine, a limit on its cores, an older device or other "
+        "options. strobe diff compares its trace with another, step by step.",
     )

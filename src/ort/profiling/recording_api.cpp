@@ -28,6 +28,13 @@ int succeeds(const Body& body) noexcept {
   return 0;
 }
 
+template <typename Make>
+char* copy_of(const Make& make) noexcept {
+  char* text = nullptr;
+  succeeds([&] { text = strdup(make().c_str()); });
+  return text;
+}
+
 std::filesystem::path path_of(const char* text) {
   return strobe::path_from_text(text != nullptr ? text : "");
 }
@@ -46,6 +53,25 @@ Recording& checked(Recording* recording) {
   return *recording;
 }
 
+StrobeRecording* start_recording(const char* const* sessions, int64_t count, const char* path,
+                                 int64_t last_runs, int64_t max_bytes, bool times_steps) {
+  StrobeRecording* recording = nullptr;
+  succeeds([&] {
+    strobe::require(count == 0 || (count > 0 && sessions != nullptr),
+                    "give the names of the sessions and their count, or a count of 0 for all");
+    StrobeRecording::Request request{{}, path_of(path), last_runs, max_bytes, times_steps};
+    for (const char* name : std::span(sessions, count)) {
+      const auto runs = name != nullptr ? strobe::ort::find_session(name).runs : nullptr;
+      strobe::require(runs != nullptr,
+                      "no session of Strobe's has that name; set the dynamic option {} first",
+                      STROBE_SESSION_NAME_KEY);
+      if (std::ranges::count(request.sessions, runs) == 0) request.sessions.push_back(runs);
+    }
+    recording = new StrobeRecording(request);
+  });
+  return recording;
+}
+
 }  // namespace
 
 const char* strobe_last_error() { return last_error.c_str(); }
@@ -57,21 +83,13 @@ StrobeRecording* strobe_start_recording(const char* session, const char* path, i
 
 StrobeRecording* strobe_start_recording_of(const char* const* sessions, int64_t count,
                                            const char* path, int64_t last_runs, int64_t max_bytes) {
-  StrobeRecording* recording = nullptr;
-  succeeds([&] {
-    strobe::require(count == 0 || (count > 0 && sessions != nullptr),
-                    "give the names of the sessions and their count, or a count of 0 for all");
-    StrobeRecording::Request request{{}, path_of(path), last_runs, max_bytes};
-    for (const char* name : std::span(sessions, count)) {
-      const auto runs = name != nullptr ? strobe::ort::find_session(name).runs : nullptr;
-      strobe::require(runs != nullptr,
-                      "no session of Strobe's has that name; set the dynamic option {} first",
-                      STROBE_SESSION_NAME_KEY);
-      if (std::ranges::count(request.sessions, runs) == 0) request.sessions.push_back(runs);
-    }
-    recording = new StrobeRecording(request);
-  });
-  return recording;
+  return start_recording(sessions, count, path, last_runs, max_bytes, true);
+}
+
+StrobeRecording* strobe_start_recording_without_steps(const char* const* sessions, int64_t count,
+                                                      const char* path, int64_t last_runs,
+                                                      int64_t max_bytes) {
+  return start_recording(sessions, count, path, last_runs, max_bytes, false);
 }
 
 int strobe_can_record(const char* session) {
@@ -110,9 +128,19 @@ int strobe_save_recording(StrobeRecording* recording, const char* path) {
 }
 
 char* strobe_describe_recording(const StrobeRecording* recording) {
-  char* text = nullptr;
-  succeeds([&] { text = strdup(checked(recording).describe().c_str()); });
-  return text;
+  return copy_of([&] { return checked(recording).describe(); });
+}
+
+int strobe_save_slow_runs(StrobeRecording* recording, double above_ms, const char* folder) {
+  return succeeds([&] { checked(recording).save_slow_runs(above_ms, path_of(folder)); });
+}
+
+char* strobe_start_counting(StrobeRecording* recording) {
+  return copy_of([&] { return checked(recording).start_counting(); });
+}
+
+char* strobe_describe_counts(StrobeRecording* recording) {
+  return copy_of([&] { return checked(recording).describe_counts(); });
 }
 
 void strobe_release_recording(StrobeRecording* recording) {
