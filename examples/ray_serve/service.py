@@ -52,6 +52,9 @@ class Embedder:
         self.session = strobe.session(
             settings.model, settings.device, sess_options=options, strict=True
         )
+        # Ray sends a replica nothing until this returns. Two sizes make a plan for all others.
+        sizes = [(1, 16), (1, MAX_TOKENS), (2, 32), (MAX_BATCH, 16)]
+        strobe.warm_up(self.session, [{"batch_size": b, "sequence_length": n} for b, n in sizes])
         self.collector = strobe.Collector(self.session, last_runs=200)
         self.name = serve.get_replica_context().replica_id.unique_id
 

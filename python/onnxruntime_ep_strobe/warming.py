@@ -32,7 +32,8 @@ def warm_up(session: InferenceSession, shapes: Iterable[Sizes] | Sizes | None = 
     """
     with named(session):
         runs = _RUNS_ON_GPU if GPU_PROVIDER in session.get_providers() else 1
-    sets = [shapes or {}] if shapes is None or isinstance(shapes, Mapping) else shapes
+    is_one = isinstance(shapes, Mapping | str) or not isinstance(shapes, Iterable)
+    sets: Any = [{} if shapes is None else shapes] if is_one else shapes
     for request in [_request(sizes) for sizes in sets]:
         feeds, _ = make_feeds(session, request)
         try:
@@ -45,7 +46,7 @@ def warm_up(session: InferenceSession, shapes: Iterable[Sizes] | Sizes | None = 
             ) from error
 
 
-def _request(sizes: Sizes) -> InputRequest:
+def _request(sizes: object) -> InputRequest:
     if not isinstance(sizes, Mapping):
         raise StrobeError(f"cannot warm up for {sizes!r}; give sizes like {_EXAMPLE}")
     arrays = {name: given for name, given in sizes.items() if isinstance(given, np.ndarray)}

@@ -1,0 +1,92 @@
+"""`strobe compile`, and the other commands on what it makes."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxruntime_ep_strobe as strobe
+from command import profile_json, strobe_command
+from compiled import sampler, sampler_feeds, stack
+from harness import DEVICE, assert_close, normal, on_ort, on_strobe, parse, plans_built, with_fallback
+
+
+def compile_json(folder, model, *arguments):
+    onnx.save(model, folder / "m.onnx")
+    result = strobe_command(folder, "compile", "m.onnx", "--json", f"--device={DEVICE}", *arguments)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+@pytest.mark.both_devices
+def test_it_warms_the_sizes_that_are_given_and_profile_names_the_users_nodes(tmp_path):
+    made = compile_json(tmp_path, sampler(), "--output=out/fast.onnx", "--dim=side=8")
+    assert made["warm_up_shapes"] == "batch=1,side=8"
+    assert [node["node"] for node in made["declined"]][0] == "declined"
+    assert sorted(file["path"] for file in made["files"]) == sorted(map(str, tmp_path.glob("out/*")))
+    session, feeds = with_fallback(made["output"]), sampler_feeds()[0]
+    before = plans_built(session)
+    assert_close(session.run(None, feeds), on_ort(sampler()).run(None, feeds))
+    assert plans_built(session) == before
+
+    report = profile_json(tmp_path, "out/fast.onnx", "--dim=side=8")
+    assert {"conv", "small"} <= {node for step in report["steps"] for node in step["nodes"]}
+    assert not any("model" in warning for warning in report["warnings"])
+
+
+def test_it_needs_no_sizes_and_can_make_one_file(tmp_path):
+    made = compile_json(tmp_path, stack(64), "-o", "one.onnx", "--embed")
+    assert (made["warm_up_shapes"], len(made["files"])) == ("", 1)
+    feeds = {"h0": normal(5, 64)}
+    assert_close(on_strobe(made["output"]).run(None, feeds), on_ort(stack(64)).run(None, feeds))
+    result = strobe_command(tmp_path, "check", "one.onnx")
+    assert (result.returncode, "the model that it was made from" in result.stderr) == (2, True)
+
+
+def test_a_loop_with_weights_of_its_own_is_saved_although_ort_cannot(tmp_path):
+    numbers = ", ".join(map(str, normal(64).tolist()))
+    model = parse(
+        f"""(float[n, 64] x) => (y) {{
+            start = Relu(x)
+            y = Loop(trips, "", start) <body = b (int64 i, bool on, float[?, 64] h) =>
+                (bool still, float[?, 64] next) {{
+                still = Identity(on) w = Constant<value=float[64] {{{numbers}}}>() next = Mul(h, w) }}>
+        }}""",
+        trips=np.int64(3),
+    )
+    session, feeds = on_strobe(compile_json(tmp_path, model, "-o", "c.onnx")["output"]), {"x": normal(2, 64)}
+    assert_close(session.run(None, feeds), on_ort(model).run(None, feeds))
+
+
+def test_an_exporters_modules_are_kept(tmp_path):
+    model = stack(64, layers=1)
+    for node in model.graph.node:
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'encoder.fc', 'op']")
+    session = on_strobe(compile_json(tmp_path, model, "-o", "c.onnx")["output"])
+    with strobe.profile(session) as recording:
+        session.run(None, {"h0": normal(2, 64)})
+    assert "/encoder/fc" in json.dumps(recording.summary().to_dict())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-o", "m.onnx"], "would overwrite m.onnx"),
+        (["-o", "m.data"], "would overwrite m.data"),
+        (["-o", "."], "is a folder"),
+        (["-o", "m.onnx/inside.onnx"], "cannot write"),
+        (["-o", "old.onnx", "--dim=sides=8"], "no dimension 'sides'"),
+        (["-o", "old.onnx", "--strict"], "declined 1 node"),
+        (["-o", "old.onnx", "--option=warm_up_shapes=batch=1"], "add side=N"),
+    ],
+)
+def test_a_failure_is_one_message_and_loses_nothing(tmp_path, arguments, message):
+    onnx.save(sampler(), tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    for name in ("old.onnx", "old_strobe.bin"):
+        (tmp_path / name).write_text("earlier")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    result = strobe_command(tmp_path, "compile", "m.onnx", "--device=cpu", *arguments)
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, message in line) == (2, True), line
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
