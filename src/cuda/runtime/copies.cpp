@@ -19,10 +19,15 @@ void copy_to_device(Stream& stream, void* device, const void* host, int64_t byte
     staging = pinned_pool(stream.gpu()).allocate(bytes, nullptr);
     host = std::memcpy(staging.get(), host, bytes);
   }
+  copy_from_pinned(stream, device, host, bytes);
+  if (!staging) stream.wait();
+}
+
+void copy_from_pinned(Stream& stream, void* device, const void* host, int64_t bytes) {
+  if (bytes == 0) return;
   stream.submit([&](CUstream handle) {
     check(driver().MemcpyHtoDAsync(to_device(device), host, bytes, handle), "copy to the GPU");
   });
-  if (!staging) stream.wait();
 }
 
 void copy_to_host(Stream& stream, void* host, const void* device, int64_t bytes) {

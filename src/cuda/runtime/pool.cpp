@@ -127,6 +127,15 @@ void Pool::give_back(std::byte* address) noexcept try {
 } catch (...) {  // NOLINT(bugprone-empty-catch): with no host memory left, the block is only lost.
 }
 
+bool Pool::holds(const void* address) const {
+  const auto* byte = static_cast<const std::byte*>(address);
+  const std::scoped_lock lock(mutex_);
+  auto block = used_.upper_bound(byte);
+  if (block == used_.begin()) return false;
+  --block;
+  return std::less()(byte, static_cast<const std::byte*>(block->first + block->second.bytes));
+}
+
 bool Pool::has_room(int64_t bytes) const {
   const std::scoped_lock lock(mutex_);
   return fits(bytes);

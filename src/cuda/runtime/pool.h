@@ -34,6 +34,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   // For another provider's stream, whose progress is unknown. Only that stream gets it again.
   std::byte* take_for_foreign(int64_t bytes, CUstream stream);
   void give_back(std::byte* address) noexcept;
+  // Whether the address lies in a block that is in use.
+  bool holds(const void* address) const;
   Block allocate(int64_t bytes, const Stream* stream);
   // For memory that will hardly be reused, which is therefore not rounded up.
   Block allocate_exactly(int64_t bytes);
@@ -79,7 +81,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Kind kind_;
   int64_t limit_;
   mutable std::mutex mutex_;
-  std::map<std::byte*, Used> used_;
+  std::map<std::byte*, Used, std::less<>> used_;
   std::multimap<int64_t, Idle> idle_;
   std::map<const void*, std::pair<Owned<CUgraphExec>, int64_t>> graphs_;  // By their KeptGraph.
   std::set<CUstream> foreign_streams_;

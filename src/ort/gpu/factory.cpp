@@ -9,6 +9,7 @@
 #include "ort/gpu/provider.h"
 #include "ort/gpu/stream.h"
 #include "ort/gpu/stream_sharing.h"
+#include "ort/gpu/transfer.h"
 
 namespace strobe::ort {
 namespace {
@@ -59,8 +60,11 @@ void offer_gpus(OrtEpFactory* factory, std::span<const OrtHardwareDevice* const>
 
     Ort::ThrowOnError(Ort::GetEpApi().CreateEpDevice(factory, hardware_of(gpu, known), metadata,
                                                      nullptr, &offers[offered]));
-    Ort::ThrowOnError(
-        Ort::GetEpApi().EpDevice_AddAllocatorInfo(offers[offered++], memory_info_of(gpu)));
+    OrtEpDevice* offer = offers[offered++];
+    for (const MemoryKind kind : {MemoryKind::Device, MemoryKind::Pinned}) {
+      Ort::ThrowOnError(
+          Ort::GetEpApi().EpDevice_AddAllocatorInfo(offer, memory_info_of(gpu, kind)));
+    }
   }
 }
 
@@ -120,7 +124,7 @@ OrtEpFactory make_gpu_factory() noexcept {
     return guarded([&] {
       const cuda::Gpu& gpu = gpu_number(Ort::ConstMemoryInfo(memory).GetDeviceId());
       const auto pool = std::make_shared<cuda::Pool>(gpu, cuda::Pool::Kind::Device, 0);
-      *allocator = make_allocator(pool, [pool] { pool->trim(); });
+      *allocator = make_allocator(memory, pool, [pool] { pool->trim(); });
     });
   };
   factory.ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* allocator) noexcept {

@@ -6,24 +6,21 @@
 #include "cuda/runtime/pool.h"
 #include "ort/api.h"
 
-// GPU memory as ORT sees it: an allocator, and copies to and from the host.
+// A GPU's memory as ORT sees it: descriptions and allocators.
 namespace strobe::ort {
 
 // With NVIDIA's id, ORT's Python API takes the memory for "cuda", and DLPack does too.
 inline constexpr uint32_t kNvidia = 0x10DE;
 
+enum class MemoryKind : uint8_t { Device, Pinned };
+
 // The same object for the life of the process.
-const OrtMemoryInfo* memory_info_of(const cuda::Gpu& gpu);
+const OrtMemoryInfo* memory_info_of(const cuda::Gpu& gpu, MemoryKind kind);
 
-// `shrink` is for the run option memory.enable_memory_arena_shrinkage.
-OrtAllocator* make_allocator(std::shared_ptr<cuda::Pool> pool, std::function<void()> shrink);
+// Device memory comes from `pool`, and `shrink` is for the run option
+// memory.enable_memory_arena_shrinkage. Pinned memory comes from the process's pool for that GPU.
+OrtAllocator* make_allocator(const OrtMemoryInfo* memory, std::shared_ptr<cuda::Pool> pool,
+                             std::function<void()> shrink);
 void release_allocator(OrtAllocator* allocator);
-
-// ORT releases it.
-OrtDataTransferImpl* make_data_transfer();
-
-// Copies between the host and a GPU, or within one GPU. When it returns, the host's tensor may be
-// read or reused.
-void copy_tensor(const OrtValue* from, OrtValue* to, void* stream);
 
 }  // namespace strobe::ort

@@ -8,6 +8,7 @@
 #include "ort/gpu/memory.h"
 #include "ort/gpu/stream.h"
 #include "ort/gpu/stream_sharing.h"
+#include "ort/gpu/transfer.h"
 
 namespace strobe::ort {
 namespace {
@@ -22,7 +23,7 @@ OrtStatus* make_copy_kernel(void*, const OrtKernelInfo*, OrtKernelImpl** made) n
         const Ort::KernelContext context(raw);
         const Ort::ConstValue input = context.GetInput(0);
         copy_tensor(input, context.GetOutput(0, input.GetTensorTypeAndShapeInfo().GetShape()),
-                    context.GetGPUComputeStream());
+                    context.GetGPUComputeStream(), Source::Temporary);
       });
     };
     *made = kernel.release();
@@ -101,12 +102,14 @@ class GpuProvider final : public Provider {
       cuda::nvrtc_options(gpu.architecture);
     });
 
-    CreateAllocator = [](OrtEp* self, const OrtMemoryInfo*, OrtAllocator** allocator) noexcept {
+    CreateAllocator = [](OrtEp* self, const OrtMemoryInfo* memory,
+                         OrtAllocator** allocator) noexcept {
       return guarded([&] {
-        *allocator =
-            make_allocator(of(self).device_->pool(), [weak = std::weak_ptr(of(self).state())] {
-              if (const std::shared_ptr<SessionState> state = weak.lock()) state->trim();
-            });
+        *allocator = make_allocator(memory, of(self).device_->pool(),
+                                    [weak = std::weak_ptr(of(self).state())] {
+                                      if (const std::shared_ptr<SessionState> state = weak.lock())
+                                        state->trim();
+                                    });
       });
     };
     CreateSyncStreamForDevice = [](OrtEp* self, const OrtMemoryDevice*,
