@@ -4,6 +4,7 @@
 
 #include "base/sanitizers.h"
 #include "base/text.h"
+#include "ort/gpu/pinned_io.h"
 #include "ort/provider/tensor_data.h"
 
 namespace strobe::ort {
@@ -29,10 +30,10 @@ void parallel_for(const OrtKernelContext* context, int64_t count,
 }
 
 // ORT allocates some outputs by the shapes that the model declares, and fails if they do not hold.
-std::byte* allocate_output(const Ort::KernelContext& kernel, size_t index,
-                           const std::vector<int64_t>& shape) {
+OrtValue* allocate_output(const Ort::KernelContext& kernel, size_t index,
+                          const std::vector<int64_t>& shape) {
   try {
-    return data_of(kernel.GetOutput(index, shape));
+    return kernel.GetOutput(index, shape);
   } catch (const Ort::Exception& error) {
     const std::string reason = lower_case(error.what());
     require<OutOfMemory>(reason.find("failed to allocate") == std::string::npos,
@@ -81,6 +82,13 @@ void NodeCompute::compute(OrtKernelContext* context) const {
       "with this ONNX Runtime, the session that compiles a model with an If cannot also run it; "
       "load the compiled model, or upgrade ONNX Runtime");
   const Ort::KernelContext kernel(context);
+  const runtime::Queue queue{stream_of(kernel, stage_->session().options()),
+                             [context](int64_t tasks, const std::function<void(int64_t)>& task) {
+                               parallel_for(context, tasks, task);
+                             },
+                             state_->deadline()};
+  queue.deadline.check();
+  PinnedIo pinned(state_->gpu(), stage_->session().backend(), queue);
   const size_t count = inputs_.of_model.size();
   runtime::Arguments arguments;
   arguments.input_shapes.reserve(count);
@@ -97,22 +105,17 @@ void NodeCompute::compute(OrtKernelContext* context) const {
       arguments.are_defaults[arguments.inputs.size()] = initializer->is(input, {dims, rank});
     }
     arguments.input_shapes.emplace_back(dims, rank);
-    arguments.inputs.push_back(data_of(input));
+    arguments.inputs.push_back(pinned.input(input));
   }
   arguments.allocate_output = [&](size_t index, const std::vector<int64_t>& shape) {
-    return allocate_output(kernel, index, shape);
+    return pinned.output(allocate_output(kernel, index, shape));
   };
-  const runtime::Queue queue{stream_of(kernel, stage_->session().options()),
-                             [context](int64_t tasks, const std::function<void(int64_t)>& task) {
-                               parallel_for(context, tasks, task);
-                             },
-                             state_->deadline()};
-  queue.deadline.check();
   const RunScopes::Stray stray(*state_->runs());
   for (const auto& [position, initializer] : inputs_.kept) {
     initializer->fill_once(kernel.GetInput(position), stage_->session().backend(), queue);
   }
   stage_->run(arguments, queue);
+  pinned.download_outputs();
 }
 
 }  // namespace strobe::ort
