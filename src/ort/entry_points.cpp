@@ -3,6 +3,8 @@
 #include <array>
 #include <atomic>
 #include <cstdio>
+#include <span>
+#include <string_view>
 
 #include "base/shared_library.h"
 #include "base/version.h"
@@ -63,7 +65,7 @@ OrtEpFactory make_plain_factory() noexcept {
 
 }  // namespace strobe::ort
 
-extern "C" STROBE_API OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base,
+extern "C" STROBE_API OrtStatus* CreateEpFactories(const char* name, const OrtApiBase* base,
                                                    const OrtLogger*, OrtEpFactory** factories,
                                                    size_t most, size_t* count) noexcept {
   const OrtApi* api = base->GetApi(STROBE_OLDEST_ORT);
@@ -74,8 +76,12 @@ extern "C" STROBE_API OrtStatus* CreateEpFactories(const char*, const OrtApiBase
     strobe::keep_own_library_loaded();
     static std::array all{strobe::ort::make_gpu_factory(), strobe::ort::make_cpu_factory(),
                           strobe::ort::make_observer_factory()};
-    strobe::require(most >= all.size(), "ONNX Runtime has no room for Strobe's factories");
-    for (*count = 0; *count < all.size(); ++*count) factories[*count] = &all[*count];
+    static OrtEpFactory for_genai = strobe::ort::make_genai_factory();
+    const bool is_for_genai =
+        name != nullptr && std::string_view(name) == strobe::ort::kGenaiProvider;
+    const auto chosen = is_for_genai ? std::span(&for_genai, 1) : std::span<OrtEpFactory>(all);
+    strobe::require(most >= chosen.size(), "ONNX Runtime has no room for Strobe's factories");
+    for (*count = 0; *count < chosen.size(); ++*count) factories[*count] = &chosen[*count];
   });
 }
 

@@ -27,6 +27,7 @@
   X(MemcpyHtoDAsync, 3020)                  \
   X(MemcpyDtoHAsync, 3020)                  \
   X(MemcpyDtoDAsync, 3020)                  \
+  X(MemsetD8Async, 3020)                    \
   X(StreamCreate, 2000)                     \
   X(StreamDestroy, 4000)                    \
   X(StreamSynchronize, 2000)                \

@@ -45,4 +45,11 @@ void copy_on_device(Stream& stream, void* to, const void* from, int64_t bytes) {
   });
 }
 
+void fill_with_zeros(Stream& stream, void* device, int64_t bytes) {
+  if (bytes == 0) return;
+  stream.submit([&](CUstream handle) {
+    check(driver().MemsetD8Async(to_device(device), 0, bytes, handle), "clear GPU memory");
+  });
+}
+
 }  // namespace strobe::cuda

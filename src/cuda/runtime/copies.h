@@ -12,5 +12,6 @@ void copy_from_pinned(Stream& stream, void* device, const void* host, int64_t by
 // The bytes are there only after the stream has been waited for.
 void copy_to_host(Stream& stream, void* host, const void* device, int64_t bytes);
 void copy_on_device(Stream& stream, void* to, const void* from, int64_t bytes);
+void fill_with_zeros(Stream& stream, void* device, int64_t bytes);
 
 }  // namespace strobe::cuda

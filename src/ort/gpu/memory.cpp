@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/transformed.h"
+#include "cuda/runtime/copies.h"
 #include "ort/provider/tensor_data.h"
 
 namespace strobe::ort {
@@ -12,6 +13,7 @@ class Allocator : public OrtAllocator {
  public:
   Allocator(MemoryKind kind, std::shared_ptr<cuda::Pool> pool, std::function<void()> shrink)
       : OrtAllocator{},
+        kind_(kind),
         pool_(std::move(pool)),
         shrink_(std::move(shrink)),
         info_(memory_info_of(pool_->gpu(), kind)) {
@@ -46,6 +48,10 @@ class Allocator : public OrtAllocator {
               : nullptr;
       is_foreign = user && !user->is_managed();
       if (bytes == 0) return;
+      if (stream == nullptr && kind_ == MemoryKind::OfNoVendor) {
+        address = take_zeros(static_cast<int64_t>(bytes));
+        return;
+      }
       address = is_foreign ? pool_->take_for_foreign(static_cast<int64_t>(bytes), user->handle())
                            : pool_->take(static_cast<int64_t>(bytes), user.get());
     });
@@ -53,6 +59,22 @@ class Allocator : public OrtAllocator {
                               : address;
   }
 
+  // WebGPU's new buffers hold zeros, so onnxruntime-genai does not clear its cache, and yet may
+  // attend to a place in it that it has not written.
+  std::byte* take_zeros(int64_t bytes) {
+    std::byte* address = pool_->take(bytes, nullptr);
+    try {
+      const std::shared_ptr<cuda::Stream> stream = cuda::Stream::of(pool_->gpu(), nullptr);
+      cuda::fill_with_zeros(*stream, address, bytes);
+      stream->wait();
+    } catch (...) {
+      pool_->give_back(address);
+      throw;
+    }
+    return address;
+  }
+
+  MemoryKind kind_;
   std::shared_ptr<cuda::Pool> pool_;
   std::function<void()> shrink_;
   const OrtMemoryInfo* info_;
@@ -63,7 +85,7 @@ Ort::MemoryInfo describe(const cuda::Gpu& gpu, MemoryKind kind) {
   const bool is_pinned = kind == MemoryKind::Pinned;
   return {is_pinned ? "StrobePinned" : "Strobe",
           OrtMemoryInfoDeviceType_GPU,
-          kNvidia,
+          kind == MemoryKind::OfNoVendor ? 0 : kNvidia,
           static_cast<uint32_t>(gpu.ordinal),
           is_pinned ? OrtDeviceMemoryType_HOST_ACCESSIBLE : OrtDeviceMemoryType_DEFAULT,
           0,
@@ -74,15 +96,18 @@ Ort::MemoryInfo describe(const cuda::Gpu& gpu, MemoryKind kind) {
 
 const OrtMemoryInfo* memory_info_of(const cuda::Gpu& gpu, MemoryKind kind) {
   static const auto& infos = *new auto(transformed(cuda::find_gpus().gpus, [](const auto& each) {
-    return std::array{describe(each, MemoryKind::Device), describe(each, MemoryKind::Pinned)};
+    return std::array{describe(each, MemoryKind::Device), describe(each, MemoryKind::Pinned),
+                      describe(each, MemoryKind::OfNoVendor)};
   }));
   return infos[gpu.ordinal][static_cast<size_t>(kind)];
 }
 
 OrtAllocator* make_allocator(const OrtMemoryInfo* memory, std::shared_ptr<cuda::Pool> pool,
                              std::function<void()> shrink) {
-  if (Ort::ConstMemoryInfo(memory).GetDeviceMemoryType() == OrtDeviceMemoryType_DEFAULT) {
-    return new Allocator(MemoryKind::Device, std::move(pool), std::move(shrink));
+  const Ort::ConstMemoryInfo info(memory);
+  if (info.GetDeviceMemoryType() == OrtDeviceMemoryType_DEFAULT) {
+    const MemoryKind kind = info.GetVendorId() == 0 ? MemoryKind::OfNoVendor : MemoryKind::Device;
+    return new Allocator(kind, std::move(pool), std::move(shrink));
   }
   cuda::Pool& pinned = cuda::pinned_pool(pool->gpu());
   return new Allocator(MemoryKind::Pinned, pinned.shared_from_this(), [&pinned] { pinned.trim(); });

@@ -12,7 +12,8 @@ namespace strobe::ort {
 // With NVIDIA's id, ORT's Python API takes the memory for "cuda", and DLPack does too.
 inline constexpr uint32_t kNvidia = 0x10DE;
 
-enum class MemoryKind : uint8_t { Device, Pinned };
+// The last is device memory too, described as WebGPU's is.
+enum class MemoryKind : uint8_t { Device, Pinned, OfNoVendor };
 
 // The same object for the life of the process.
 const OrtMemoryInfo* memory_info_of(const cuda::Gpu& gpu, MemoryKind kind);
