@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .analysis.roofline import Ceilings
     from .diagnosis.installation import Health, doctor
     from .diagnosis.numerics import Check, check
+    from .genai import genai_config
     from .programs.installing import install, uninstall
     from .warming import warm_up
 else:
@@ -31,6 +32,7 @@ else:
         "check": ".diagnosis.numerics",
         "diff": ".analysis.comparison",
         "doctor": ".diagnosis.installation",
+        "genai_config": ".genai",
         "install": ".programs.installing",
         "report": ".analysis.reporting",
         "uninstall": ".programs.installing",
@@ -59,6 +61,7 @@ __all__ = [
     "check",
     "diff",
     "doctor",
+    "genai_config",
     "get_ep_name",
     "get_ep_names",
     "get_library_path",
