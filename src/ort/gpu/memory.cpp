@@ -81,7 +81,7 @@ class Allocator : public OrtAllocator {
 };
 
 // An alignment of 0 is what tensors from DLPack have; with any other, ORT would copy them.
-Ort::MemoryInfo describe(const cuda::Gpu& gpu, MemoryKind kind) {
+Ort::MemoryInfo make_memory_info(const cuda::Gpu& gpu, MemoryKind kind) {
   const bool is_pinned = kind == MemoryKind::Pinned;
   return {is_pinned ? "StrobePinned" : "Strobe",
           OrtMemoryInfoDeviceType_GPU,
@@ -96,8 +96,9 @@ Ort::MemoryInfo describe(const cuda::Gpu& gpu, MemoryKind kind) {
 
 const OrtMemoryInfo* memory_info_of(const cuda::Gpu& gpu, MemoryKind kind) {
   static const auto& infos = *new auto(transformed(cuda::find_gpus().gpus, [](const auto& each) {
-    return std::array{describe(each, MemoryKind::Device), describe(each, MemoryKind::Pinned),
-                      describe(each, MemoryKind::OfNoVendor)};
+    return std::array{make_memory_info(each, MemoryKind::Device),
+                      make_memory_info(each, MemoryKind::Pinned),
+                      make_memory_info(each, MemoryKind::OfNoVendor)};
   }));
   return infos[gpu.ordinal][static_cast<size_t>(kind)];
 }
