@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .analysis.roofline import Ceilings
     from .diagnosis.installation import Health, doctor
     from .diagnosis.numerics import Check, check
+    from .genai import genai_config
     from .metrics.collector import Collector
     from .metrics.merging import merge_metrics
     from .programs.installing import install, uninstall
@@ -34,6 +35,7 @@ else:
         "check": ".diagnosis.numerics",
         "diff": ".analysis.comparison",
         "doctor": ".diagnosis.installation",
+        "genai_config": ".genai",
         "install": ".programs.installing",
         "merge_metrics": ".metrics.merging",
         "report": ".analysis.reporting",
@@ -64,6 +66,7 @@ __all__ = [
     "check",
     "diff",
     "doctor",
+    "genai_config",
     "get_ep_name",
     "get_ep_names",
     "get_library_path",

@@ -9,7 +9,16 @@ import pytest
 import onnxruntime_ep_strobe as strobe
 from command import profile_json, strobe_command
 from compiled import sampler, sampler_feeds, stack
-from harness import DEVICE, assert_close, normal, on_ort, on_strobe, parse, plans_built, with_fallback
+from harness import (
+    DEVICE,
+    assert_close,
+    normal,
+    on_ort,
+    on_strobe,
+    parse,
+    plans_built,
+    with_fallback,
+)
 
 
 def compile_json(folder, model, *arguments):
