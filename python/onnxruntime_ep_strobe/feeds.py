@@ -146,7 +146,9 @@ def _dtype(declared: NodeArg) -> np.dtype[Any]:
     return np.dtype("float32" if element[1] == "float" else element[1])
 
 
-def _check_array(declared: NodeArg, array: NDArray[Any], shape: tuple[int, ...] | None, remedies: Remedies) -> None:
+def _check_array(
+    declared: NodeArg, array: NDArray[Any], shape: tuple[int, ...] | None, remedies: Remedies
+) -> None:
     wanted = _dtype(declared)
     holder = "file" if remedies is Remedies.FLAGS else "array"
     if array.dtype != wanted:

@@ -14,6 +14,8 @@ struct Legacy {
   std::string precision;
   std::string warm_up_shapes;
   std::string model_hash;
+  // The compatibility text of its packed weights, kernels and verdicts. Empty if it has none.
+  std::string made_for;
 };
 
 struct Context {

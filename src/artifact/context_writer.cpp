@@ -40,7 +40,8 @@ class ContextWriter {
                         {"precision", context.legacy.precision},
                         {"warm_up_shapes", context.legacy.warm_up_shapes},
                         {"model_hash", context.legacy.model_hash},
-                        {"partitions", partitions},
+                        {"made_for", context.legacy.made_for},
+{"partitions", partitions},
                         {"weights", weights_},
                         {"forms", forms_},
                         {"cache_entries", entries}};

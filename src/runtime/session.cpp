@@ -54,8 +54,9 @@ ExecutablePtr Session::compile(const Source& source, int stage, ir::Graph graph,
   naming_holders(*executable->label, executable->tape->samples(), weight_bytes_, [&] {
     executable->program = backend_->prepare(executable->plan, weights_, queue);
   });
-  weight_bytes_ = weights_.bytes();
-  shared_weight_bytes_ = weights_.shared_bytes();
+  const WeightStore::Bytes bytes = weights_.bytes();
+  weight_bytes_ = bytes.all;
+  shared_weight_bytes_ = bytes.shared;
   return executable;
 }
 

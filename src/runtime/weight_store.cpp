@@ -29,14 +29,15 @@ ir::WeightPtr WeightStore::add(std::string name, DType type, std::vector<int64_t
   return weight;
 }
 
-int64_t WeightStore::bytes() const {
-  int64_t total = bytes_of_forms_;
+WeightStore::Bytes WeightStore::bytes() const {
+  Bytes sum = of_forms_;
   for (const auto& [name, weak] : weights_) {
     const ir::WeightPtr weight = weak.lock();
-    if (weight && weight->is_held() && (backend_.is_host() || !uses_.contains(name)))
-      total += weight->byte_count();
+    if (!weight || !weight->is_held() || (!backend_.is_host() && uses_.contains(name))) continue;
+    sum.all += weight->byte_count();
+    if (backend_.is_host() && weight->is_mapped()) sum.shared += weight->byte_count();
   }
-  return total;
+  return sum;
 }
 
 WeightStore::Use WeightStore::use_of(const ir::Weight& weight) const {
@@ -69,8 +70,8 @@ Block WeightStore::plain(const ir::WeightPtr& weight, const Queue& queue) {
   // A digest would read all of a table of which Runs may need only a few rows.
   if (backend_.is_host() && weight->is_mapped()) {
     device = upload();
-    bytes_of_forms_ += bytes;
-    shared_bytes_ += bytes;
+    of_forms_.all += bytes;
+    of_forms_.shared += bytes;
   } else {
     device = find_or_make(plain_key(weight->digest(queue.parallel_for)), {kPlain, bytes, upload});
   }
@@ -111,9 +112,9 @@ Block WeightStore::find_or_make(const std::string& key, const Recipe& recipe) {
   Block block = offered != offered_.end() && offered->second.bytes == recipe.bytes
                     ? offered->second.block
                     : find_shared(in_process);
-  if (block) shared_bytes_ += recipe.bytes;
+  if (block) of_forms_.shared += recipe.bytes;
   if (!block) block = share(in_process, recipe.pack());
-  bytes_of_forms_ += recipe.bytes;
+  of_forms_.all += recipe.bytes;
   forms_[key] = {block, recipe.bytes};
   return block;
 }

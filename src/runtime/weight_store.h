@@ -51,9 +51,11 @@ class WeightStore {
   void offer(Forms forms) { offered_.merge(forms); }
 
   // The memory that they take on the device, with those that have yet to be put there.
-  int64_t bytes() const;
-  // The part of it that the session found in a file or in another session.
-  int64_t shared_bytes() const { return shared_bytes_; }
+  struct Bytes {
+    int64_t all = 0;
+    int64_t shared = 0;  // What the session found in a file or in another session.
+  };
+  Bytes bytes() const;
   // But for the plain forms of mapped weights.
   const Forms& forms() const { return forms_; }
   Use use_of(const ir::Weight& weight) const;
@@ -77,7 +79,7 @@ class WeightStore {
   bool borrows_;
   std::string device_ = backend_.description();
   int64_t freed_bytes_ = 0, bytes_at_trim_ = 0;
-  int64_t bytes_of_forms_ = 0, shared_bytes_ = 0;
+  Bytes of_forms_;
   std::map<std::string, std::weak_ptr<const ir::Weight>> weights_;
   // Of those that are on the device in some form, or went into a constant that is. By name.
   std::map<std::string, Use> uses_;

@@ -33,7 +33,9 @@ def test_it_warms_the_sizes_that_are_given_and_profile_names_the_users_nodes(tmp
     made = compile_json(tmp_path, sampler(), "--output=out/fast.onnx", "--dim=side=8")
     assert made["warm_up_shapes"] == "batch=1,side=8"
     assert [node["node"] for node in made["declined"]][0] == "declined"
-    assert sorted(file["path"] for file in made["files"]) == sorted(map(str, tmp_path.glob("out/*")))
+    assert sorted(file["path"] for file in made["files"]) == sorted(
+        map(str, tmp_path.glob("out/*"))
+    )
     session, feeds = with_fallback(made["output"]), sampler_feeds()[0]
     before = plans_built(session)
     assert_close(session.run(None, feeds), on_ort(sampler()).run(None, feeds))
@@ -64,7 +66,10 @@ def test_a_loop_with_weights_of_its_own_is_saved_although_ort_cannot(tmp_path):
         }}""",
         trips=np.int64(3),
     )
-    session, feeds = on_strobe(compile_json(tmp_path, model, "-o", "c.onnx")["output"]), {"x": normal(2, 64)}
+    session, feeds = (
+        on_strobe(compile_json(tmp_path, model, "-o", "c.onnx")["output"]),
+        {"x": normal(2, 64)},
+    )
     assert_close(session.run(None, feeds), on_ort(model).run(None, feeds))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.capi import _pybind_state as native
 
 import onnxruntime_ep_strobe as strobe
 from checked_models import SMALL, errors
@@ -14,6 +15,7 @@ from compiled import Context, compiled, compiler, context_of, memory, sampler, s
 from decoders import Shape, decoder, random_weights
 from harness import (
     ON_GPU,
+    PROVIDER,
     assert_close,
     instruction_sets,
     ints,
@@ -140,9 +142,9 @@ def test_nested_branches_with_weights_of_one_name_are_kept_apart(tmp_path):
 def test_a_loop_and_a_scan_stay_onnx_and_keep_the_outer_weights_that_only_they_use(tmp_path):
     model = parse(
         """(float[n, 32] x, int64 trips) => (y, z) {
-            start = Relu(x)
+            start = Relu(x) seen = Tanh(start)
             y = Loop(trips, "", start) <body = b (int64 i, bool on, float[?, 32] h) =>
-                (bool still, float[?, 32] next) { still = Identity(on) next = MatMul(h, w) }>
+                (bool still, float[?, 32] next) { still = Identity(on) m = MatMul(h, w) next = Add(m, seen) }>
             z = Scan(y) <num_scan_inputs = 1, body = s (float[32] row) => (float[32] out) {
                 out = Add(row, bias) }>
         }""",
@@ -150,7 +152,7 @@ def test_a_loop_and_a_scan_stay_onnx_and_keep_the_outer_weights_that_only_they_u
         bias=normal(32),
     )
     session = on_strobe(path := compiled(model, tmp_path))
-    assert sorted(operators(path)) == ["EPContext", "Loop", "Scan"]
+    assert sorted(operators(path)) == ["EPContext", "Loop", "Scan", "Tanh"]
     assert_same(session, model, [{"x": normal(n, 32), "trips": np.array(n)} for n in (1, 3)])
 
 
@@ -209,7 +211,9 @@ def test_on_another_processor_the_weights_are_unpacked_and_packed_again(tmp_path
     path = compiled(sampler(), tmp_path, cpu_isa=made_for)
     assert sum("unpacking" in weight for weight in Context.of(path).manifest["weights"]) >= 4
     for cpu_isa in instruction_sets():
-        assert_same(with_fallback(path, cpu_isa=cpu_isa), sampler(), sampler_feeds())
+        assert_same(session := with_fallback(path, cpu_isa=cpu_isa), sampler(), sampler_feeds())
+        advice = [each for each in strobe.inspect(session)["warnings"] if "compile it again" in each]
+        assert len(advice) == (cpu_isa != made_for)
 
 
 @on_cpu
@@ -223,25 +227,14 @@ def test_packed_forms_of_another_version_are_not_trusted(tmp_path):
 
 
 def test_orts_compatibility_check_tells_the_best_from_what_adapts_or_cannot_be_read(tmp_path):
-    model = onnx.load(path := compiled(stack(64), tmp_path))
-    (entry,) = model.metadata_props
-    text = entry.value
-
-    def load(value, demands_the_best):
-        entry.value = value
-        onnx.save(model, path)
-        options = session_options()
-        options.add_session_config_entry(
-            "session.fail_on_suboptimal_compiled_model", str(int(demands_the_best))
-        )
-        assert_same(on_strobe(path, options), stack(64), [{"h0": normal(2, 64)}])
-
-    load(text, True)
-    load(f"{text} of another kind", False)
-    with pytest.raises(strobe.StrobeError, match=r"(?i)recompil|suboptimal"):
-        load(f"{text} of another kind", True)
-    with pytest.raises(strobe.StrobeError, match=r"(?i)not supported|unsupported"):
-        load(text.replace("format 1", "format 12"), False)
+    devices = [each for each in native.get_ep_devices() if each.ep_name == PROVIDER][:1]
+    text = native.get_compatibility_info_from_model(str(compiled(stack(64), tmp_path)), PROVIDER)
+    texts = [text, f"{text} of another kind", text.replace("format 1", "format 12")]
+    assert [native.get_model_compatibility_for_ep_devices(devices, t).name for t in texts] == [
+        "EP_SUPPORTED_OPTIMAL",
+        "EP_SUPPORTED_PREFER_RECOMPILATION",
+        "EP_UNSUPPORTED",
+    ]
 
 
 def test_the_precision_is_kept_unless_another_is_given(tmp_path):

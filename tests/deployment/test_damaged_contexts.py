@@ -65,15 +65,10 @@ def test_damage_is_noticed_while_another_session_has_a_good_copy(path):
 
 def test_any_flipped_bit_or_cut_in_an_embedded_context_is_noticed(tmp_path):
     path = compiled(sampler(), tmp_path, embed=True)
-    nodes = [node for node in onnx.load(path).graph.node if node.op_type == "EPContext"]
-    ((node, whole),) = [
-        (at, each.s)
-        for at, node in enumerate(nodes)
-        for each in node.attribute
-        if each.name == "ep_cache_context"
-    ]
+    attributes = [each for node in onnx.load(path).graph.node for each in node.attribute]
+    (whole,) = [each.s for each in attributes if each.name == "ep_cache_context"]
     for damaged in damaged_copies(whole, 12):
-        set_attribute(path, "ep_cache_context", damaged, node)
+        set_attribute(path, "ep_cache_context", damaged)
         assert "embedded context" in refusal(path)
 
 
@@ -81,7 +76,9 @@ def test_a_missing_a_foreign_and_a_newer_context_are_named(path, tmp_path):
     context = Context.of(path)
     context_of(path).unlink()
     assert "No such file" in refusal(path)
-    shutil.copy(context_of(compiled(sampler(), tmp_path, warm_up_shapes="batch=1,side=4")), path.parent)
+    shutil.copy(
+        context_of(compiled(sampler(), tmp_path, warm_up_shapes="batch=1,side=4")), path.parent
+    )
     assert "belongs to another compiled model" in refusal(path)
     context.replace(path, version=2)
     assert "format 2" in refusal(path)
@@ -89,9 +86,10 @@ def test_a_missing_a_foreign_and_a_newer_context_are_named(path, tmp_path):
     assert_runs(path)
 
 
-@pytest.mark.parametrize("number", ["0", "9", "-1", "1x", ""])
+@pytest.mark.parametrize("number", ["1", "9", "-1", "0x", ""])
 def test_a_node_with_the_wrong_partition_is_refused(path, number):
-    set_attribute(path, "partition_name", number, node=1)
+    for node in range(2):
+        set_attribute(path, "partition_name", number, node)
     assert "damaged" in refusal(path)
 
 
@@ -100,7 +98,15 @@ def test_a_path_cannot_leave_the_models_folder(path, tmp_path):
     (path.parent / "link.bin").symlink_to(outside)
     (path.parent / "up").symlink_to(tmp_path)
     (path.parent / "inner").mkdir()
-    for name in ["../outside.bin", str(outside), "inner/../../outside.bin", "link.bin", "up/outside.bin", "", "a\0b"]:
+    for name in [
+        "../outside.bin",
+        str(outside),
+        "inner/../../outside.bin",
+        "link.bin",
+        "up/outside.bin",
+        "",
+        "a\0b",
+    ]:
         set_attribute(path, "ep_cache_context", name)
         assert "outside the model's folder" in refusal(path), name
     outside.rename(path.parent / "inner" / "context.bin")

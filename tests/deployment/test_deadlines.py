@@ -30,7 +30,9 @@ def test_a_run_past_its_deadline_fails_and_leaves_the_session_and_other_runs_alo
 
     def run(number):
         if number % 3 != 0:
-            return assert_close(session.run(None, FEEDS, within(" 1e6 ") if number % 2 else None), expected)
+            return assert_close(
+                session.run(None, FEEDS, within(" 1e6 ") if number % 2 else None), expected
+            )
         with pytest.raises(Exception, match=STOPPED):
             session.run(None, FEEDS, within(1e-6))
 
@@ -72,7 +74,9 @@ def test_a_bad_deadline_is_refused(text):
 def test_a_gpu_waits_only_within_a_long_run_with_a_deadline():
     def waits(rows, options):
         layers = " ".join(f"h{i + 1} = MatMul(h{i}, w)" for i in range(12))
-        session = on_strobe(parse(f"(float[n, 2048] h0) => (h12) {{ {layers} }}", w=normal(2048, 2048)))
+        session = on_strobe(
+            parse(f"(float[n, 2048] h0) => (h12) {{ {layers} }}", w=normal(2048, 2048))
+        )
         feeds = {"h0": np.zeros((rows, 2048), np.float32)}
         for _ in range(3):
             found = counts(lambda: session.run(None, feeds, options), "syncs", "graph_launches")

@@ -24,7 +24,9 @@ def assert_warm(session, model, *all_feeds):
 def test_a_model_with_static_shapes_is_ready_when_its_session_is():
     model, feeds = stack(64, rows=3), {"h0": normal(3, 64)}
     session = on_strobe(model, autotune=True, candidates="", kernel_cache_bytes=0)
-    assert [(p["plans_built"], p["runs"]) for p in strobe.inspect(session)["partitions"]] == [(1, 0)]
+    assert [(p["plans_built"], p["runs"]) for p in strobe.inspect(session)["partitions"]] == [
+        (1, 0)
+    ]
     assert_warm(session, model, feeds)
     cold = on_strobe(model, warm_up=False)
     assert plans_built(cold) == 0
@@ -77,7 +79,10 @@ def test_the_option_warms_each_set_of_sizes(text):
 
 
 def test_an_axis_that_is_named_by_a_sum_follows_from_its_terms():
-    model = parse("(float[a] x, float[b] z) => (y) { both = Concat<axis=0>(x, one) y = Add(both, z) }", one=normal(1))
+    model = parse(
+        "(float[a] x, float[b] z) => (y) { both = Concat<axis=0>(x, one) y = Add(both, z) }",
+        one=normal(1),
+    )
     model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "a + 1"
     assert_warm(on_strobe(model, warm_up_shapes="a=4"), model, {"x": normal(4), "z": normal(5)})
 

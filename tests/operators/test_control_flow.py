@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
@@ -131,3 +132,18 @@ def test_a_declined_node_in_a_body_falls_back_alone():
     session, feeds = with_fallback(model), loop_feeds(3, x=(-1, 2))
     assert_close(session.run(None, feeds), on_ort(model).run(None, feeds))
     assert [node["op"] for node in strobe.inspect(session)["declined"]] == ["Binarizer"]
+
+
+def test_a_body_uses_an_outer_weight_that_is_external_data(tmp_path):
+    model = parse(
+        """(float[n, 64] x, bool flag) => (y) { y = If(flag) <
+            then_branch = a () => (p) { p = MatMul(x, w) }, else_branch = b () => (q) { q = Add(x, v) }> }""",
+        v=normal(64, 64),
+        w=normal(64, 64, seed=1),
+    )
+    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    ours, theirs = on_strobe(path), on_ort(path)
+    for flag in (True, False):
+        feeds = {"x": normal(64, 64), "flag": np.array(flag)}
+        assert_close(ours.run(None, feeds), theirs.run(None, feeds))
+    assert [part["runs"] for part in strobe.inspect(ours)["partitions"]] == [1, 1]

@@ -46,9 +46,9 @@ def memory(session):
 
 
 def set_attribute(path, name, value, node=0):
+    """Of the first node that has one of this name, or of a later one."""
     model = onnx.load(path)
-    contexts = [each for each in model.graph.node if each.op_type == "EPContext"]
-    (attribute,) = [each for each in contexts[node].attribute if each.name == name]
+    attribute = [a for each in model.graph.node for a in each.attribute if a.name == name][node]
     attribute.s = value.encode() if isinstance(value, str) else value
     onnx.save(model, path)
 

@@ -29,7 +29,7 @@ def dims(given: tuple[str, ...]) -> dict[str, int]:
 
 def options(given: tuple[str, ...], precision: str | None) -> dict[str, str]:
     """Those of --option, and --precision as one more."""
-    pairs = _parse("--option", given, str, "fusion=0")
+    pairs = _parse("--option", given, str, "fusion=0", split=str.partition)
     if precision and pairs.setdefault("precision", precision).lower() != precision:
         raise StrobeError("--precision and --option give two precisions; leave one out")
     return pairs
@@ -66,10 +66,11 @@ def _parse(
     read: Callable[[str], Value | None],
     example: str,
     unnamed: str | None = None,
+    split: Callable[[str, str], tuple[str, str, str]] = str.rpartition,
 ) -> dict[str, Value]:
     pairs: dict[str, Value] = {}
     for text in given:
-        before, equals, after = text.rpartition("=")
+        before, equals, after = split(text, "=")
         name, value = (before or None) if equals else unnamed, read(after)
         if name is None or value is None:
             raise StrobeError(f"cannot understand {flag} {text}; write it like {flag} {example}")

@@ -1,13 +1,44 @@
 #include "ort/provider/graph_compiler.h"
 
+#include <algorithm>
 #include <set>
 
 #include "base/path.h"
 #include "base/transformed.h"
 #include "onnx/graph/inlining.h"
+#include "onnx/operator.h"
 #include "ort/provider/compute.h"
 
 namespace strobe::ort {
+
+namespace {
+
+// ORT saves the type of an EPContext node's output only if some node has that as an input, and a
+// model that lacks it does not load. So a node whose result only a saved body uses stays ONNX too,
+// and is claimed when the model is loaded.
+void leave_what_bodies_need(onnx::Model& model, std::map<int, onnx::Branches>& fused_ifs,
+                            const char* provider) {
+  std::vector<bool> is_captured(model.values.size());
+  std::vector<bool> has_type(model.values.size());
+  for (const int id : model.outputs) has_type[id] = true;
+  const auto would_lack_type = [&](int id) { return is_captured[id] && !has_type[id]; };
+  for (auto index = static_cast<int>(model.nodes.size()); index-- > 0;) {
+    onnx::Node& node = model.nodes[index];
+    const bool is_needed = std::ranges::any_of(node.results(), would_lack_type);
+    if (is_needed) fused_ifs.erase(index);
+    const bool has_body =
+        !node.captures.empty() || node.op == "If" || node.op == "Loop" || node.op == "Scan";
+    if (has_body ? fused_ifs.contains(index) : !is_needed) continue;
+    if (!has_body && node.owner.empty() && onnx::refusal(model, node).empty())
+      node.owner = provider;
+    for (const int id : node.captures) is_captured[id] = true;
+    for (const int id : node.inputs) {
+      if (id != onnx::kAbsent) has_type[id] = true;
+    }
+  }
+}
+
+}  // namespace
 
 GraphCompiler::GraphCompiler(const char* provider, Config config,
                              std::shared_ptr<SessionState> state)
@@ -40,17 +71,17 @@ std::vector<onnx::Declined> GraphCompiler::claim(Ort::ConstGraph graph,
     alone.push_back({index});
   }
   has_contexts_ = !alone.empty();
+  std::map<int, onnx::Branches> ifs;
+  if (saves_) ifs = branches_.take(graph, graph_, *state_->session(), state_->outline());
+  if (saves_ && is_main) leave_what_bodies_need(graph_.model, ifs, provider_);
   onnx::Partitioning partitioning = onnx::partition(graph_.model, weighs_copies);
   state_->outline().keep(graph_, &partitioning);
-  if (saves_) {
-    ifs_.clear();
-    for (auto& [index, branches] :
-         branches_.take(graph, graph_, *state_->session(), state_->outline())) {
-      ifs_[nodes[index].GetId()] = std::move(branches);
-      std::erase(partitioning.driven, index);
-      alone.push_back({index});
-      graph_.model.nodes[index].captures.clear();
-    }
+  ifs_.clear();
+  for (auto& [index, branches] : ifs) {
+    ifs_[nodes[index].GetId()] = std::move(branches);
+    std::erase(partitioning.driven, index);
+    alone.push_back({index});
+    graph_.model.nodes[index].captures.clear();
   }
   show_to_rehearsal(nodes, partitioning.driven);
 
@@ -185,6 +216,12 @@ void GraphCompiler::inherit(const artifact::Context& context) {
   const artifact::Legacy& legacy = context.legacy;
   state_->outline().introduce(dump({{"model_hash", legacy.model_hash}}));
   state_->warm_start().inherit(legacy.warm_up_shapes);
+  const std::string here = artifact::compatibility_text(state_->session()->backend().signature());
+  if (!legacy.made_for.empty() && legacy.made_for != here) {
+    state_->warn_once(fmt::format(
+        "the model was compiled for \"{}\" and runs on \"{}\", so it may start slowly and share "
+        "less; compile it again here", legacy.made_for, here));
+  }
   cache_entries_->add(context.cache_entries);
   state_->session()->backend().use_entries(cache_entries_);
   if (config_.contains(option_prefix(provider_) + "precision")) return;
@@ -203,6 +240,8 @@ ContextLink GraphCompiler::save(const std::vector<std::shared_ptr<runtime::Stage
   if (!path.empty() && session.backend().is_host() && session.weights().forms().empty())
     state_->warm_start().pack_weights();
   context.cache_entries = cache_entries_->all();
+  if (!context.cache_entries.empty() || (!path.empty() && session.backend().is_host()))
+    context.legacy.made_for = artifact::compatibility_text(session.backend().signature());
   return save_context(context, session, path);
 }
 

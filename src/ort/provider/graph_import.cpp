@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/transformed.h"
 #include "onnx/operator.h"
+#include "ort/provider/outer_data.h"
 
 namespace strobe::ort {
 namespace {
@@ -156,7 +157,7 @@ std::vector<std::string> axis_names_of(Ort::ConstValueInfo value) {
 
 class Importer {
  public:
-  Importer(Ort::ConstGraph graph, KeepWeight keep) : keep_(std::move(keep)) {
+  Importer(Ort::ConstGraph graph, KeepWeight keep) : graph_(graph), keep_(std::move(keep)) {
     for (const Ort::ConstNode& node : graph.GetNodes()) add_node(node);
   }
 
@@ -182,7 +183,12 @@ class Importer {
     onnx::Value value = describe_value(info);
     if (value.is_constant && value.type) {
       Ort::ConstValue tensor;
-      Ort::ThrowOnError(info.GetInitializer(tensor));
+      const Ort::Status status = info.GetInitializer(tensor);
+      const Ort::Value mapped =
+          status.IsOK() ? Ort::Value(nullptr) : map_external_data(info, graph_);
+      if (mapped != nullptr) tensor = mapped.GetConst();
+      require(status.IsOK() || mapped != nullptr, "{}",
+              status.IsOK() ? "" : status.GetErrorMessage());
       require(tensor != nullptr, "ORT has no contents for the constant '{}'", value.name);
       value.dims = tensor.GetTensorTypeAndShapeInfo().GetShape();
       value.weight = keep_(info, tensor, *value.type);
@@ -208,6 +214,7 @@ class Importer {
     model_.nodes.push_back(std::move(node));
   }
 
+  Ort::ConstGraph graph_;
   KeepWeight keep_;
   std::unordered_map<std::string, int> ids_;
   onnx::Model model_;
