@@ -47,8 +47,8 @@ ir::WeightPtr read_weight(const Json& json, const Container& container, bool is_
 
 Context read_manifest(const Json& manifest, const Container& container, bool is_mapped,
                       runtime::Session& session) {
-  Context context{
-      {manifest.at("precision"), manifest.at("warm_up_shapes"), manifest.at("model_hash"), manifest.at("made_for")}};
+  Context context{{manifest.at("precision"), manifest.at("warm_up_shapes"),
+                   manifest.at("model_hash"), manifest.at("made_for")}};
   std::vector<ir::WeightPtr> weights;
   for (const Json& weight : manifest.at("weights"))
     weights.push_back(read_weight(weight, container, is_mapped, session));

@@ -41,7 +41,7 @@ class ContextWriter {
                         {"warm_up_shapes", context.legacy.warm_up_shapes},
                         {"model_hash", context.legacy.model_hash},
                         {"made_for", context.legacy.made_for},
-{"partitions", partitions},
+                        {"partitions", partitions},
                         {"weights", weights_},
                         {"forms", forms_},
                         {"cache_entries", entries}};

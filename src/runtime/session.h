@@ -36,6 +36,13 @@ class Session {
   // Only while the session is being made, when no Run can be planning.
   WeightStore& weights() { return weights_; }
 
+  // Whether this stream was the first to ask. The frames that were prepared before any Run share
+  // libraries' handles, so they must all go to one stream.
+  bool inherits_frames(void* stream) {
+    void* heir = this;
+    return heir_.compare_exchange_strong(heir, stream) || heir == stream;
+  }
+
   // The number of a new stage, from 0.
   int add_stage() { return stages_++; }
 
@@ -51,6 +58,7 @@ class Session {
   std::unique_ptr<Backend> backend_;
   Preview preview_;
   std::atomic<int> stages_ = 0;
+  std::atomic<void*> heir_ = this;  // Null is a stream too.
   std::mutex planning_;
   int64_t plans_ = 0;
   WeightStore weights_;

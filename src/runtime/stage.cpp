@@ -179,13 +179,14 @@ void Stage::plan_for(const std::vector<Foreseen>& inputs, const Queue& queue) {
 void Stage::prepare(const std::vector<Foreseen>& inputs, const Queue& queue) {
   std::vector<int64_t> values;
   const ExecutablePtr executable = make_plan(reader_of(measured_, inputs), values, queue);
-  std::unique_ptr<Frame> frame = lease_frame(queue);
+  auto frame =
+      prepared_frame_ ? std::move(prepared_frame_) : std::make_unique<Frame>(session_->backend());
   naming_holders(*executable->label, values, session_->weight_bytes(), [&] {
     require_fit(*executable, values);
     frame->bind(executable, values, queue);
   });
   session_->backend().wait(queue);
-  return_frame(std::nullopt, std::move(frame));
+  prepared_frame_ = std::move(frame);
 }
 
 void Stage::require_fit(const Executable& executable, const std::vector<int64_t>& values) const {
@@ -251,8 +252,9 @@ ExecutablePtr Stage::build_plan(const FactReader& read, const Queue& queue) {
 
 std::unique_ptr<Frame> Stage::lease_frame(const Queue& queue) {
   const std::scoped_lock lock(frames_mutex_);
+  if (prepared_frame_ && session_->inherits_frames(queue.stream)) return std::move(prepared_frame_);
   for (auto idle = idle_frames_.end(); idle != idle_frames_.begin();) {
-    if ((--idle)->stream.value_or(queue.stream) != queue.stream) continue;
+    if ((--idle)->stream != queue.stream) continue;
     std::unique_ptr<Frame> frame = std::move(idle->frame);
     idle_frames_.erase(idle);
     return frame;
@@ -264,7 +266,7 @@ std::unique_ptr<Frame> Stage::lease_frame(const Queue& queue) {
   return std::make_unique<Frame>(session_->backend());
 }
 
-void Stage::return_frame(std::optional<void*> stream, std::unique_ptr<Frame> frame) {
+void Stage::return_frame(void* stream, std::unique_ptr<Frame> frame) {
   thread_local const auto this_thread = std::make_shared<char>();
   const std::scoped_lock lock(frames_mutex_);
   idle_frames_.push_back({stream, this_thread, std::move(frame)});
@@ -275,6 +277,7 @@ void Stage::trim() {
   for (const Measure& measure : measures_) measure.stage->trim();
   const std::scoped_lock lock(frames_mutex_);
   idle_frames_.clear();
+  prepared_frame_.reset();
 }
 
 }  // namespace strobe::runtime

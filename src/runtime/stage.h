@@ -50,7 +50,7 @@ class Stage {
   std::vector<Foreseen> foresee(const std::vector<Foreseen>& inputs) const;
   // Makes the plan for such a Run, and packs its weights.
   void plan_for(const std::vector<Foreseen>& inputs, const Queue& queue);
-  // Does all for such a Run but launch it.
+  // Does all for such a Run but launch it. Only while the session is being made.
   void prepare(const std::vector<Foreseen>& inputs, const Queue& queue);
 
   // Frees the frames that no Run is using.
@@ -78,7 +78,7 @@ class Stage {
   };
 
   struct IdleFrame {
-    std::optional<void*> stream;       // Any may take one that has never run.
+    void* stream;
     std::weak_ptr<const void> thread;  // Expires as the thread that last ran it ends.
     std::unique_ptr<Frame> frame;
   };
@@ -96,7 +96,7 @@ class Stage {
   ExecutablePtr find_plan(const FactReader& read, std::vector<int64_t>& values);
   ExecutablePtr build_plan(const FactReader& read, const Queue& queue);
   std::unique_ptr<Frame> lease_frame(const Queue& queue);
-  void return_frame(std::optional<void*> stream, std::unique_ptr<Frame> frame);
+  void return_frame(void* stream, std::unique_ptr<Frame> frame);
 
   std::shared_ptr<Session> session_;
   int number_;
@@ -115,6 +115,7 @@ class Stage {
   std::mutex frames_mutex_;
   // A frame's work may still be queued, so only its own stream may use it again. Oldest first.
   std::vector<IdleFrame> idle_frames_;
+  std::unique_ptr<Frame> prepared_frame_;  // It has never run.
 };
 
 }  // namespace strobe::runtime

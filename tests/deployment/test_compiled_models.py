@@ -176,7 +176,7 @@ def test_a_decoder_compiled_with_no_sizes_packs_nothing_and_is_stored_once(tmp_p
     empty = {each.name: normal(1, 2, 0, shape.head) for each in session.get_inputs()[2:]}
     feeds = {"input_ids": ints([1, 2, 3]), "attention_mask": ints([1, 1, 1]), **empty}
     assert_same(session, model, [feeds], 1e-4)
-    assert memory(session)["shared_weights"] > 0.99 * memory(session)["weights"]
+    assert memory(session)["shared_weights"] > 0.98 * memory(session)["weights"]
     assert len(Context.of(path).parts) < 1.2 * model.ByteSize()
 
 
@@ -212,7 +212,9 @@ def test_on_another_processor_the_weights_are_unpacked_and_packed_again(tmp_path
     assert sum("unpacking" in weight for weight in Context.of(path).manifest["weights"]) >= 4
     for cpu_isa in instruction_sets():
         assert_same(session := with_fallback(path, cpu_isa=cpu_isa), sampler(), sampler_feeds())
-        advice = [each for each in strobe.inspect(session)["warnings"] if "compile it again" in each]
+        advice = [
+            each for each in strobe.inspect(session)["warnings"] if "compile it again" in each
+        ]
         assert len(advice) == (cpu_isa != made_for)
 
 

@@ -1,6 +1,7 @@
 """The run option strobe.deadline_ms."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import onnxruntime as ort
@@ -8,8 +9,9 @@ import pytest
 
 import onnxruntime_ep_strobe as strobe
 from compiled import stack
+from gpu_counts import kernels_skipped
 from harness import ON_GPU, assert_close, normal, on_ort, on_strobe, parse
-from simulator import counts, driver, needs_simulator
+from simulator import counts, needs_simulator, on_device
 from tracing import saved
 
 pytestmark = pytest.mark.both_devices
@@ -41,7 +43,7 @@ def test_a_run_past_its_deadline_fails_and_leaves_the_session_and_other_runs_alo
     assert strobe.inspect(session)["partitions"][0]["runs"] == 40
 
 
-@pytest.mark.skipif(ON_GPU, reason="the simulated GPU has its own test")
+@pytest.mark.skipif(ON_GPU, reason="the simulated GPU would take minutes")
 def test_it_stops_between_the_steps_of_one_partition():
     """All its steps are 300 GFLOP, which no two cores do in the time."""
     layers = " ".join(f"h{i + 1} = MatMul(h{i}, w)" for i in range(1200))
@@ -72,21 +74,19 @@ def test_a_bad_deadline_is_refused(text):
 
 @needs_simulator
 def test_a_gpu_waits_only_within_a_long_run_with_a_deadline():
-    def waits(rows, options):
-        layers = " ".join(f"h{i + 1} = MatMul(h{i}, w)" for i in range(12))
-        session = on_strobe(
-            parse(f"(float[n, 2048] h0) => (h12) {{ {layers} }}", w=normal(2048, 2048))
-        )
-        feeds = {"h0": np.zeros((rows, 2048), np.float32)}
-        for _ in range(3):
-            found = counts(lambda: session.run(None, feeds, options), "syncs", "graph_launches")
-        return found
+    layers = " ".join(f"h{i + 1} = MatMul(h{i}, w)" for i in range(12))
+    model = parse(f"(float[n, 2048] h0) => (h12) {{ {layers} }}", w=normal(2048, 2048))
 
-    driver().sim_skip_kernels(1)
-    try:
-        assert waits(1, within(1e6)) == waits(1, None)
-        free, bounded = waits(4096, None), waits(4096, within(1e6))
-    finally:
-        driver().sim_skip_kernels(0)
-    assert free["graph_launches"] == 1
-    assert bounded == {"syncs": free["syncs"] + 3, "graph_launches": 0}
+    def waits(rows, options):
+        session, zeros = on_strobe(model), np.zeros((rows, 2048), np.float32)
+        bound = session.io_binding()
+        bound.bind_ortvalue_input("h0", on_device(zeros))
+        bound.bind_ortvalue_output("h12", on_device(zeros))
+        run = partial(session.run_with_iobinding, bound, options)
+        with kernels_skipped():
+            return [counts(run, "synchronisations", "cuGraphLaunch") for _ in range(3)][-1]
+
+    assert waits(1, within(1e6)) == waits(1, None)
+    free, bounded = waits(4096, None), waits(4096, within(1e6))
+    assert free["cuGraphLaunch"] == 1
+    assert bounded == {"synchronisations": free["synchronisations"] + 3, "cuGraphLaunch": 0}

@@ -225,7 +225,7 @@ def test_trim_gives_back_what_one_large_input_left():
     assert before["peak"] == before["held"] > 4 * 50_000 * 8 * 4
     strobe.trim(session)
     after = strobe.inspect(session)["memory"]
-    assert after == {"used": 512, "held": 512, "peak": before["peak"], "graphs": 0, "weights": 256}
+    assert after == before | {"used": 512, "held": 512, "graphs": 0, "weights": 256}
     assert on_gpu - counter("device_bytes") == before["held"] - 512
     assert_close(
         session.run(None, {"x": normal(4, 8)}), on_ort(CHAIN).run(None, {"x": normal(4, 8)})

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kMaxEngines = 64;
 constexpr int64_t kMaxWorkspaceBytes = 256 << 20;
 constexpr size_t kMaxPlans = 4096;
-// Beyond this, those that no frame uses are destroyed: their streams may be gone.
+// Beyond this, those that no frame or plan uses are destroyed: their streams may be gone.
 constexpr size_t kMaxHandles = 32;
 
 int64_t index_of(const Descriptor& engine) {
@@ -47,7 +47,9 @@ bool is_acceptable(const Descriptor& engine, const EngineLeave& leave) {
 std::shared_ptr<CudnnHandle> CudnnPlans::handle_for(CUstream stream) {
   if (const auto found = handles_.find(stream); found != handles_.end()) return found->second;
   if (handles_.size() >= kMaxHandles) {
-    std::erase_if(handles_, [](const auto& entry) { return entry.second.use_count() == 1; });
+    std::erase_if(handles_, [](const auto& entry) {
+      return entry.second.use_count() == 1 && entry.second->raw.use_count() == 1;
+    });
   }
   auto handle = std::make_shared<CudnnHandle>();
   cudnnHandle_t raw = nullptr;

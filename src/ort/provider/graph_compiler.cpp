@@ -220,7 +220,8 @@ void GraphCompiler::inherit(const artifact::Context& context) {
   if (!legacy.made_for.empty() && legacy.made_for != here) {
     state_->warn_once(fmt::format(
         "the model was compiled for \"{}\" and runs on \"{}\", so it may start slowly and share "
-        "less; compile it again here", legacy.made_for, here));
+        "less; compile it again here",
+        legacy.made_for, here));
   }
   cache_entries_->add(context.cache_entries);
   state_->session()->backend().use_entries(cache_entries_);
