@@ -17,7 +17,7 @@ import onnxruntime as ort
 import onnxruntime_ep_strobe as strobe
 from benchmark_models import BENCHMARK
 from decoders import smollm
-from engines import ENGINES, start_up
+from engines import ENGINES, cpu_compiler, start_up
 from models import Case, Feeds, error_of
 from tables import print_header, print_row, with_quartiles
 from turns import take_turns
@@ -25,15 +25,6 @@ from turns import take_turns
 CASES = BENCHMARK | {"decoder_q4": Case(lambda: smollm(q4=True), BENCHMARK["decoder"].feeds)}
 USUAL = ["vit", "decoder", "decoder_q4", "minilm", "resnet50"]
 TOLERANCE = 5e-4
-
-
-def compile_to(model: Path, output: Path) -> None:
-    """With no sizes."""
-    strobe.register()
-    options = ort.SessionOptions()
-    devices = [each for each in ort.get_ep_devices() if each.ep_name == strobe.get_ep_names()[1]]
-    options.add_provider_for_devices(devices, {})
-    ort.ModelCompiler(options, str(model)).compile_to_file(str(output))
 
 
 def private_megabytes(engine: str, model: Path, feeds: Feeds, threads: int) -> float:
@@ -51,7 +42,7 @@ def private_megabytes(engine: str, model: Path, feeds: Feeds, threads: int) -> f
 
 def measure(name: str, threads: int, starts: int, folder: Path) -> None:
     source, feeds, compiled = CASES[name].model(), CASES[name].feeds(), folder / f"{name}.onnx"
-    compile_to(source, compiled)
+    cpu_compiler(source, False).compile_to_file(str(compiled))
     contenders = [("ort", source), ("strobe", source), ("strobe", compiled)]
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
         rounds = [

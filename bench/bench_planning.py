@@ -14,9 +14,8 @@ import numpy as np
 import onnxruntime as ort
 
 import onnxruntime_ep_strobe as strobe
+from engines import cpu_compiler
 from large_graphs import SHAPES, large_graph
-
-ENGINES = ("ort", "strobe")
 
 
 class Cost(NamedTuple):
@@ -49,10 +48,14 @@ def start(engine: str, model: bytes, feeds: dict[str, Any]) -> tuple[Cost, list[
     return Cost(1000 * (ended - began), 1000 * (ended - created - steady)), outputs
 
 
-def measure(shape: str, nodes: int, rounds: int) -> list[Cost]:
+def measure(shape: str, nodes: int, rounds: int, compiles: bool) -> list[Cost]:
     """For each engine the least total, and the median of planning, which is a difference."""
     model, graph = large_graph(shape, nodes)
-    turns = [[start(engine, model, graph.feeds()) for engine in ENGINES] for _ in range(rounds)]
+    models = {
+        "ort": model,
+        "strobe": cpu_compiler(model, True).compile_to_bytes() if compiles else model,
+    }
+    turns = [[start(*each, graph.feeds()) for each in models.items()] for _ in range(rounds)]
     for theirs, ours in zip(turns[0][0][1], turns[0][1][1], strict=True):
         if not np.allclose(ours, theirs, rtol=0, atol=1e-3 * np.abs(theirs).max()):
             sys.exit(f"{shape} of {nodes} nodes: the outputs differ")
@@ -67,6 +70,7 @@ def main() -> None:
     parser.add_argument("shapes", nargs="*", help=f"any of {', '.join(SHAPES)}; default: all")
     parser.add_argument("--nodes", type=int, nargs=2, default=[1_000, 10_000])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--compiled", action="store_true", help="Strobe loads a compiled model")
     arguments = parser.parse_args()
     if unknown := set(arguments.shapes) - set(SHAPES):
         parser.error(f"unknown shape {unknown.pop()}; choose from {', '.join(SHAPES)}")
@@ -78,7 +82,7 @@ def main() -> None:
     print("|---" * 6 + "|")
     for shape in arguments.shapes or SHAPES:
         (their_few, our_few), (their_many, our_many) = (
-            measure(shape, nodes, arguments.rounds) for nodes in (few, many)
+            measure(shape, nodes, arguments.rounds, arguments.compiled) for nodes in (few, many)
         )
         print(
             f"| {shape} | {their_few.total:.0f} / {their_many.total:.0f} "

@@ -10,6 +10,7 @@ import onnxruntime as ort
 import onnxruntime_ep_strobe as strobe
 import openvino_peer
 from models import Feeds
+from onnxruntime_ep_strobe.registration import CPU_PROVIDER
 
 
 def _options(threads: int) -> ort.SessionOptions:
@@ -46,6 +47,15 @@ def reference(model: Path, threads: int) -> ort.InferenceSession:
     options = _options(threads)
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def cpu_compiler(model: Path | bytes, embeds: bool) -> ort.ModelCompiler:
+    """For Strobe's CPU device, with no sizes."""
+    strobe.register()
+    options = _options(1)
+    devices = [each for each in ort.get_ep_devices() if each.ep_name == CPU_PROVIDER]
+    options.add_provider_for_devices(devices, {})
+    return ort.ModelCompiler(options, model, embed_compiled_data_into_model=embeds)
 
 
 def start_up(

@@ -4,10 +4,7 @@ import contextlib
 import itertools
 import json
 import os
-import select
 import signal
-import socket
-import subprocess
 import sys
 import threading
 import time
@@ -23,6 +20,7 @@ import models
 from fetching import fetch
 from harness import on_ort
 from places import ROOT
+from serving import free_port, serving
 
 pytestmark = pytest.mark.pinned
 
@@ -45,20 +43,9 @@ def expected_vectors(model, tokenizer_file):
 
 
 @contextlib.contextmanager
-def sealed_environment():
-    """Requests for other hosts go to a proxy that never answers, where they fail the test."""
-    with socket.create_server(("127.0.0.1", 0)) as proxy:
-        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
-        yield os.environ | {"http_proxy": address, "https_proxy": address, "no_proxy": "127.0.0.1"}
-        assert select.select([proxy], [], [], 0)[0] == []
-
-
-@contextlib.contextmanager
 def service(model, tokenizer, folder):
     """Gives a function that makes a request of it."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     flags = {"port": port, "model": model, "tokenizer": tokenizer, "replicas": REPLICAS}
     command = [sys.executable, ROOT / "examples/ray_serve/local.py"]
     command += [f"--{name}={value}" for name, value in flags.items()]
@@ -70,22 +57,8 @@ def service(model, tokenizer, folder):
         with direct.open(urllib.request.Request(address, data, headers), timeout=120) as answer:
             return answer.read().decode()
 
-    log = folder / "log.txt"
-    with (
-        sealed_environment() as environment,
-        log.open("w") as out,
-        subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=out) as run,
-    ):
-        try:
-            deadline = time.monotonic() + 300
-            while "Ready at" not in log.read_text():
-                assert run.poll() is None, log.read_text()
-                assert time.monotonic() < deadline, log.read_text()
-                time.sleep(0.1)
-            yield ask
-        finally:
-            run.terminate()
-    assert run.returncode == 0, log.read_text()
+    with serving(command, folder):
+        yield ask
 
 
 @contextlib.contextmanager
