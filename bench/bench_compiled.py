@@ -43,28 +43,25 @@ def private_megabytes(engine: str, model: Path, feeds: Feeds, threads: int) -> f
 def measure(name: str, threads: int, starts: int, folder: Path) -> None:
     source, feeds, compiled = CASES[name].model(), CASES[name].feeds(), folder / f"{name}.onnx"
     cpu_compiler(source, False).compile_to_file(str(compiled))
-    contenders = [("ort", source), ("strobe", source), ("strobe", compiled)]
+    contenders = [("ort", source), ("strobe", compiled)]
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
         rounds = [
             [fresh.apply(start_up, (*each, feeds, threads, "exact"))[0] for each in contenders]
             for _ in range(starts)
         ]
-        private = [
-            fresh.apply(private_megabytes, (*each, feeds, threads)) for each in contenders[::2]
-        ]
-    theirs, plain, mapped = (
-        ENGINES[engine](model, threads, "exact") for engine, model in contenders
-    )
+        private = [fresh.apply(private_megabytes, (*each, feeds, threads)) for each in contenders]
+    theirs, mapped = (ENGINES[engine](model, threads, "exact") for engine, model in contenders)
     if error_of(mapped.run(None, feeds), theirs.run(None, feeds)) > TOLERANCE:
         sys.exit(f"{name}: the compiled model's outputs differ from ORT's")
     del theirs
+    plain = ENGINES["strobe"](source, threads, "exact")
     turns = take_turns(
         {"plain": lambda: plain.run(None, feeds), "mapped": lambda: mapped.run(None, feeds)}, 8
     )
     print_row(
         name,
         " / ".join(f"{1000 * statistics.median(each):.0f}" for each in zip(*rounds, strict=True)),
-        with_quartiles([loaded / base for base, _, loaded in rounds]),
+        with_quartiles([loaded / base for base, loaded in rounds]),
         " / ".join(f"{each:.0f}" for each in private),
         with_quartiles([a / b for a, b in zip(turns["mapped"], turns["plain"], strict=True)]),
     )
@@ -81,7 +78,7 @@ def main() -> None:
     print(f"ONNX Runtime {ort.__version__}, {arguments.threads} threads")
     print_header(
         "Model",
-        "Start-up ms: ORT / Strobe / compiled",
+        "Start-up ms: ORT / compiled",
         "Compiled over ORT",
         "Private MB: ORT / compiled",
         "Steady Run: compiled over not",
