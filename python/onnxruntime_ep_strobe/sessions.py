@@ -156,8 +156,8 @@ def why_not_loaded(model: str | os.PathLike[str] | bytes, label: str, error: Exc
         return f"{label} is not an ONNX model, or is truncated; export or download it again"
     if BODY_HAS_WEIGHTS.search(reason):
         return (
-            f"ONNX Runtime cannot save {label}, since a body of its control flow has weights of its "
-            "own; use the command strobe compile, which moves them to the main graph"
+            f"ONNX Runtime cannot save {label}, since a body of its control flow has weights of "
+            "its own; use the command strobe compile, which moves them to the main graph"
         )
     return f"cannot load {label}: {reason}"
 

@@ -70,8 +70,7 @@ Block WeightStore::plain(const ir::WeightPtr& weight, const Queue& queue) {
   // A digest would read all of a table of which Runs may need only a few rows.
   if (backend_.is_host() && weight->is_mapped()) {
     device = upload();
-    of_forms_.all += bytes;
-    of_forms_.shared += bytes;
+    if (mapped_.insert(device.get()).second) of_forms_.all += bytes, of_forms_.shared += bytes;
   } else {
     device = find_or_make(plain_key(weight->digest(queue.parallel_for)), {kPlain, bytes, upload});
   }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 
 #include "runtime/backend.h"
@@ -85,6 +86,7 @@ class WeightStore {
   std::map<std::string, Use> uses_;
   std::map<std::string, ir::WeightPtr> folded_;
   Forms forms_, offered_;
+  std::set<const std::byte*> mapped_;  // The plain forms that are not among those.
   // By name and recipe, so that a later plan asks for no digest.
   std::map<std::pair<std::string, std::string>, Block> taken_;
 };

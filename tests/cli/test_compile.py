@@ -32,7 +32,7 @@ def compile_json(folder, model, *arguments):
 def test_it_warms_the_sizes_that_are_given_and_profile_names_the_users_nodes(tmp_path):
     made = compile_json(tmp_path, sampler(), "--output=out/fast.onnx", "--dim=side=8")
     assert made["warm_up_shapes"] == "batch=1,side=8"
-    assert [node["node"] for node in made["declined"]][0] == "declined"
+    assert made["declined"][0]["node"] == "declined"
     assert sorted(file["path"] for file in made["files"]) == sorted(
         map(str, tmp_path.glob("out/*"))
     )
@@ -62,7 +62,8 @@ def test_a_loop_with_weights_of_its_own_is_saved_although_ort_cannot(tmp_path):
             start = Relu(x)
             y = Loop(trips, "", start) <body = b (int64 i, bool on, float[?, 64] h) =>
                 (bool still, float[?, 64] next) {{
-                still = Identity(on) w = Constant<value=float[64] {{{numbers}}}>() next = Mul(h, w) }}>
+                still = Identity(on) w = Constant<value=float[64] {{{numbers}}}>()
+                next = Mul(h, w) }}>
         }}""",
         trips=np.int64(3),
     )

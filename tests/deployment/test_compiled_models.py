@@ -121,14 +121,16 @@ def test_silero_vad_whose_branches_have_their_own_weights(tmp_path, embed):
 def test_nested_branches_with_weights_of_one_name_are_kept_apart(tmp_path):
     def branch(name, value):
         numbers = ", ".join([str(value)] * 64)
-        return f"{name} () => (float[?, 64] {name}) <float[64] w = {{{numbers}}}> {{ {name} = Mul(x, w) }}"
+        return f"""{name} () => (float[?, 64] {name}) <float[64] w = {{{numbers}}}> {{
+            {name} = Mul(x, w) }}"""
 
     model = parse(
         f"""(float[n, 64] x, bool flag) => (y) {{ y = If(flag) <
             then_branch = {branch("a", 2.0)},
             else_branch = outer () => (float[?, 64] inner) {{
                 size = Size(x) is_one = Equal(size, row)
-                inner = If(is_one) <then_branch = {branch("b", 3.0)}, else_branch = {branch("c", 5.0)}>
+                inner = If(is_one) <then_branch = {branch("b", 3.0)},
+                                    else_branch = {branch("c", 5.0)}>
             }}> }}""",
         row=np.int64(64),
     )
@@ -144,7 +146,8 @@ def test_a_loop_and_a_scan_stay_onnx_and_keep_the_outer_weights_that_only_they_u
         """(float[n, 32] x, int64 trips) => (y, z) {
             start = Relu(x) seen = Tanh(start)
             y = Loop(trips, "", start) <body = b (int64 i, bool on, float[?, 32] h) =>
-                (bool still, float[?, 32] next) { still = Identity(on) m = MatMul(h, w) next = Add(m, seen) }>
+                (bool still, float[?, 32] next) {
+                still = Identity(on) m = MatMul(h, w) next = Add(m, seen) }>
             z = Scan(y) <num_scan_inputs = 1, body = s (float[32] row) => (float[32] out) {
                 out = Add(row, bias) }>
         }""",
@@ -280,7 +283,8 @@ def test_another_card_and_the_other_device_adapt(tmp_path):
     assert_same(strobe.session(path, "cpu", strict=True), stack(64), [feeds])
     code = f"""
 session = on_strobe({str(path)!r}, kernel_cache_bytes=0)
-result = session.run(None, {{"h0": normal(2, 64)}})[0].tolist(), strobe.inspect(session)["compilations"]
+(y,) = session.run(None, {{"h0": normal(2, 64)}})
+result = y.tolist(), strobe.inspect(session)["compilations"]
 """
     y, compilations = in_new_process(code, **simulated_environment(STROBE_SIM_ARCH="80"))
     assert_close([np.float32(y)], on_ort(stack(64)).run(None, feeds))

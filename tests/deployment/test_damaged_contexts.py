@@ -1,4 +1,4 @@
-"""A compiled model that is damaged, cut or forged is an error, and never a crash or a wrong result."""
+"""A damaged, cut or forged compiled model is an error, and never a crash or a wrong result."""
 
 import os
 import random

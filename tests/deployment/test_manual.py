@@ -1,4 +1,4 @@
-"""Every command and program of docs/deployment.md, with the installed wheel, outside the checkout."""
+"""What docs/deployment.md has a reader run, with the installed wheel, outside the checkout."""
 
 import json
 import os

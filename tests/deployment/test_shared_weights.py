@@ -65,7 +65,8 @@ def test_sessions_that_come_and_go_on_many_threads_stay_right():
 def test_four_more_sessions_take_less_memory_than_one_copy_of_the_weights(tmp_path, dtype):
     """The second's weights are folded from narrower ones, which stay in memory too."""
     weights = {name: normal(2048, 2048, seed=seed).astype(dtype) for seed, name in enumerate("ab")}
-    text = "(int64[n] i) => (y) { c = Cast<to=1>(a) d = Cast<to=1>(b) e = Gather(c, i) y = MatMul(e, d) }"
+    text = """(int64[n] i) => (y) {
+        c = Cast<to=1>(a) d = Cast<to=1>(b) e = Gather(c, i) y = MatMul(e, d) }"""
     onnx.save(parse(text, **weights), path := tmp_path / "m.onnx")
     code = f"""
 from endurance import resident_bytes

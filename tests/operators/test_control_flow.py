@@ -137,7 +137,8 @@ def test_a_declined_node_in_a_body_falls_back_alone():
 def test_a_body_uses_an_outer_weight_that_is_external_data(tmp_path):
     model = parse(
         """(float[n, 64] x, bool flag) => (y) { y = If(flag) <
-            then_branch = a () => (p) { p = MatMul(x, w) }, else_branch = b () => (q) { q = Add(x, v) }> }""",
+            then_branch = a () => (p) { p = MatMul(x, w) },
+            else_branch = b () => (q) { q = Add(x, v) }> }""",
         v=normal(64, 64),
         w=normal(64, 64, seed=1),
     )

@@ -102,7 +102,8 @@ def sampler():
             is_single = Equal(size, width)
             y = If(is_single) <
                 then_branch = one () => (float[?, 24] sum) {{ sum = Add(small, halves) }},
-                else_branch = many () => (float[?, 24] product) {{ product = MatMul(small, square) }}
+                else_branch = many () => (float[?, 24] product) {{
+                    product = MatMul(small, square) }}
             >
         }}""",
         filters=normal(8, 3, 3, 3),
