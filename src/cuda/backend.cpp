@@ -121,8 +121,8 @@ class GpuBackend final : public runtime::Backend {
     device_->pool()->trim();
     pinned_pool(gpu_).trim();
   }
-  void use_entries(std::shared_ptr<CacheEntries> entries) override {
-    device_->compiler().use_entries(std::move(entries));
+  void use_entries(const std::shared_ptr<CacheEntries>& entries) override {
+    device_->compiler().use_entries(entries);
   }
   std::string signature() const override { return signature_of(gpu_); }
   void wait(const runtime::Queue& queue) override { Stream::of(gpu_, queue.stream)->wait(); }

@@ -83,7 +83,7 @@ class Backend {
   virtual double tuning_seconds() const { return 0; }
   virtual std::map<std::string_view, int64_t> choices() const { return {}; }
   // Puts these before its cache of kernels and verdicts. Only before the first plan.
-  virtual void use_entries(std::shared_ptr<CacheEntries>) {}
+  virtual void use_entries(const std::shared_ptr<CacheEntries>&) {}
   // Gives back the memory that it holds for reuse.
   virtual void trim() {}
   // Whether the queue's stream may end with the thread that uses it, without a word to us.

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <list>
-#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -27,13 +25,9 @@ std::optional<int64_t> size_named(const std::string& name, const Dimensions& dim
   if (const auto whole = dimensions.find(name); whole != dimensions.end()) return whole->second;
   if (name.find('+') == std::string::npos) return std::nullopt;
   int64_t sum = 0;
-  for (const auto& letters : std::views::split(name, '+')) {
-    const std::string word(letters.begin(), letters.end());
-    const std::string_view term = without_spaces(word);
+  for (const std::string& term : terms_of(name, '+')) {
     const auto known = dimensions.find(term);
-    int64_t size = known != dimensions.end() ? known->second : -1;
-    const char* end = term.data() + term.size();
-    if (size < 0 && std::from_chars(term.data(), end, size).ptr != end) return std::nullopt;
+    const int64_t size = known != dimensions.end() ? known->second : extent_from(term);
     if (size < 0 || __builtin_add_overflow(sum, size, &sum)) return std::nullopt;
   }
   return sum;
@@ -255,8 +249,7 @@ void Rehearsal::check(const SizeSet& sizes) const {
     if (given_shape(input, sizes) != nullptr) terms.insert(input.name);
     for (const std::string& name : input.axis_names) {
       if (!name.empty()) named.insert(name);
-      for (const auto& letters : std::views::split(name, '+'))
-        terms.emplace(without_spaces(std::string(letters.begin(), letters.end())));
+      for (std::string& term : terms_of(name, '+')) terms.insert(std::move(term));
     }
   }
   for (const auto& entry : sizes) {

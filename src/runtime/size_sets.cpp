@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "base/transformed.h"
 
 namespace strobe::runtime {
 namespace {
@@ -13,17 +14,13 @@ namespace {
 constexpr std::string_view kSpaces = " \t\r\n";
 constexpr const char* kExample = "write it like batch=1,length=16;batch=8,length=64";
 
+std::string_view without_spaces(std::string_view text) {
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kSpaces)));
+  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
+}
+
 std::vector<int64_t> parse_extents(std::string_view name, std::string_view value) {
-  std::vector<int64_t> extents;
-  const std::string lower = lower_case(value);
-  for (const auto& letters : std::views::split(lower, 'x')) {
-    const std::string word(letters.begin(), letters.end());
-    const std::string_view digits = without_spaces(word);
-    const char* end = digits.data() + digits.size();
-    int64_t extent = -1;
-    if (std::from_chars(digits.data(), end, extent).ptr != end) extent = -1;
-    extents.push_back(extent);
-  }
+  std::vector<int64_t> extents = transformed(terms_of(lower_case(value), 'x'), extent_from);
   require(!extents.empty() && std::ranges::min(extents) >= 0,
           "the option warm_up_shapes gives '{}' the size '{}', which is neither a whole number nor "
           "a shape such as 1x3x224x224; {}",
@@ -33,9 +30,18 @@ std::vector<int64_t> parse_extents(std::string_view name, std::string_view value
 
 }  // namespace
 
-std::string_view without_spaces(std::string_view text) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kSpaces)));
-  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
+std::vector<std::string> terms_of(std::string_view text, char separator) {
+  std::vector<std::string> terms;
+  for (const auto& letters : std::views::split(text, separator))
+    terms.emplace_back(without_spaces({letters.begin(), letters.end()}));
+  return terms;
+}
+
+int64_t extent_from(const std::string& digits) {
+  int64_t extent = -1;
+  const char* end = digits.data() + digits.size();
+  return std::from_chars(digits.data(), end, extent).ptr == end ? std::max<int64_t>(extent, -1)
+                                                                : -1;
 }
 
 std::vector<SizeSet> parse_size_sets(std::string_view text) {

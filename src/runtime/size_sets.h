@@ -15,6 +15,10 @@ using SizeSet = std::map<std::string, std::vector<int64_t>, std::less<>>;
 // so it may hold the separators.
 std::vector<SizeSet> parse_size_sets(std::string_view text);
 
-std::string_view without_spaces(std::string_view text);
+// What lies between the separators, without the spaces around it.
+std::vector<std::string> terms_of(std::string_view text, char separator);
+
+// -1 unless it is a whole number.
+int64_t extent_from(const std::string& digits);
 
 }  // namespace strobe::runtime

@@ -1,6 +1,7 @@
 #include "trace/recorder.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "base/try_to.h"
@@ -164,12 +165,12 @@ std::vector<BatchPtr> Recorder::take_pinned(const std::function<void()>& catch_u
   --holds_;
   std::vector<BatchPtr> all;
   int64_t runs = 0;
-  for (auto each = finished_.rbegin(); each != finished_.rend(); ++each) {
-    const auto found = kept_.find(each->key);
+  for (const Finished& each : std::views::reverse(finished_)) {
+    const auto found = kept_.find(each.key);
     if (found == kept_.end()) continue;
     const Kept& kept = found->second;
     if (kept.finished_as == 0 || kept.finished_as > latest) continue;
-    if (each->is_run && ++runs > policy_.last_runs) break;
+    if (each.is_run && ++runs > policy_.last_runs) break;
     all.insert(all.end(), kept.batches.rbegin(), kept.batches.rend());
   }
   std::ranges::reverse(all);
