@@ -13,10 +13,10 @@ import onnx
 from . import sessions
 from .command_sessions import quiet_options
 from .devices import Device, choose_device
-from .errors import StrobeError
+from .errors import StrobeError, reason_of
 from .feeds import InputRequest, settle_shapes
-from .graphs.hoisting import hoist_weights
-from .graphs.model import contexts_of, load_structure
+from .graphs.model import contexts_of, graphs_in, load_structure
+from .graphs.savable import fix_overridable_weights, hoist_weights
 from .interrupts import finally_call, left_to_the_system
 from .introductions import MODULES_KEY, modules_of
 from .registration import GPU_PROVIDER, import_onnxruntime, register
@@ -74,7 +74,7 @@ def compile_model(request: Request) -> Compiled:
         made = sessions.inspect(
             sessions.create(draft, device, quiet_options(), request.strict, options)
         )
-        if not request.embed and not list(contexts_of(load_structure(draft))):
+        if not list(contexts_of(load_structure(draft))):
             notes.append("nothing was compiled, since the main graph has no node that Strobe plans")
         others = [file for file in sorted(draft.parent.iterdir()) if file != draft]
         files = [draft, *(file for file in others if file.stat().st_size)]
@@ -152,18 +152,22 @@ def _save(request: Request, device: Device, options: Mapping[str, str], path: Pa
                 ),
             ).compile_to_file(str(path))
 
+    def save_rewritten() -> None:
+        if isinstance(model, Path):
+            session_options.add_session_config_entry(_DATA_FOLDER, str(model.absolute().parent))
+        save(proto.SerializeToString())
+
+    proto = load_structure(model)
     try:
         try:
-            save(model)
-        except Exception as error:
-            if not sessions.BODY_HAS_WEIGHTS.search(str(error)):
+            save_rewritten() if fix_overridable_weights(proto) else save(model)
+        except Exception:
+            if len(list(graphs_in(proto.graph))) == 1:
                 raise
-            hoist_weights(proto := load_structure(model))
-            if isinstance(model, Path):
-                session_options.add_session_config_entry(_DATA_FOLDER, str(model.absolute().parent))
-            save(proto.SerializeToString())
+            hoist_weights(proto)
+            save_rewritten()
     except Exception as error:  # ONNX Runtime's errors have no common base.
-        raise StrobeError(sessions.why_not_loaded(model, label, error)) from error
+        raise StrobeError(f"cannot compile {label}: {reason_of(error)}") from error
     if modules := modules_of(model):
         entry = onnx.StringStringEntryProto(key=MODULES_KEY, value=json.dumps(modules))
         with path.open("ab") as file:  # Protocol buffers merge what follows a message.

@@ -27,7 +27,7 @@ Loaded = TypeVar("Loaded")
 
 _MAX_NODES_LISTED = 10
 # How ONNX Runtime fails to save such a model.
-BODY_HAS_WEIGHTS = re.compile("_MEM_ADDR_|in-memory address marker")
+_BODY_HAS_WEIGHTS = re.compile("_MEM_ADDR_|in-memory address marker")
 
 _log = logging.getLogger(__package__)
 borrowing_options = threading.Lock()
@@ -71,7 +71,7 @@ def create(
             sess_options, lambda options: load_session(model, options, [device.provider], [texts])
         )
     except Exception as error:  # ONNX Runtime's errors have no common base.
-        raise StrobeError(why_not_loaded(model, label, error)) from error
+        raise StrobeError(_why_not_loaded(model, label, error)) from error
 
     with named(created):  # Raises what ONNX Runtime only logged.
         declined = inspect(created)["declined"] if strict else []
@@ -148,13 +148,13 @@ def label_of(model: str | os.PathLike[str] | bytes) -> str:
     return os.fspath(model)
 
 
-def why_not_loaded(model: str | os.PathLike[str] | bytes, label: str, error: Exception) -> str:
+def _why_not_loaded(model: str | os.PathLike[str] | bytes, label: str, error: Exception) -> str:
     reason = reason_of(error)
     if re.search("protobuf parsing failed|does not have a graph|No graph was found", reason, re.I):
         if is_ort_format(model):
             return f"{label} is in ONNX Runtime's .ort format; give it a name that ends in .ort"
         return f"{label} is not an ONNX model, or is truncated; export or download it again"
-    if BODY_HAS_WEIGHTS.search(reason):
+    if _BODY_HAS_WEIGHTS.search(reason):
         return (
             f"ONNX Runtime cannot save {label}, since a body of its control flow has weights of "
             "its own; use the command strobe compile, which moves them to the main graph"

@@ -136,6 +136,9 @@ class GpuBackend final : public runtime::Backend {
   Block upload(Block host, int64_t bytes, const runtime::Queue& queue) override {
     return device_->upload(host.get(), bytes, queue);
   }
+  Block borrow(Block block, int64_t bytes) override {
+    return device_->pool()->borrow(std::move(block), bytes);
+  }
   void copy(std::byte* to, const std::byte* from, int64_t bytes,
             const runtime::Queue& queue) override {
     copy_on_device(*Stream::of(gpu_, queue.stream), to, from, bytes);

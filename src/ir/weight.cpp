@@ -1,5 +1,6 @@
 #include "ir/weight.h"
 
+#include <cstring>
 #include <numeric>
 
 #include "base/hash.h"
@@ -11,6 +12,7 @@ Weight::Weight(std::string name, DType type, std::vector<int64_t> dims, Contents
       type_(type),
       dims_(std::move(dims)),
       is_mapped_(contents.is_mapped),
+      is_borrowed_(contents.is_borrowed),
       digest_(std::move(contents.digest)),
       held_(std::move(contents.bytes)),
       lent_(held_) {}
@@ -26,6 +28,13 @@ Block Weight::bytes() const {
   restore_(bytes.get());
   lent_ = bytes;
   return bytes;
+}
+
+Block Weight::own_bytes() const {
+  if (!is_borrowed_) return bytes();
+  Block copy = allocate_host(byte_count());
+  std::memcpy(copy.get(), bytes().get(), byte_count());
+  return copy;
 }
 
 const std::string& Weight::digest(const ParallelFor& parallel_for) const {

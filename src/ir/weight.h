@@ -18,7 +18,8 @@ class Weight {
   struct Contents {
     Block bytes;
     bool is_mapped = false;  // From a file, so that they are in memory once however many have them.
-    std::string digest;      // If it is known.
+    bool is_borrowed = false;  // They may be the host program's, and go with the session.
+    std::string digest;        // If it is known.
   };
 
   Weight(std::string name, DType type, std::vector<int64_t> dims, Contents contents);
@@ -30,6 +31,8 @@ class Weight {
   int64_t byte_count() const { return elements() * byte_size(type_); }
 
   Block bytes() const;
+  // The same, in memory that may outlive the session.
+  Block own_bytes() const;
   bool is_mapped() const { return is_mapped_; }
   // Of its bytes. It is worked out when it is first asked for.
   const std::string& digest(const ParallelFor& parallel_for) const;
@@ -49,6 +52,7 @@ class Weight {
   DType type_;
   std::vector<int64_t> dims_;
   bool is_mapped_;
+  bool is_borrowed_;
 
   mutable std::mutex digesting_;
   mutable std::string digest_;

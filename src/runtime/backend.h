@@ -93,6 +93,8 @@ class Backend {
   virtual Block allocate(int64_t bytes, const Queue& queue) = 0;
   // May share the host's block instead of copying it.
   virtual Block upload(Block host, int64_t bytes, const Queue& queue) = 0;
+  // For a block that another session on the same device has uploaded.
+  virtual Block borrow(Block block, int64_t) { return block; }
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes, const Queue& queue) = 0;
   virtual void download(std::byte* host, const std::byte* from, int64_t bytes,
                         const Queue& queue) = 0;

@@ -55,8 +55,10 @@ ir::WeightPtr WeightStore::folded(const ir::Graph& graph, const std::function<Bl
   weight = add("folded", result.type, resolve(result.shape, {}), {compute()});
   for (const ir::Value& value : graph.values) {
     const auto* constant = value.as<ir::Constant>();
-    if (constant != nullptr && uses_.try_emplace(constant->weight->name()).second)
+    if (constant != nullptr && uses_.try_emplace(constant->weight->name()).second) {
       share_host_copy(*constant->weight, queue);
+      note_freed(*constant->weight);
+    }
   }
   return weight;
 }
@@ -72,7 +74,8 @@ Block WeightStore::plain(const ir::WeightPtr& weight, const Queue& queue) {
     device = upload();
     if (mapped_.insert(device.get()).second) of_forms_.all += bytes, of_forms_.shared += bytes;
   } else {
-    device = find_or_make(plain_key(weight->digest(queue.parallel_for)), {kPlain, bytes, upload});
+    const auto make = [&] { return backend_.is_host() ? weight->own_bytes() : upload(); };
+    device = find_or_make(plain_key(weight->digest(queue.parallel_for)), {kPlain, bytes, make});
   }
   uses_[weight->name()].is_plain = true;
   if (backend_.is_host()) weight->hold(device);
@@ -111,8 +114,12 @@ Block WeightStore::find_or_make(const std::string& key, const Recipe& recipe) {
   Block block = offered != offered_.end() && offered->second.bytes == recipe.bytes
                     ? offered->second.block
                     : find_shared(in_process);
-  if (block) of_forms_.shared += recipe.bytes;
-  if (!block) block = share(in_process, recipe.pack());
+  if (block) {
+    block = backend_.borrow(std::move(block), recipe.bytes);
+    of_forms_.shared += recipe.bytes;
+  } else {
+    block = share(in_process, recipe.pack());
+  }
   of_forms_.all += recipe.bytes;
   forms_[key] = {block, recipe.bytes};
   return block;
@@ -121,9 +128,10 @@ Block WeightStore::find_or_make(const std::string& key, const Recipe& recipe) {
 // For a weight that is kept only in case a later plan needs it.
 void WeightStore::share_host_copy(const ir::Weight& weight, const Queue& queue) {
   if (!weight.is_held() || weight.is_mapped()) return;
-  weight.hold(
-      share(fmt::format("host {} {}", weight.byte_count(), weight.digest(queue.parallel_for)),
-            weight.bytes()));
+  const std::string key =
+      fmt::format("host {} {}", weight.byte_count(), weight.digest(queue.parallel_for));
+  Block known = find_shared(key);
+  weight.hold(known ? std::move(known) : share(key, weight.own_bytes()));
 }
 
 // ORT's copy may have come from malloc, which would keep it and so double the memory. A trim walks

@@ -55,23 +55,40 @@ def test_it_needs_no_sizes_and_can_make_one_file(tmp_path):
     assert (result.returncode, "the model that it was made from" in result.stderr) == (2, True)
 
 
-def test_a_loop_with_weights_of_its_own_is_saved_although_ort_cannot(tmp_path):
-    numbers = ", ".join(map(str, normal(64).tolist()))
-    model = parse(
-        f"""(float[n, 64] x) => (y) {{
-            start = Relu(x)
-            y = Loop(trips, "", start) <body = b (int64 i, bool on, float[?, 64] h) =>
-                (bool still, float[?, 64] next) {{
-                still = Identity(on) w = Constant<value=float[64] {{{numbers}}}>()
-                next = Mul(h, w) }}>
-        }}""",
-        trips=np.int64(3),
-    )
-    session, feeds = (
-        on_strobe(compile_json(tmp_path, model, "-o", "c.onnx")["output"]),
-        {"x": normal(2, 64)},
-    )
+NUMBERS = ", ".join(map(str, normal(64).tolist()))
+LOOP = """y = Loop(trips, "", x) <body = b (int64 i, bool on, float[?, 64] h) =>
+    (bool still, float[?, 64] next) { still = Identity(on) %s next = Mul(h, w) }>"""
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        LOOP % f"w = Constant<value = float[64] {{{NUMBERS}}}>()",
+        LOOP % f"w = Constant<value_floats = [{NUMBERS}]>()",
+        LOOP % "w = Neg(outer)",
+        "eight = Constant<value = float8e4m3fn[1] {56}>() " + LOOP % "w = Cast<to=1>(eight)",
+        f"""on = Greater(trips, trips) y = If(on) <
+            then_branch = a () => (float[64] t) {{ t = ai.onnx.ml.Binarizer(outer) }},
+            else_branch = b () => (float[64] e) {{ e = Constant<value = float[64] {{{NUMBERS}}}>() }}>""",
+    ],
+    ids=["own", "listed", "outer", "float8", "output"],
+)
+def test_bodies_keep_the_weights_that_ort_alone_would_lose(tmp_path, nodes):
+    model = parse(f"(float[n, 64] x) => (y) {{ {nodes} }}", trips=np.int64(3), outer=normal(64))
+    session = with_fallback(compile_json(tmp_path, model, "-o", "c.onnx")["output"])
+    feeds = {"x": normal(2, 64)}
     assert_close(session.run(None, feeds), on_ort(model).run(None, feeds))
+    assert any(part["runs"] for part in strobe.inspect(session)["partitions"])
+
+
+def test_weights_that_are_also_inputs_are_stored_once_and_versions_do_not_collide(tmp_path):
+    model = stack(layers=1)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w0", 1, [256, 256]))
+    first = compile_json(tmp_path, model, "-o", "m.v1")
+    compile_json(tmp_path, stack(64), "-o", "m.v2")
+    assert sum(file["bytes"] for file in first["files"]) < 1.1 * model.ByteSize()
+    feeds = {"h0": normal(2, 256)}
+    assert_close(on_strobe(first["output"]).run(None, feeds), on_ort(model).run(None, feeds))
 
 
 def test_an_exporters_modules_are_kept(tmp_path):
@@ -89,6 +106,7 @@ def test_an_exporters_modules_are_kept(tmp_path):
     [
         (["-o", "m.onnx"], "would overwrite m.onnx"),
         (["-o", "m.data"], "would overwrite m.data"),
+        (["-o", "m.ort"], "ends in .onnx"),
         (["-o", "."], "is a folder"),
         (["-o", "m.onnx/inside.onnx"], "cannot write"),
         (["-o", "old.onnx", "--dim=sides=8"], "no dimension 'sides'"),

@@ -28,6 +28,7 @@ from harness import (
     with_fallback,
 )
 from models import MissingModelError
+from onnxruntime_ep_strobe.graphs.model import every_node
 from random_layers import RandomNetwork
 from simulator import in_new_process, needs_simulator, simulated_environment
 from tracing import nodes, record
@@ -139,6 +140,39 @@ def test_nested_branches_with_weights_of_one_name_are_kept_apart(tmp_path):
     for rows, flag, factor in [(1, True, 2), (1, False, 3), (2, False, 5), (2, True, 2)]:
         x = normal(rows, 64)
         assert_close(session.run(None, {"x": x, "flag": np.array(flag)}), [x * factor])
+
+
+def test_a_branch_with_no_nodes_is_not_taken_for_another_of_its_name(tmp_path):
+    model = parse(
+        """(float[2] x, bool c, bool d) => (y, z) {
+            y = If(c) <then_branch = a () => (float[2] t) { t = Exp(x) },
+                       else_branch = b () => (float[2] e) { e = Neg(x) }>
+            z = If(c) <
+                then_branch = outer () => (float[2] inner) { inner = If(d) <
+                    then_branch = a () => (float[2] t) { t = Constant<value = float[2] {5, 6}>() },
+                    else_branch = b () => (float[2] e) { e = Abs(x) }> },
+                else_branch = other () => (float[2] r) { r = Relu(x) }>
+        }"""
+    )
+    for node in every_node(model):
+        node.name = ""
+    flags = [{"c": np.array(c), "d": np.array(d)} for c in (True, False) for d in (True, False)]
+    session = on_strobe(path := compiled(model, tmp_path))
+    assert_same(session, model, [{"x": normal(2), **each} for each in flags])
+    assert operators(path) == ["EPContext"] * 2
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = Neg(x) y = ai.onnx.ml.Binarizer(a) unused = Relu(y)",
+        "a = Mul(x, zero) coin = Bernoulli(a) y = Add(coin, x)",
+        "a = Cast<to=17>(x) at = NonZero(x) size = Shape(at) b = Reshape(a, size) y = Cast<to=1>(b)",
+    ],
+)
+def test_what_no_context_node_can_stand_for_stays_onnx(tmp_path, nodes):
+    model = parse(f"(float[4] x) => (y) {{ {nodes} }}", zero=np.float32(0))
+    assert_same(with_fallback(compiled(model, tmp_path)), model, [{"x": normal(4)}])
 
 
 def test_a_loop_and_a_scan_stay_onnx_and_keep_the_outer_weights_that_only_they_use(tmp_path):

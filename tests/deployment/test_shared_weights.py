@@ -1,13 +1,26 @@
 """Sessions of one process hold equal weights once."""
 
+import copy
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
 from compiled import memory, stack
-from harness import ON_GPU, SANITIZER, assert_close, normal, on_ort, on_strobe, parse
+from harness import (
+    ON_GPU,
+    SANITIZER,
+    assert_close,
+    ints,
+    normal,
+    on_ort,
+    on_strobe,
+    parse,
+    session_options,
+)
 from simulator import counter, in_new_process, needs_simulator
 
 pytestmark = pytest.mark.both_devices
@@ -52,6 +65,23 @@ def test_equal_bytes_of_another_shape_or_with_another_scale_are_packed_apart():
     assert all(memory(session)["weights"] for session in sessions)
 
 
+def test_memory_that_the_host_program_lent_to_one_session_is_not_shared():
+    table = normal(300, 64, seed=9)
+    model = parse("(int64[n] i) => (y) { y = Gather(table, i) }", table=table)
+    external = copy.deepcopy(model)
+    onnx.external_data_helper.set_external_data(external.graph.initializer[0], "lent.bin")
+    external.graph.initializer[0].ClearField("raw_data")
+    lent, options, feeds = table.copy(), session_options(), {"i": ints(3, 299)}
+    options.add_external_initializers(["table"], [value := ort.OrtValue.ortvalue_from_numpy(lent)])
+    first = on_strobe(external, options)
+    assert_close(first.run(None, feeds), [table[[3, 299]]])
+    second = checked(model, feeds)
+    assert memory(second)["shared_weights"] == table.nbytes
+    del first, value
+    lent[:] = 0
+    assert_close(second.run(None, feeds), [table[[3, 299]]])
+
+
 def test_sessions_that_come_and_go_on_many_threads_stay_right():
     model = stack(192)
     expected = on_ort(model).run(None, FEEDS)
@@ -82,11 +112,16 @@ for _ in range(5):
 
 @needs_simulator
 def test_a_gpu_holds_them_once_and_frees_them_with_the_last_session():
+    gc.collect()
     start = counter("device_bytes")
     first = checked(stack(192))
     with_one = counter("device_bytes")
     second = checked(stack(192))
     assert counter("device_bytes") - with_one < with_one - start - 3 * LAYER_BYTES
+    assert memory(second)["used"] == memory(first)["used"]
+    with pytest.raises(Exception, match="gpu_mem_limit"):
+        checked(stack(192), gpu_mem_limit=3 * LAYER_BYTES)
+    gc.collect()
     del first
     assert np.isfinite(second.run(None, FEEDS)[0]).all()
     del second

@@ -106,6 +106,13 @@ def test_bad_sizes_are_refused_with_their_cause(text, message):
         with_fallback(sampler(), warm_up_shapes=text)
 
 
+def test_the_option_is_checked_even_if_the_main_graph_has_no_partition():
+    with pytest.raises(strobe.StrobeError, match="names 'typo'"):
+        with_fallback(
+            parse("(float[n] x) => (y) { y = ai.onnx.ml.Binarizer(x) }"), warm_up_shapes="typo=3"
+        )
+
+
 def test_the_option_tells_of_what_it_cannot_warm():
     model = parse("(float[n] x) => (y) { a = Relu(x) at = NonZero(a) y = Neg(at) }")
     (warning,) = strobe.inspect(on_strobe(model, warm_up_shapes="n=4"))["warnings"]

@@ -148,3 +148,16 @@ def test_a_body_uses_an_outer_weight_that_is_external_data(tmp_path):
         feeds = {"x": normal(64, 64), "flag": np.array(flag)}
         assert_close(ours.run(None, feeds), theirs.run(None, feeds))
     assert [part["runs"] for part in strobe.inspect(ours)["partitions"]] == [1, 1]
+
+
+def test_the_body_of_a_sequence_map_is_claimed_once_ort_has_made_a_loop_of_it():
+    model = parse(
+        """(float[2, 3] x) => (y) {
+            parts = SplitToSequence(x)
+            mapped = SequenceMap(parts) <body = b (float[1, 3] p) => (float[1, 3] q) { q = Neg(p) }>
+            y = ConcatFromSequence<axis=0>(mapped)
+        }"""
+    )
+    session, x = with_fallback(model), normal(2, 3)
+    assert_close(session.run(None, {"x": x}), [-x])
+    assert any(part["runs"] == 2 for part in strobe.inspect(session)["partitions"])

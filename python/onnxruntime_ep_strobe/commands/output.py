@@ -74,8 +74,12 @@ def protect_model(output: Path, sources: Iterable[Path]) -> None:
     """The same for a compiled model, with the files that go beside it."""
     if output.is_dir():
         raise StrobeError(f"--output is a folder; name a file, such as {output / 'compiled.onnx'}")
+    if output.suffix == ".ort":
+        raise StrobeError(
+            "a compiled model is an ONNX file; give --output a name that ends in .onnx"
+        )
     target = output.resolve()
-    names = (target.name, f"{target.name}.data", f"{target.stem}_strobe.bin")
+    names = (target.name, f"{target.name}.data", target.name.removesuffix(".onnx") + "_strobe.bin")
     for source in sources:
         if any(_is_same(target.with_name(name), source) for name in names):
             raise StrobeError(f"--output would overwrite {source}; give it another name")

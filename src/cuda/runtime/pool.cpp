@@ -58,16 +58,35 @@ std::byte* Pool::take_rounded(int64_t bytes, const Stream* stream, CUstream fore
   if (std::byte* address = try_to_grow(bytes, foreign)) return address;
   drop_graphs();
   if (std::byte* address = try_to_grow(bytes, foreign)) return address;
+  require_within_limit(bytes);
+  const int64_t used = use().used;
+  fail<OutOfMemory>(
+      "out of {} memory: cannot allocate {} bytes beside the {} in use; free some or use smaller "
+      "inputs",
+      kind_ == Kind::Device ? "GPU" : "pinned host", bytes, used);
+}
+
+void Pool::require_within_limit(int64_t bytes) const {
   const int64_t used = use().used;
   require<OutOfMemory>(
       limit_ == 0 || used + bytes <= limit_,
       "out of GPU memory: {} bytes more than the {} in use would pass gpu_mem_limit, which is "
       "{}; raise it or use smaller inputs",
       bytes, used, limit_);
-  fail<OutOfMemory>(
-      "out of {} memory: cannot allocate {} bytes beside the {} in use; free some or use smaller "
-      "inputs",
-      kind_ == Kind::Device ? "GPU" : "pinned host", bytes, used);
+}
+
+Block Pool::borrow(Block block, int64_t bytes) {
+  bytes = round_up(std::max<int64_t>(bytes, 1), kGranule);
+  require_within_limit(bytes);
+  const auto count = [pool = shared_from_this()](int64_t more) {
+    const std::scoped_lock lock(pool->mutex_);
+    pool->use_.used += more;
+    pool->use_.held += more;
+    pool->use_.peak = std::max(pool->use_.peak, pool->use_.held);
+  };
+  count(bytes);
+  std::byte* address = block.get();
+  return {address, [block = std::move(block), count, bytes](std::byte*) { count(-bytes); }};
 }
 
 std::byte* Pool::reuse(int64_t bytes, const Stream* stream, CUstream foreign) {

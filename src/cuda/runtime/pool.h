@@ -40,6 +40,9 @@ class Pool : public std::enable_shared_from_this<Pool> {
   // For memory that will hardly be reused, which is therefore not rounded up.
   Block allocate_exactly(int64_t bytes);
 
+  // Counts another pool's block as if it were its own, for as long as the result lives.
+  Block borrow(Block block, int64_t bytes);
+
   // Counts against the limit a CUDA graph, whose memory is the driver's. The pool holds the graph
   // as long as the result lives, unless a block needs its room.
   using KeptGraph = std::shared_ptr<const std::weak_ptr<CUgraphExec_st>>;
@@ -73,6 +76,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::byte* try_to_grow(int64_t bytes, CUstream foreign);
   Block share(std::byte* address);
   void drop_graphs();
+  void require_within_limit(int64_t bytes) const;
   bool fits(int64_t bytes) const {
     return limit_ == 0 || use_.held + use_.graphs + bytes <= limit_;
   }

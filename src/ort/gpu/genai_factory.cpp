@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "base/error.h"
 #include "ort/factories.h"
 #include "ort/gpu/memory.h"
 #include "ort/gpu/provider.h"
@@ -14,8 +14,8 @@ namespace strobe::ort {
 namespace {
 
 Ort::SessionOptions with_our_name(const OrtSessionOptions& given) {
-  const std::string theirs = "ep." + lower_case(kGenaiProvider) + ".";
-  const std::string ours = "ep." + lower_case(kGpuProvider) + ".";
+  const std::string theirs = option_prefix(kGenaiProvider);
+  const std::string ours = option_prefix(kGpuProvider);
   Ort::SessionOptions options = Ort::ConstSessionOptions(&given).Clone();
   for (const auto& [key, value] : session_config(given)) {
     if (!key.starts_with(theirs)) continue;

@@ -73,7 +73,8 @@ fs::path context_path(const Config& config, const fs::path& source,
           kOutputKey);
   // With no path given, ORT writes NAME_ctx.onnx.
   fs::path path = output.empty() ? source : output;
-  return path.replace_extension() += output.empty() ? "_ctx_strobe.bin" : "_strobe.bin";
+  if (path.extension() == ".onnx") path.replace_extension();
+  return path += output.empty() ? "_ctx_strobe.bin" : "_strobe.bin";
 }
 
 ContextLink save_context(const artifact::Context& context, runtime::Session& session,

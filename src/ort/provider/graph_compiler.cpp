@@ -1,44 +1,12 @@
 #include "ort/provider/graph_compiler.h"
 
-#include <algorithm>
-#include <set>
-
 #include "base/path.h"
 #include "base/transformed.h"
 #include "onnx/graph/inlining.h"
-#include "onnx/operator.h"
 #include "ort/provider/compute.h"
+#include "ort/provider/savable.h"
 
 namespace strobe::ort {
-
-namespace {
-
-// ORT saves the type of an EPContext node's output only if some node has that as an input, and a
-// model that lacks it does not load. So a node whose result only a saved body uses stays ONNX too,
-// and is claimed when the model is loaded.
-void leave_what_bodies_need(onnx::Model& model, std::map<int, onnx::Branches>& fused_ifs,
-                            const char* provider) {
-  std::vector<bool> is_captured(model.values.size());
-  std::vector<bool> has_type(model.values.size());
-  for (const int id : model.outputs) has_type[id] = true;
-  const auto would_lack_type = [&](int id) { return is_captured[id] && !has_type[id]; };
-  for (auto index = static_cast<int>(model.nodes.size()); index-- > 0;) {
-    onnx::Node& node = model.nodes[index];
-    const bool is_needed = std::ranges::any_of(node.results(), would_lack_type);
-    if (is_needed) fused_ifs.erase(index);
-    const bool has_body =
-        !node.captures.empty() || node.op == "If" || node.op == "Loop" || node.op == "Scan";
-    if (has_body ? fused_ifs.contains(index) : !is_needed) continue;
-    if (!has_body && node.owner.empty() && onnx::refusal(model, node).empty())
-      node.owner = provider;
-    for (const int id : node.captures) is_captured[id] = true;
-    for (const int id : node.inputs) {
-      if (id != onnx::kAbsent) has_type[id] = true;
-    }
-  }
-}
-
-}  // namespace
 
 GraphCompiler::GraphCompiler(const char* provider, Config config,
                              std::shared_ptr<SessionState> state)
@@ -53,6 +21,11 @@ GraphCompiler::GraphCompiler(const char* provider, Config config,
 
 std::vector<onnx::Declined> GraphCompiler::claim(Ort::ConstGraph graph,
                                                  OrtEpGraphSupportInfo& support) {
+  // ORT asks again after inlining a function, but saves only the nodes of the last Compile.
+  if (is_saved_) return {};
+  // It copies a SequenceMap's body into a Loop, which fails if that has been fused.
+  const Ort::ConstNode parent = graph.GetParentNode();
+  if (parent != nullptr && parent.GetOperatorType() == "SequenceMap") return {};
   const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
   const runtime::Options& options = state_->session()->options();
   graph_ = import_for_claiming(graph, provider_);
@@ -76,6 +49,7 @@ std::vector<onnx::Declined> GraphCompiler::claim(Ort::ConstGraph graph,
   if (saves_ && is_main) leave_what_bodies_need(graph_.model, ifs, provider_);
   onnx::Partitioning partitioning = onnx::partition(graph_.model, weighs_copies);
   state_->outline().keep(graph_, &partitioning);
+  if (saves_ && is_main) drop_unsavable(graph_.model, partitioning.groups);
   ifs_.clear();
   for (auto& [index, branches] : ifs) {
     ifs_[nodes[index].GetId()] = std::move(branches);
@@ -99,6 +73,8 @@ std::vector<onnx::Declined> GraphCompiler::claim(Ort::ConstGraph graph,
                                                                           members.size(), &fusion));
     }
   }
+  // No Compile will follow.
+  if (is_main && alone.empty() && partitioning.groups.empty()) state_->warm_start().check(options);
   return declined_ = std::move(partitioning.declined);
 }
 
@@ -151,29 +127,11 @@ void GraphCompiler::compile(std::span<const OrtGraph*> graphs, const OrtNode** f
       const onnx::Model& model = stages[index]->model();
       context_nodes[index] = make_context_node(
           Ort::ConstNode(fused_nodes[index]).GetName(), provider_, link, index, model,
-          is_main ? further_inputs(model, index == 0) : std::vector<std::string>());
+          is_main ? further_inputs(graph_.model, model, index == 0) : std::vector<std::string>());
     }
   }
   graph_.model = {};
   for (size_t index = 0; index < made.size(); ++index) computes[index] = made[index].release();
-}
-
-// ORT 1.26 wants an input for each EPContext node. And it saves a constant that only bodies use
-// only if some node has it as an input.
-std::vector<std::string> GraphCompiler::further_inputs(const onnx::Model& partition,
-                                                       bool is_first) const {
-  const onnx::Model& model = graph_.model;
-  std::set<std::string> names;
-  for (const onnx::Node& node : std::span(model.nodes).first(is_first ? model.nodes.size() : 0)) {
-    for (const int id : node.captures) {
-      if (model.values[id].is_constant) names.insert(model.values[id].name);
-    }
-  }
-  for (const int id : model.inputs) {
-    if (names.empty() && partition.inputs.empty() && model.values[id].type)
-      names.insert(model.values[id].name);
-  }
-  return {names.begin(), names.end()};
 }
 
 // Each EPContext node becomes the nodes that it stands for, in its partition and in the outline.
@@ -240,6 +198,7 @@ ContextLink GraphCompiler::save(const std::vector<std::shared_ptr<runtime::Stage
   state_->warm_up();
   if (!path.empty() && session.backend().is_host() && session.weights().forms().empty())
     state_->warm_start().pack_weights();
+  is_saved_ = true;
   context.cache_entries = cache_entries_->all();
   if (!context.cache_entries.empty() || (!path.empty() && session.backend().is_host()))
     context.legacy.made_for = artifact::compatibility_text(session.backend().signature());

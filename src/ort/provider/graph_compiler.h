@@ -29,7 +29,6 @@ class GraphCompiler {
   void show_to_rehearsal(const std::vector<Ort::ConstNode>& nodes, const std::vector<int>& driven);
   void unfold_contexts(std::span<const OrtGraph*> graphs,
                        std::vector<ImportedPartition>& partitions);
-  std::vector<std::string> further_inputs(const onnx::Model& partition, bool is_first) const;
   void inherit(const artifact::Context& context);
   ContextLink save(const std::vector<std::shared_ptr<runtime::Stage>>& stages);
 
@@ -38,6 +37,7 @@ class GraphCompiler {
   std::shared_ptr<SessionState> state_;
   bool fallback_is_disabled_;
   bool saves_;
+  bool is_saved_ = false;
   bool is_second_ = false;
   std::shared_ptr<CacheEntries> cache_entries_;
   SavedBranches branches_;

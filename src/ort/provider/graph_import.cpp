@@ -54,7 +54,9 @@ HeldWeight take_weight(Ort::ConstValueInfo info, Ort::ConstValue tensor, DType t
   const std::string name = info.GetName();
   const auto [stored, dims] = stored_form(tensor, type);
   if (!session.options().keep_initializers)
-    return {session.add_weight(name, stored, dims, {hold_contents(tensor), is_external(info)})};
+    return {session.add_weight(
+        name, stored, dims,
+        {.bytes = hold_contents(tensor), .is_mapped = is_external(info), .is_borrowed = true})};
   const Block bytes = allocate_host(static_cast<int64_t>(tensor.GetTensorSizeInBytes()));
   return {session.add_weight(name, stored, dims, {bytes}),
           std::make_shared<KeptInitializer>(name, tensor, bytes)};
@@ -72,7 +74,8 @@ HeldWeight take_default(Ort::ConstValueInfo input, const onnx::Value& value,
     return {};
   const Block contents = hold_contents(tensor);
   const auto [type, dims] = stored_form(tensor, *value.type);
-  return {.weight = session.add_weight(value.name, type, dims, {contents}),
+  return {.weight =
+              session.add_weight(value.name, type, dims, {.bytes = contents, .is_borrowed = true}),
           .default_input = std::make_shared<DefaultInput>(tensor, contents)};
 }
 

@@ -27,15 +27,16 @@ void warn_of(const OrtLogger& logger, const std::vector<onnx::Declined>& decline
 }
 
 // A CPU session that plans for a GPU only settles shapes, so it speaks of that GPU.
-void warn_if_only_rounds(const runtime::Session& session, bool is_on_gpu,
-                         const Provider::Warn& tell) {
+void warn_if_only_rounds(SessionState& state) {
+  const runtime::Session& session = *state.session();
   const std::optional<DType> half = named_half(session.options());
-  const int planned = is_on_gpu ? 0 : static_cast<int>(session.options().plan_for_arch);
+  const int planned =
+      state.gpu() != nullptr ? 0 : static_cast<int>(session.options().plan_for_arch);
   if (!half ||
       (planned != 0 ? cuda::Card{planned}.has_half(*half) : session.backend().has_half(*half))) {
     return;
   }
-  tell(fmt::format(
+  state.warn_once(fmt::format(
       "{} cannot multiply in {}, so that precision only rounds the numbers and saves no time; "
       "use precision=auto",
       planned != 0 ? fmt::format("sm_{}", planned) : session.backend().description(),
@@ -57,6 +58,7 @@ Provider::Provider(const char* name, const OrtLogger& logger)
     return guarded([&] {
       of(self).throw_deferred_error();
       of(self).compiler_->compile({graphs, count}, fused_nodes, computes, context_nodes);
+      warn_if_only_rounds(*of(self).state_);  // A compiled model may have brought a precision.
     });
   };
   GetCompiledModelCompatibilityInfo = [](OrtEp* self, const OrtGraph*) noexcept {
@@ -111,7 +113,7 @@ void Provider::start(const OrtSessionOptions& options, const MakeSession& make_s
   state_->set_session(session ? session : make_session({}, warn_once), gpu);
   control_flow_.state = state_;
   compiler_ = std::make_unique<GraphCompiler>(name_, std::move(config), state_);
-  warn_if_only_rounds(*state_->session(), gpu != nullptr, warn_once);
+  warn_if_only_rounds(*state_);
 }
 
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo& support) {

@@ -30,8 +30,14 @@ std::map<int, onnx::Branches> SavedBranches::take(Ort::ConstGraph graph,
     const onnx::Node& node = model.nodes[index];
     if (node.op != "If" || !node.domain.empty()) continue;
     auto paths = import_driven(nodes[index], model, node).bodies;
-    std::optional<onnx::Model> first = take_body(paths["then_branch"]);
-    std::optional<onnx::Model> second = take_body(paths["else_branch"]);
+    std::map<std::string, std::optional<onnx::Model>> bodies;
+    for (const auto& [attribute, body] : nodes[index].GetSubgraphs()) {
+      // ORT does not show one that has no nodes.
+      bodies[attribute] =
+          body.GetNodes().empty() ? import_body(body, session) : take_body(paths[attribute]);
+    }
+    std::optional<onnx::Model>& first = bodies["then_branch"];
+    std::optional<onnx::Model>& second = bodies["else_branch"];
     if (first && second && paths["then_branch"] != paths["else_branch"] && node.owner.empty() &&
         onnx::refusal(model, node).empty())
       ifs[index] = {std::move(*first), std::move(*second)};
