@@ -11,7 +11,7 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|Exception during (initialization|loading): "
     r"|Non-zero status code returned while running Strobe.*?Status Message: "
-    r"|/\S+\.(cc|h):\d+ .*?\)( const)? (?=[A-Z\[])"
+    r"|/\S+\.(cc|h):\d+ .*?\)( const|>)? (?=[A-Z\[])"
 )
 
 

@@ -214,7 +214,8 @@ def test_a_decoder_compiled_with_no_sizes_packs_nothing_and_is_stored_once(tmp_p
     feeds = {"input_ids": ints([1, 2, 3]), "attention_mask": ints([1, 1, 1]), **empty}
     assert_same(session, model, [feeds], 1e-4)
     assert memory(session)["shared_weights"] > 0.98 * memory(session)["weights"]
-    assert len(Context.of(path).parts) < 1.2 * model.ByteSize()
+    # Folded rotary tables are a third of so small a model.
+    assert len(Context.of(path).parts) < 1.4 * model.ByteSize()
 
 
 @on_cpu

@@ -107,7 +107,7 @@ def test_bad_sizes_are_refused_with_their_cause(text, message):
 
 
 def test_the_option_is_checked_even_if_the_main_graph_has_no_partition():
-    with pytest.raises(strobe.StrobeError, match="names 'typo'"):
+    with pytest.raises(strobe.StrobeError, match=r"^the option warm_up_shapes names 'typo'"):
         with_fallback(
             parse("(float[n] x) => (y) { y = ai.onnx.ml.Binarizer(x) }"), warm_up_shapes="typo=3"
         )

@@ -5,7 +5,10 @@ import uuid
 import numpy as np
 import onnx
 
+from ..errors import StrobeError
 from .model import Graph, constants_of, graphs_in, nodes_of
+
+_NIBBLES = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
 
 
 def fix_overridable_weights(model: onnx.ModelProto) -> bool:
@@ -35,9 +38,20 @@ def hoist_weights(model: onnx.ModelProto) -> None:
     # ONNX Runtime drops a weight that is no input of a node in the main graph.
     used = {name for node in nodes_of(model.graph) for name in node.inputs}
     listed = {name for node in model.graph.node for name in node.input}
+    nibbles = {each.name for each in model.graph.initializer if each.data_type in _NIBBLES}
     for name in sorted((constants_of(model.graph) & used) - listed):
-        model.graph.node.append(onnx.helper.make_node("Shape", [name], [f"{name}_kept_{ending}"]))
+        if name in nibbles:
+            raise StrobeError(
+                f"ONNX Runtime cannot save the 4-bit weight '{name}', which only a body uses; "
+                "quantise that body with MatMulNBits, or use the model without compiling it"
+            )
+        keeper = onnx.helper.make_node("Shape", [name], [f"{name}_kept_{ending}"])
+        model.graph.node.insert(_place_after(model.graph, name), keeper)
     model.ir_version = max(model.ir_version, 4)  # Before that, each weight had to be an input.
+
+
+def _place_after(graph: onnx.GraphProto, constant: str) -> int:
+    return next((at + 1 for at, node in enumerate(graph.node) if constant in node.output), 0)
 
 
 def _constants_to_initializers(body: onnx.GraphProto) -> None:

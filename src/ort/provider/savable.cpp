@@ -64,9 +64,15 @@ void leave_what_bodies_need(onnx::Model& model, std::map<int, onnx::Branches>& f
   std::vector<bool> has_type(model.values.size());
   for (const int id : model.outputs) has_type[id] = true;
   const auto would_lack_type = [&](int id) { return is_captured[id] && !has_type[id]; };
+  // A constant that `further_inputs` cannot list.
+  const auto would_be_lost = [&](int id) {
+    return would_lack_type(id) && model.values[id].is_constant &&
+           !suits_context_node(model.values[id]);
+  };
   for (auto index = static_cast<int>(model.nodes.size()); index-- > 0;) {
     onnx::Node& node = model.nodes[index];
-    const bool is_needed = std::ranges::any_of(node.results(), would_lack_type);
+    const bool is_needed = std::ranges::any_of(node.results(), would_lack_type) ||
+                           std::ranges::any_of(node.operands(), would_be_lost);
     if (fused_ifs.contains(index) && (is_needed || !is_savable(model, {index}, uses)))
       fused_ifs.erase(index);
     if (has_body(node) ? fused_ifs.contains(index) : !is_needed) continue;
