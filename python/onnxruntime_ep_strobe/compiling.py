@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import tempfile
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ from .introductions import MODULES_KEY, modules_of
 from .registration import GPU_PROVIDER, import_onnxruntime, register
 
 _SHAPES = "warm_up_shapes"
+_CACHE = "kernel_cache_dir"
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
@@ -60,6 +62,8 @@ def compile_model(request: Request) -> Compiled:
     device = choose_device(request.device, request.options.get("device_id"))
     sizes, notes = _sizes(request, device)
     options = {**request.options, _SHAPES: sizes}
+    if options.get(_CACHE):  # ONNX Runtime is called from another folder.
+        options[_CACHE] = str(Path(options[_CACHE]).absolute())
     output = request.output.resolve()
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -139,33 +143,32 @@ def _save(request: Request, device: Device, options: Mapping[str, str], path: Pa
     )
     levels = ort.GraphOptimizationLevel
 
-    def save(source: Path | bytes) -> None:
-        with left_to_the_system():
+    if isinstance(model, Path):
+        session_options.add_session_config_entry(_DATA_FOLDER, str(model.absolute().parent))
+
+    # On Windows, ModelCompiler garbles a path that is not ASCII. So it is given no folder's name.
+    def save() -> None:
+        with contextlib.chdir(path.parent), left_to_the_system():
             ort.ModelCompiler(
                 session_options,
-                source if isinstance(source, bytes) else str(source),
+                proto.SerializeToString(),
                 embed_compiled_data_into_model=request.embed,
                 # For what stays ONNX, which may be more than one file holds.
                 external_initializers_file_path=None if request.embed else f"{path.name}.data",
                 graph_optimization_level=(
                     levels.ORT_ENABLE_BASIC if request.optimise else levels.ORT_DISABLE_ALL
                 ),
-            ).compile_to_file(str(path))
+            ).compile_to_file(path.name)
 
-    def save_rewritten() -> None:
-        if isinstance(model, Path):
-            session_options.add_session_config_entry(_DATA_FOLDER, str(model.absolute().parent))
-        save(proto.SerializeToString())
-
-    proto = load_structure(model)
+    fix_overridable_weights(proto := load_structure(model))
     try:
         try:
-            save_rewritten() if fix_overridable_weights(proto) else save(model)
+            save()
         except Exception:
             if len(list(graphs_in(proto.graph))) == 1:
                 raise
             hoist_weights(proto)
-            save_rewritten()
+            save()
     except Exception as error:  # ONNX Runtime's errors have no common base.
         raise StrobeError(f"cannot compile {label}: {reason_of(error)}") from error
     if modules := modules_of(model):

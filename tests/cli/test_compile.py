@@ -1,6 +1,7 @@
 """`strobe compile`, and the other commands on what it makes."""
 
 import json
+import shutil
 
 import numpy as np
 import onnx
@@ -89,6 +90,19 @@ def test_weights_that_are_also_inputs_are_stored_once_and_versions_do_not_collid
     assert sum(file["bytes"] for file in first["files"]) < 1.1 * model.ByteSize()
     feeds = {"h0": normal(2, 256)}
     assert_close(on_strobe(first["output"]).run(None, feeds), on_ort(model).run(None, feeds))
+
+
+def test_a_source_with_external_data_in_linked_files_is_not_needed_afterwards(tmp_path):
+    (blobs := tmp_path / "blobs").mkdir()
+    onnx.save(sampler(), blobs / "m.onnx", save_as_external_data=True, location="m.data")
+    for name in ("m.onnx", "m.data"):
+        (tmp_path / name).symlink_to(blobs / name)
+    result = strobe_command(tmp_path, "compile", "m.onnx", "--device=cpu", "-o", "c.onnx")
+    assert result.returncode == 0, result.stderr
+    shutil.rmtree(blobs)
+    feeds = sampler_feeds()[1]
+    outputs = with_fallback(tmp_path / "c.onnx").run(None, feeds)
+    assert_close(outputs, on_ort(sampler()).run(None, feeds))
 
 
 def test_an_exporters_modules_are_kept(tmp_path):

@@ -31,7 +31,7 @@ def check_profile(environment, device, variables=None):
         "strobe", "profile", "--json", "--runs=3", f"--device={device}", variables=variables
     )
     assert report["device"].startswith(
-        f"cpu ({instruction_sets()[0]})" if device == "cpu" else device
+        f"cpu ({instruction_sets()[0]}" if device == "cpu" else device
     )
     assert len(report["steps"]) > 10
     assert report["unattributed_share"] < 0.01

@@ -121,6 +121,13 @@ def test_a_sweep(windows, model):
     assert all(row["error"] < 1e-4 for row in rows)
 
 
+def test_a_model_is_compiled_twice_and_mapped(windows, model):
+    for _ in range(2):
+        windows.run("strobe", "compile", on_windows(model), "--device=cpu", "--output=fast.onnx")
+    result = windows.json("strobe", "profile", "fast.onnx", "--json", "--runs=2", "--strict")
+    assert {node for step in result["steps"] for node in step["nodes"]} == {"p", "g", "y"}
+
+
 def test_the_operators_tests_pass(windows):
     files = [on_windows(next(ROOT.glob(f"tests/*/test_{name}.py"))) for name in PORTABLE.split()]
     printed = windows.run("python", "-B", "-m", "pytest", "-q", "-pno:cacheprovider", *files).stdout

@@ -78,6 +78,8 @@ def protect_model(output: Path, sources: Iterable[Path]) -> None:
         raise StrobeError(
             "a compiled model is an ONNX file; give --output a name that ends in .onnx"
         )
+    if sys.platform == "win32" and not output.name.isascii():
+        raise StrobeError("on Windows, ONNX Runtime needs an ASCII name for --output; give one")
     target = output.resolve()
     names = (target.name, f"{target.name}.data", target.name.removesuffix(".onnx") + "_strobe.bin")
     for source in sources:

@@ -11,12 +11,11 @@ from .model import Graph, constants_of, graphs_in, nodes_of
 _NIBBLES = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
 
 
-def fix_overridable_weights(model: onnx.ModelProto) -> bool:
+def fix_overridable_weights(model: onnx.ModelProto) -> None:
     """ONNX Runtime saves those that are also inputs as constants, and beside the context."""
     weights = Graph(model).overridable_weights()
     for each in [each for each in model.graph.input if each.name in weights]:
         model.graph.input.remove(each)
-    return bool(weights)
 
 
 def hoist_weights(model: onnx.ModelProto) -> None:
