@@ -67,7 +67,8 @@ LOOP = """y = Loop(trips, "", x) <body = b (int64 i, bool on, float[?, 64] h) =>
         LOOP % f"w = Constant<value = float[64] {{{NUMBERS}}}>()",
         LOOP % f"w = Constant<value_floats = [{NUMBERS}]>()",
         LOOP % "w = Neg(outer)",
-        "eight = Constant<value = float8e4m3fn[1] {56}>() " + LOOP % "w = Cast<to=1>(eight)",
+        "eight = Constant<value = float8e4m3fn[1] {56}>() r = Relu(x) "
+        + (LOOP % "w = Cast<to=1>(eight)").replace(", x)", ", r)"),
         f"""on = Greater(trips, trips) y = If(on) <
             then_branch = a () => (float[64] t) {{ t = ai.onnx.ml.Binarizer(outer) }},
             else_branch = b () => (float[64] e) {{ e = Constant<value = float[64] {{{NUMBERS}}}>() }}>""",

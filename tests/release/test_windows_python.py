@@ -123,7 +123,9 @@ def test_a_sweep(windows, model):
 
 def test_a_model_is_compiled_twice_and_mapped(windows, model):
     for _ in range(2):
-        windows.run("strobe", "compile", on_windows(model), "--device=cpu", "--output=fast.onnx")
+        windows.run(
+            "strobe", "compile", on_windows(model), "--device=cpu", "--output=fast.onnx", "--json"
+        )
     result = windows.json("strobe", "profile", "fast.onnx", "--json", "--runs=2", "--strict")
     assert {node for step in result["steps"] for node in step["nodes"]} == {"p", "g", "y"}
 

@@ -63,6 +63,11 @@ void leave_what_bodies_need(onnx::Model& model, std::map<int, onnx::Branches>& f
   std::vector<bool> is_captured(model.values.size());
   std::vector<bool> has_type(model.values.size());
   for (const int id : model.outputs) has_type[id] = true;
+  for (int index = 0; index < std::ssize(model.nodes); ++index) {
+    for (const int id : model.nodes[index].captures) {
+      if (!fused_ifs.contains(index)) is_captured[id] = true;
+    }
+  }
   const auto would_lack_type = [&](int id) { return is_captured[id] && !has_type[id]; };
   // A constant that `further_inputs` cannot list.
   const auto would_be_lost = [&](int id) {
