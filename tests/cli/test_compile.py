@@ -71,7 +71,8 @@ LOOP = """y = Loop(trips, "", x) <body = b (int64 i, bool on, float[?, 64] h) =>
         + (LOOP % "w = Cast<to=1>(eight)").replace(", x)", ", r)"),
         f"""on = Greater(trips, trips) y = If(on) <
             then_branch = a () => (float[64] t) {{ t = ai.onnx.ml.Binarizer(outer) }},
-            else_branch = b () => (float[64] e) {{ e = Constant<value = float[64] {{{NUMBERS}}}>() }}>""",
+            else_branch = b () => (float[64] e) {{
+                e = Constant<value = float[64] {{{NUMBERS}}}>() }}>""",
     ],
     ids=["own", "listed", "outer", "float8", "output"],
 )

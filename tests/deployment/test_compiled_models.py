@@ -167,7 +167,7 @@ def test_a_branch_with_no_nodes_is_not_taken_for_another_of_its_name(tmp_path):
     [
         "a = Neg(x) y = ai.onnx.ml.Binarizer(a) unused = Relu(y)",
         "a = Mul(x, zero) coin = Bernoulli(a) y = Add(coin, x)",
-        "a = Cast<to=17>(x) at = NonZero(x) size = Shape(at) b = Reshape(a, size) y = Cast<to=1>(b)",
+        "a = Cast<to=17>(x) at = NonZero(x) s = Shape(at) b = Reshape(a, s) y = Cast<to=1>(b)",
     ],
 )
 def test_what_no_context_node_can_stand_for_stays_onnx(tmp_path, nodes):
