@@ -31,6 +31,7 @@ from models import MissingModelError
 from onnxruntime_ep_strobe.graphs.model import every_node
 from random_layers import RandomNetwork
 from simulator import in_new_process, needs_simulator, simulated_environment
+from sparse_table import sparse_table
 from tracing import nodes, record
 
 pytestmark = [pytest.mark.both_devices, pytest.mark.newest]
@@ -346,18 +347,6 @@ def test_what_cannot_be_compiled_says_why(tmp_path):
     (tmp_path / "again").mkdir()
     with pytest.raises(Exception, match="compiled already"):
         compiled(compiled(stack(64), tmp_path), tmp_path / "again")
-
-
-def sparse_table(folder, rows, width=1024):
-    with (folder / "table.bin").open("wb") as file:
-        file.seek((rows - 1) * width * 4)
-        file.write(normal(width).tobytes())
-    model = parse("(int64[2] ids) => (y) { y = Gather(table, ids) }")
-    table = model.graph.initializer.add(name="table", dims=[rows, width])
-    table.data_type, table.data_location = table.FLOAT, table.EXTERNAL
-    table.external_data.add(key="location", value="table.bin")
-    onnx.save(model, folder / "m.onnx")
-    return folder / "m.onnx"
 
 
 def test_an_embedded_context_over_two_gigabytes_is_refused(tmp_path):

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 from harness import ON_GPU, assert_close, ints, normal, on_strobe, parse
+from sparse_table import sparse_table
 
 pytestmark = [
     pytest.mark.both_devices,
@@ -63,17 +63,10 @@ def test_maps_and_reductions_cover_every_element():
 def test_an_external_weight_beyond_four_gigabytes_is_held_once(tmp_path):
     rows, width = 2**20 + 2**16, 1024
     size = rows * width * 4
-    with (tmp_path / "table.bin").open("wb") as file:
-        file.seek(size - width * 4)
-        file.write(normal(width).tobytes())
-    model = parse("(int64[2] ids) => (y) { y = Gather(table, ids) }")
-    table = model.graph.initializer.add(name="table", dims=[rows, width])
-    table.data_type, table.data_location = table.FLOAT, table.EXTERNAL
-    table.external_data.add(key="location", value="table.bin")
-    onnx.save(model, tmp_path / "m.onnx")
+    path = sparse_table(tmp_path, rows, width)
 
     before = resident_bytes()
-    session = on_strobe(tmp_path / "m.onnx")
+    session = on_strobe(path)
     (y,) = session.run(None, {"ids": ints(5, rows - 1)})
     assert_close([y], [np.stack([np.zeros(width, np.float32), normal(width)])])
     assert resident_bytes() - before < 1.1 * size
