@@ -126,9 +126,7 @@ def _save(request: Request, device: Device, options: Mapping[str, str], path: Pa
     ort = import_onnxruntime()
     model = request.model
     label = sessions.label_of(model)
-    texts = sessions.options_for(device, options)
-    if request.strict:
-        texts.setdefault("decline_islands", "0")
+    texts = sessions.options_for(device, options, request.strict)
     session_options = quiet_options()
     session_options.add_provider_for_devices(
         [

@@ -63,9 +63,7 @@ def create(
     """`session`, once the device is settled."""
     register()
     label = label_of(model)
-    texts = options_for(device, provider_options)
-    if strict:
-        texts.setdefault("decline_islands", "0")
+    texts = options_for(device, provider_options, strict)
     try:
         created = without_optimiser(
             sess_options, lambda options: load_session(model, options, [device.provider], [texts])
@@ -84,8 +82,12 @@ def create(
     return created
 
 
-def options_for(device: Device, given: Mapping[str, object]) -> dict[str, str]:
+def options_for(
+    device: Device, given: Mapping[str, object], strict: bool = False
+) -> dict[str, str]:
     texts = {key: str(value) for key, value in given.items()}
+    if strict:
+        texts.setdefault("decline_islands", "0")
     if device.provider == GPU_PROVIDER:
         texts["device_id"] = str(device.ordinal)
     elif texts.get("device_id", "").isdecimal():
