@@ -72,6 +72,14 @@ int64_t ravel(const IndexMap& index, const Shape& shape) {
   return position;
 }
 
+Tensor before_widening(Tensor floats) {
+  if (!floats.value().is_map(ScalarOp::Cast)) return floats;
+  const Tensor source = floats.operand(0);
+  const bool is_exact =
+      is_float(source.type()) && bit_width(source.type()) < bit_width(floats.type());
+  return is_exact ? source : floats;
+}
+
 }  // namespace
 
 const std::vector<Size>& SizeEvaluator::elements(Tensor tensor) {
@@ -91,7 +99,7 @@ const std::vector<Size>& SizeEvaluator::elements(Tensor tensor) {
 std::vector<double> SizeEvaluator::reals(Tensor tensor) {
   if (!is_float(tensor.type()))
     return transformed(elements(tensor), [](Size size) { return static_cast<double>(size.pin()); });
-  const Value& value = tensor.value();
+  const Value& value = before_widening(tensor).value();
   charge(value.shape);
   std::vector<double> result(element_count(value.shape).pin());
   const Block bytes = value.as<Constant>() ? value.as<Constant>()->weight->bytes() : nullptr;
@@ -114,7 +122,7 @@ std::optional<Size> SizeEvaluator::whole_number(Tensor tensor) {
   if (element_count(tensor.shape()) != 1) return std::nullopt;
   if (!is_float(tensor.type())) return elements(tensor)[0];
   const auto is_whole = [](double x) { return x == std::floor(x) && std::abs(x) < kBinade; };
-  if (const auto* input = tensor.value().as<Input>()) {
+  if (const auto* input = before_widening(tensor).value().as<Input>()) {
     // From one power of two to the next, a double is linear in its bits.
     const Size bits = facts_({Fact::Kind::Element, input->index, 0});
     if (const auto seen = std::bit_cast<double>(bits.sample()); is_whole(seen) && seen >= 1) {

@@ -21,7 +21,8 @@ class SizeEvaluator {
   // The elements in row-major order. The tensor must be made of integer inputs, constants and
   // iotas by views, maps and gathers alone.
   const std::vector<Size>& elements(Tensor tensor);
-  // The same with guards that they stay so. It may also be an input or a constant of floats.
+  // The same with guards that they stay so. It may also be an input or a constant of floats, as it
+  // is or cast to a wider type.
   std::vector<double> reals(Tensor tensor);
   // The one element of such a tensor if it is a whole number, without tying the plan to it.
   std::optional<Size> whole_number(Tensor tensor);

@@ -28,6 +28,16 @@ bool has_only_integers(const Model& model, const Node& node) {
          std::ranges::all_of(node.outputs, is_integer);
 }
 
+// Whether its result has just the values of its input, which the planner can then read instead.
+// ORT's converter to float16 leaves such a Cast before the scales of a Resize.
+bool keeps_floats(const Model& model, const Node& node) {
+  if (node.op != "Cast" && node.op != "Identity") return false;
+  const DType from = model.values[node.input(0)].type.value_or(DType::I64);
+  const DType to = model.values[node.output(0)].type.value_or(DType::I64);
+  const bool is_half = from == DType::F16 || from == DType::BF16;
+  return (is_half && to == DType::F32) || (from == to && is_float(to) && !is_float8(to));
+}
+
 // For each node, why it is declined, or "".
 std::vector<std::string> decline(const Model& model, bool weighs_copies,
                                  std::vector<Declined>& listed) {
@@ -118,7 +128,8 @@ Partitioning partition(const Model& model, bool weighs_copies) {
         level = std::max(level, latest({node.input(input)}, &Levels::to_planner));
       }
       outputs = {level, level + 1, entry.folds == Folds::Always ? level : level + 1};
-      if (entry.folds == Folds::Integers && has_only_integers(model, node)) {
+      if ((entry.folds == Folds::Integers && has_only_integers(model, node)) ||
+          keeps_floats(model, node)) {
         outputs.to_planner = std::max(level, latest(node.inputs, &Levels::to_planner));
       }
       group_of[index] = level;
