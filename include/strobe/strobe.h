@@ -40,6 +40,11 @@ STROBE_API char* strobe_describe_options(void);
  * out. */
 STROBE_API char* strobe_describe_operators(void);
 
+/* The nodes that Strobe declined in the session that this thread last began to create, even if that
+ * failed, as a JSON array of {node, op, reason}. They are then forgotten. Release it with
+ * strobe_free. NULL if memory ran out. */
+STROBE_API char* strobe_take_declined(void);
+
 /* Whether a live session that uses Strobe has this name. */
 STROBE_API int strobe_has_session(const char* name);
 

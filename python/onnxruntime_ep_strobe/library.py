@@ -39,6 +39,7 @@ def _library() -> ctypes.CDLL:
     signatures: dict[str, tuple[Any, ...]] = {
         "describe_options": (pointer,),
         "describe_session": (pointer, text),
+        "take_declined": (pointer,),
         "describe_gpus": (pointer,),
         "describe_libraries": (pointer,),
         "has_session": (ctypes.c_int, text),
@@ -91,6 +92,11 @@ def describe_session(name: str) -> dict[str, Any] | None:
     """What Strobe has made of the session of that name, if there is one."""
     report: dict[str, Any] | None = _take_json(_library().strobe_describe_session(name.encode()))
     return report
+
+
+def take_declined() -> list[dict[str, str]]:
+    """Those of the session that this thread last began to create, which are then forgotten."""
+    return _take_json(_library().strobe_take_declined()) or []
 
 
 def has_session(name: str) -> bool:

@@ -16,7 +16,14 @@ from .devices import Device, choose_device
 from .errors import StrobeError, reason_of
 from .graphs.ort_format import is_ort_format
 from .introductions import note_new
-from .library import SESSION_NAME_KEY, can_record, describe_session, has_session, trim_session
+from .library import (
+    SESSION_NAME_KEY,
+    can_record,
+    describe_session,
+    has_session,
+    take_declined,
+    trim_session,
+)
 from .model_source import locate
 from .registration import GPU_PROVIDER, import_onnxruntime, load_session, register
 
@@ -28,6 +35,11 @@ Loaded = TypeVar("Loaded")
 _MAX_NODES_LISTED = 10
 # How ONNX Runtime fails to save such a model.
 _BODY_HAS_WEIGHTS = re.compile("_MEM_ADDR_|in-memory address marker")
+# How it says that it cannot or may not run a node that Strobe declined.
+_NO_KERNEL = re.compile(
+    "Could not find an implementation|Failed to find kernel|Provider type for .* is not set"
+    "|fallback to CPU EP has been explicitly disabled"
+)
 
 _log = logging.getLogger(__package__)
 borrowing_options = threading.Lock()
@@ -159,6 +171,8 @@ def _why_not_loaded(model: str | os.PathLike[str] | bytes, label: str, error: Ex
             f"ONNX Runtime cannot save {label}, since a body of its control flow has weights of "
             "its own; use the command strobe compile, which moves them to the main graph"
         )
+    if _NO_KERNEL.search(reason) and (declined := take_declined()):
+        return f"cannot load {label}: {reason.rstrip('.')}. {describe_declined(declined)}"
     return f"cannot load {label}: {reason}"
 
 

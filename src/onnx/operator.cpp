@@ -3,21 +3,40 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "ir/limits.h"
 #include "onnx/families.h"
 
 namespace strobe::onnx {
 namespace {
 
-// Why a whole kind of operator is left out, or "".
-std::string_view kind_left_out(std::string_view op) {
+// Why an operator is left out, if its whole kind is, and what the user can do.
+std::string_view advice_on_missing(const Node& node) {
+  const std::string_view op = node.op;
   const auto has = [&](std::string_view word) { return op.find(word) != std::string_view::npos; };
-  if (has("Random") || op == "Bernoulli" || op == "Multinomial") {
-    return ": random numbers would differ from ORT's for the same seed";
+  if (node.domain == "ai.onnx.ml") return "; leave classical models to ORT's CPU provider";
+  if (node.domain == "com.microsoft.nchwc" || node.domain == "com.ms.internal.nhwc") {
+    return ": ORT saved it for one processor; use the original, or save at ORT_ENABLE_EXTENDED";
   }
-  if (has("Sequence") || has("Optional")) return ": sequences and optionals are not tensors";
-  if (has("String") || has("Regex") || has("TfIdf")) return ": it is for text";
-  return "";
+  if (node.domain.ends_with(".training")) return "; export the model for inference";
+  if (!node.domain.empty() && node.domain != "com.microsoft") {
+    return "; define it in the model as a function of standard operators";
+  }
+  if (has("BeamSearch") || op == "GreedySearch" || op == "Sampling") {
+    return ": it is a whole generation loop; export the decoder alone and call it in your own loop";
+  }
+  if (has("Random") || op == "Bernoulli" || op == "Multinomial") {
+    return ": random numbers would differ from ORT's for the same seed; feed them as an input";
+  }
+  if (has("Sequence") || has("Optional")) {
+    return ": sequences and optionals are not tensors; pass each tensor by itself";
+  }
+  if (has("String") || has("Regex") || has("TfIdf") || op == "Tokenizer") {
+    return ": it is for text; tokenise before the model and feed integers";
+  }
+  if (op == "ImageDecoder") return "; decode before the model and feed pixels";
+  return node.domain.empty() ? "; spell it out with other operators"
+                             : "; export the model without the fusion or option that makes it";
 }
 
 std::string refuse_values(const Model& model, const Node& node, const Operator& entry) {
@@ -27,18 +46,18 @@ std::string refuse_values(const Model& model, const Node& node, const Operator& 
       if (ids[position] == kAbsent) continue;
       const Value& value = model.values[ids[position]];
       if (position >= (is_input ? entry.inputs : entry.outputs)) {
-        return fmt::format("{} {} ('{}') is not supported", is_input ? "input" : "output", position,
-                           value.name);
+        return fmt::format("{} {} ('{}') is not supported; export the model without it",
+                           is_input ? "input" : "output", position, value.name);
       }
       if (!value.type || (value.is_packed() && std::ranges::count(entry.packed, position) == 0)) {
         return fmt::format(
             "'{}' is not a tensor of bool, 8- to 64-bit integers, 16- to 64-bit floats, "
-            "float8e4m3fn or float8e5m2",
+            "float8e4m3fn or float8e5m2; export it as one of those",
             value.name);
       }
       if (value.dims && std::ssize(*value.dims) > ir::kMaxAxes) {
-        return fmt::format("'{}' has {} axes, and the limit is {}", value.name, value.dims->size(),
-                           ir::kMaxAxes);
+        return fmt::format("'{}' has {} axes, and the limit is {}; merge some", value.name,
+                           value.dims->size(), ir::kMaxAxes);
       }
     }
   }
@@ -70,14 +89,14 @@ std::string unless_one_of(const Node& node, std::string_view attribute,
                           const std::vector<std::string_view>& known) {
   const std::string value = node.text(attribute, std::string(known.at(0)));
   if (std::ranges::count(known, value) != 0) return "";
-  return fmt::format("the {} '{}' is not supported", attribute, value);
+  return fmt::format("the {} '{}' is not supported; use one of {}", attribute, value, join(known));
 }
 
 std::string refusal(const Model& model, const Node& node) {
   const Operator* entry = find_operator(node);
   if (entry == nullptr) {
     return fmt::format("the operator {}{}{} is not supported{}", node.domain,
-                       node.domain.empty() ? "" : ".", node.op, kind_left_out(node.op));
+                       node.domain.empty() ? "" : ".", node.op, advice_on_missing(node));
   }
   // ORT's own domains have only ever had version 1.
   if (const int newest = node.domain.empty() ? kNewestOpset : 1; node.version > newest) {
@@ -87,7 +106,7 @@ std::string refusal(const Model& model, const Node& node) {
   if (std::string reason = refuse_values(model, node, *entry); !reason.empty()) return reason;
   for (const auto& [key, value] : node.attributes) {
     if (std::ranges::count(entry->attributes, key) == 0) {
-      return fmt::format("the attribute '{}' is not supported", key);
+      return fmt::format("the attribute '{}' is not supported; export the model without it", key);
     }
   }
   return entry->refuse != nullptr ? entry->refuse(model, node) : "";

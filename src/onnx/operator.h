@@ -42,7 +42,8 @@ struct Operator {
   // The inputs whose contents the lowering reads while planning, as those that decide a shape.
   std::vector<int> reads;
   Folds folds = Folds::Never;
-  // A further reason to decline the node, or "". A claim is a promise for every shape.
+  // A further reason to decline the node, as "cause; what the user can do", or "". A claim is a
+  // promise for every shape.
   std::string (*refuse)(const Model&, const Node&) = nullptr;
   // What `refuse` declines, for the documentation: "training mode".
   std::string_view declines;

@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/text.h"
 #include "base/version.h"
@@ -10,6 +11,7 @@
 #include "cuda/cupti/other_clients.h"
 #include "onnx/operator.h"
 #include "ort/profiling/roster.h"
+#include "ort/provider/last_declined.h"
 #include "strobe/strobe.h"
 
 char* strobe_describe_options() try {
@@ -38,6 +40,13 @@ char* strobe_describe_operators() try {
         count(entry.inputs), count(entry.outputs), strobe::join(entry.packed));
   });
   return strdup(fmt::format("[{}]", entries).c_str());
+} catch (...) {
+  return nullptr;
+}
+
+char* strobe_take_declined() try {
+  namespace ort = strobe::ort;
+  return strdup(ort::dump(ort::describe(std::exchange(ort::last_declined(), {}))).c_str());
 } catch (...) {
   return nullptr;
 }

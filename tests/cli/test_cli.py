@@ -150,7 +150,7 @@ SIZED = ["m.onnx", "--dim=length=3"]
             "leave it out with --provider",
         ),
         ([*SIZED, "--out=m.onnx/traces"], "cannot write to m.onnx/traces: Not a directory"),
-        (["unnamed.onnx", "--strict"], "'y' (the operator ai.onnx.ml.Binarizer is not supported)"),
+        (["unnamed.onnx", "--strict"], "'y' (the operator ai.onnx.ml.Binarizer is not supported; "),
     ],
 )
 def test_bad_input_gets_one_message_and_status_2(folder, arguments, message):

@@ -66,7 +66,11 @@ def test_declined_nodes_and_shapes_from_data_cost_waits(tmp_path):
     np.savez(tmp_path / "in.npz", x=np.arange(9, dtype=np.float32))
     report = plan(tmp_path, "m.onnx", "--inputs=in.npz")
     assert [(each["node"], each["reason"]) for each in report["declined"]] == [
-        ("a", "the operator ai.onnx.ml.Binarizer is not supported")
+        (
+            "a",
+            "the operator ai.onnx.ml.Binarizer is not supported; "
+            "leave classical models to ORT's CPU provider",
+        )
     ]
     assert (report["launches"], report["syncs"]) == (3, 4)
 

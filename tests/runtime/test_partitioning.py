@@ -23,7 +23,7 @@ from harness import (
 
 pytestmark = pytest.mark.both_devices
 
-REASON = "'b' (the operator ai.onnx.ml.Binarizer is not supported)"
+REASON = "'b' (the operator ai.onnx.ml.Binarizer is not supported; leave classical"
 DIAMOND = parse(
     "(float[4] x) => (y) { a = Neg(x) b = ai.onnx.ml.Binarizer(a) c = Exp(a) y = Add(b, c) }"
 )

@@ -87,8 +87,7 @@ void decline_islands(const Model& model, std::vector<std::string>& reasons) {
     for (const int node : nodes) {
       reasons[node] = fmt::format(
           "it is one of {} light node(s) beside declined ones, and not worth copying {} tensor(s) "
-          "to or from "
-          "the GPU; the option decline_islands=0 keeps it",
+          "to or from the GPU; the option decline_islands=0 keeps it",
           nodes.size(), values.size());
     }
   }

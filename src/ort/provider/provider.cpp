@@ -9,6 +9,7 @@
 #include "ort/profiling/profiler.h"
 #include "ort/profiling/roster.h"
 #include "ort/provider/compute.h"
+#include "ort/provider/last_declined.h"
 #include "ort/provider/session_config.h"
 
 namespace strobe::ort {
@@ -104,6 +105,7 @@ Provider::Provider(const char* name, const OrtLogger& logger)
 
 void Provider::start(const OrtSessionOptions& options, const MakeSession& make_session,
                      const cuda::Gpu* gpu) {
+  last_declined().clear();
   Config config = session_config(options);
   state_->set_logger(logger_);
   // Called only while the provider is alive.
@@ -119,6 +121,7 @@ void Provider::start(const OrtSessionOptions& options, const MakeSession& make_s
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo& support) {
   const std::vector<onnx::Declined> declined = compiler_->claim(graph, support);
   if (!declined.empty()) on_declining();
+  if (!declined.empty() || !last_declined().empty()) last_declined() = state_->outline().declined();
   // No Run will follow, and ORT's own error names no node.
   if (compiler_->fallback_is_disabled()) warn_of(logger_, declined);
 }

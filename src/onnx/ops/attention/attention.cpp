@@ -89,10 +89,12 @@ Tensor attention(Call& x) {
 
 std::string refuse_unknown_modes(const Model&, const Node& node) {
   for (const char* side : {"left_window_size", "right_window_size"}) {
-    if (node.integer(side) < -1) return fmt::format("{} must be -1 or more", side);
+    if (node.integer(side) < -1) return fmt::format("{} is below -1; use -1 for no window", side);
   }
   const int64_t mode = node.integer("qk_matmul_output_mode");
-  return mode >= 0 && mode <= 3 ? "" : fmt::format("qk_matmul_output_mode {} is unknown", mode);
+  return mode >= 0 && mode <= 3
+             ? ""
+             : fmt::format("qk_matmul_output_mode {} is unknown; use 0 to 3", mode);
 }
 
 }  // namespace

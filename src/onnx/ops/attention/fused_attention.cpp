@@ -248,10 +248,12 @@ Tensor multi_head_attention(Call& x) {
 }
 
 std::string refuse_unknown_form(const Model&, const Node& node) {
-  if (node.flag("do_rotary")) return "do_rotary is not supported";
+  if (node.flag("do_rotary"))
+    return "do_rotary is not supported; use RotaryEmbedding with MultiHeadAttention";
   const bool lacks_length = node.op == "QAttention" || node.input(6) == kAbsent;
   return node.flag("past_present_share_buffer") && lacks_length
-             ? "past_present_share_buffer needs the input past_sequence_length"
+             ? "past_present_share_buffer needs the input past_sequence_length; give that, or "
+               "export a cache that grows"
              : "";
 }
 

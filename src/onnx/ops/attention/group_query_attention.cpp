@@ -150,17 +150,20 @@ Tensor group_query_attention(Call& x) {
 std::string refuse_other_forms(const Model& model, const Node& node) {
   const int64_t shared = node.integer("kv_num_heads");
   if (shared < 1 || node.integer("num_heads") < 1 || node.integer("num_heads") % shared != 0) {
-    return "num_heads must be a positive multiple of kv_num_heads";
+    return "num_heads is not a positive multiple of kv_num_heads; correct them";
   }
-  if (node.integer("qk_output") != 0) return "qk_output is not supported";
-  if (!node.flag("causal", true)) return "causal=0 is not supported";
-  if (node.flag("sliding_window_cache")) return "sliding_window_cache is not supported";
-  if (node.integer("local_window_size", -1) == 0) return "a local window must not be empty";
+  if (node.integer("qk_output") != 0)
+    return "qk_output is not supported; use ai.onnx's Attention to get scores";
+  if (!node.flag("causal", true)) return "causal=0 is not supported; use ai.onnx's Attention";
+  if (node.flag("sliding_window_cache"))
+    return "sliding_window_cache is not supported; export a cache of the full length";
+  if (node.integer("local_window_size", -1) == 0)
+    return "local_window_size is 0; use -1 for no window";
   const int cache = node.input(kPastKey) != kAbsent ? node.input(kPastKey) : node.input(kQuery);
   if (model.values[cache].type != model.values[node.input(kQuery)].type ||
       node.text("k_quant_type", "NONE") != "NONE" || node.text("v_quant_type", "NONE") != "NONE" ||
       node.integer("kv_cache_bit_width") != 0) {
-    return "a quantised cache is not supported";
+    return "a quantised cache is not supported; export it in the type of the queries";
   }
   return "";
 }

@@ -86,7 +86,9 @@ Tensor microsoft_rotary_embedding(Call& x) {
 }
 
 std::string refuse_scale(const Model&, const Node& node) {
-  return node.real("scale", 1) == 1 ? "" : "a scale other than 1 is not supported";
+  return node.real("scale", 1) == 1
+             ? ""
+             : "a scale other than 1 is not supported; put it into cos_cache and sin_cache";
 }
 
 }  // namespace

@@ -130,7 +130,8 @@ std::string refuse_narrow_floats(const Model& model, const Node& node) {
   for (const int id : {node.input(0), node.output(0)}) {
     const DType type = model.values[id].type.value_or(DType::F32);
     if (is_float(type) && bit_width(type) < 32) {
-      return "kernels compute 8- and 16-bit floats as floats, and do not keep their bits";
+      return "kernels compute 8- and 16-bit floats as floats, and do not keep their bits; "
+             "feed the tensor as integers, or cast it to float first";
     }
   }
   return "";
@@ -146,7 +147,7 @@ std::string refuse_training(const Model& model, const Node& node) {
   if (node.input(2) == kAbsent) return "";
   const ir::WeightPtr& mode = model.values[node.input(2)].weight;
   const bool off = mode && read_scalar(mode->type(), mode->bytes().get()).integer == 0;
-  return off ? "" : "training_mode is not the constant false";
+  return off ? "" : "training_mode is not the constant false; export the model in evaluation mode";
 }
 
 Operator folding(std::string_view name, Tensor (*lower)(Call&),
@@ -217,7 +218,8 @@ Operators elementwise_operators() {
        .refuse =
            [](const Model&, const Node& node) {
              return unless_one_of(node, "direction", {"LEFT", "RIGHT"});
-           }},
+           },
+       .declines = "an unknown direction"},
       {.name = "BitCast",
        .lower = bit_cast,
        .attributes = {"to"},

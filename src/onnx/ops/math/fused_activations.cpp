@@ -43,9 +43,10 @@ std::string refuse_unknown_activation(const Model&, const Node& node) {
   const std::string name = node.text("activation", "");
   const auto* found = std::ranges::find(kFusedActivations, name, &FusedActivation::name);
   if (found == kFusedActivations.end())
-    return fmt::format("the activation '{}' is not supported", name);
+    return fmt::format("the activation '{}' is not supported; make it a node of its own", name);
   if (parameters_of(node).size() == found->parameters) return "";
-  return fmt::format("the activation '{}' takes {} parameter(s)", name, found->parameters);
+  return fmt::format("the activation '{}' takes {} parameter(s); give just those", name,
+                     found->parameters);
 }
 
 Tensor fused_activation(const Node& node, Tensor x) {

@@ -48,9 +48,11 @@ Operator loss(std::string_view name, Tensor (*lower)(Call&)) {
   return {.name = name,
           .lower = lower,
           .attributes = {"ignore_index", "reduction"},
-          .refuse = [](const Model&, const Node& node) {
-            return unless_one_of(node, "reduction", {"mean", "sum", "none"});
-          }};
+          .refuse =
+              [](const Model&, const Node& node) {
+                return unless_one_of(node, "reduction", {"mean", "sum", "none"});
+              },
+          .declines = "an unknown reduction"};
 }
 
 }  // namespace

@@ -171,7 +171,7 @@ std::string refuse_statistics(const Model&, const Node& node) {
   const bool trains =
       node.flag("training_mode") || std::any_of(node.outputs.begin() + 1, node.outputs.end(),
                                                 [](int id) { return id != kAbsent; });
-  return trains ? "training mode is not supported" : "";
+  return trains ? "training mode is not supported; export the model in evaluation mode" : "";
 }
 
 Tensor lp_normalization(Call& call) {

@@ -240,7 +240,10 @@ class Layer {
 
 std::string refuse_unknown(const Model&, const Node& node) {
   for (const std::string& name : node.attribute<std::vector<std::string>>("activations")) {
-    if (!find_gate_function(name)) return fmt::format("the activation '{}' is not supported", name);
+    if (!find_gate_function(name)) {
+      return fmt::format("the activation '{}' is not supported; use one that ONNX lists for RNN",
+                         name);
+    }
   }
   return unless_one_of(node, "direction", {"forward", "reverse", "bidirectional"});
 }

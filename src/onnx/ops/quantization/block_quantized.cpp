@@ -60,15 +60,19 @@ Tensor matmul_n_bits(Call& x) {
 std::string refuse_other_formats(const Model&, const Node& node) {
   const int64_t bits = node.integer("bits", 4);
   const int64_t block = node.integer("block_size");
-  if (bits != 2 && bits != 4 && bits != 8) return fmt::format("{} bits are not supported", bits);
+  if (bits != 2 && bits != 4 && bits != 8)
+    return fmt::format("{} bits are not supported; quantise to 2, 4 or 8", bits);
   if (block < 16 || !std::has_single_bit(static_cast<uint64_t>(block))) {
-    return fmt::format("block_size is {} and must be a power of two from 16 up", block);
+    return fmt::format("block_size is {}; quantise with a power of two from 16 up", block);
   }
-  if (node.integer("K") < 1 || node.integer("N") < 1) return "K and N must be positive";
+  if (node.integer("K") < 1 || node.integer("N") < 1)
+    return "K or N is not positive; give the shape of the weights";
   if (node.flag("weight_prepacked")) {
     return "its weights are prepacked for ORT's CUDA provider; export it without weight_prepacked";
   }
-  return node.input(4) != kAbsent ? "the deprecated input g_idx is not supported" : "";
+  return node.input(4) != kAbsent ? "the deprecated input g_idx is not supported; quantise without "
+                                    "reordering activations"
+                                  : "";
 }
 
 }  // namespace

@@ -125,8 +125,11 @@ Tensor gather_block_quantized(Call& x) {
 
 std::string refuse_unknown_packing(const Model&, const Node& node) {
   const int64_t bits = node.integer("bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8) return fmt::format("{} bits are not supported", bits);
-  return node.integer("block_size", 128) > 0 ? "" : "block_size is not positive";
+  if (bits != 2 && bits != 4 && bits != 8)
+    return fmt::format("{} bits are not supported; quantise to 2, 4 or 8", bits);
+  return node.integer("block_size", 128) > 0
+             ? ""
+             : "block_size is not positive; give the length of a block";
 }
 
 }  // namespace

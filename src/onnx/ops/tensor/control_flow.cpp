@@ -29,7 +29,9 @@ Operators control_flow_operators() {
        .attributes = {"body", "directions", "num_scan_inputs", "scan_input_axes",
                       "scan_input_directions", "scan_output_axes", "scan_output_directions"},
        .refuse = [](const Model&, const Node& node) -> std::string {
-         return node.version < 9 ? "ORT lets a plugin run Scan only from opset 9" : "";
+         return node.version < 9 ? "ORT lets a plugin run Scan only from opset 9; convert the "
+                                   "model to a newer opset"
+                                 : "";
        },
        .declines = "opset 8"},
   };

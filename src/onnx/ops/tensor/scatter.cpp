@@ -102,7 +102,9 @@ Tensor max_unpool(Call& x) {
 // ORT counts the indices over output_shape. ONNX's reference counts them as if it were not given,
 // and then pads. Leaving the node to ORT keeps whichever its user has been getting.
 std::string refuse_output_shape(const Model&, const Node& node) {
-  return node.input(2) == kAbsent ? "" : "ONNX and ORT disagree on the meaning of output_shape";
+  return node.input(2) == kAbsent ? ""
+                                  : "ONNX and ORT disagree on the meaning of output_shape; leave "
+                                    "it out, and Pad the result";
 }
 
 Operator reducing(std::string_view name, Tensor (*lower)(Call&)) {

@@ -148,8 +148,9 @@ Tensor max_roi_pool(Call& x) {
 }
 
 std::string refuse_region_modes(const Model&, const Node& node) {
-  return unless_one_of(node, "mode", {"avg", "max"}) +
-         unless_one_of(node, "coordinate_transformation_mode", {"half_pixel", "output_half_pixel"});
+  if (std::string reason = unless_one_of(node, "mode", {"avg", "max"}); !reason.empty())
+    return reason;
+  return unless_one_of(node, "coordinate_transformation_mode", {"half_pixel", "output_half_pixel"});
 }
 
 }  // namespace
@@ -161,6 +162,7 @@ Operators regions_operators() {
        .attributes = {"coordinate_transformation_mode", "mode", "output_height", "output_width",
                       "sampling_ratio", "spatial_scale"},
        .refuse = refuse_region_modes,
+       .declines = "an unknown mode",
        .measure =
            [](Call& x) {
              return measure_most(x, {aligned_bins(x, 0).samples, aligned_bins(x, 1).samples});

@@ -303,7 +303,7 @@ Operators resize_operators() {
                       "nearest_mode"},
        .reads = {1, 2, 3},
        .refuse = refuse_resize,
-       .declines = "align_corners with scales that are not constant"},
+       .declines = "align_corners with scales that are not constant; an unknown mode"},
       {"Upsample", resize, {"mode", "scales"}, {1}, Folds::Never, refuse_resize},
   };
 }

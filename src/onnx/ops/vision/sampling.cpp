@@ -77,10 +77,12 @@ Tensor grid_sample(Call& call) {
 
 std::string refuse_grid_sample(const Model& model, const Node& node) {
   if (!is_float(model.values[node.input(0)].type.value_or(DType::F32))) {
-    return "only floats can be sampled";
+    return "only floats can be sampled; cast the input to float first";
   }
-  return unless_one_of(node, "mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"}) +
-         unless_one_of(node, "padding_mode", {"zeros", "border", "reflection"});
+  const std::string reason =
+      unless_one_of(node, "mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
+  return !reason.empty() ? reason
+                         : unless_one_of(node, "padding_mode", {"zeros", "border", "reflection"});
 }
 
 Tensor affine_grid(Call& x) {
@@ -176,7 +178,7 @@ Operators sampling_operators() {
        .lower = grid_sample,
        .attributes = {"align_corners", "mode", "padding_mode"},
        .refuse = refuse_grid_sample,
-       .declines = "an input that is not of floats"},
+       .declines = "an input that is not of floats; an unknown mode"},
       {"AffineGrid", affine_grid, {"align_corners"}, {1}},
       {"DeformConv",
        deformable_convolution,
