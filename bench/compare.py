@@ -56,14 +56,14 @@ def count_work(session: ort.InferenceSession, feeds: Feeds) -> tuple[int, int]:
 
 
 def time_start_ups(
-    engines: list[str], starts: int, model: Path, feeds: Feeds, threads: int, precision: str
+    models: dict[str, Path], starts: int, feeds: Feeds, threads: int, precision: str
 ) -> dict[str, tuple[float, float]]:
     if starts <= 0:
         return {}
-    samples: dict[str, list[tuple[float, float]]] = {engine: [] for engine in engines}
+    samples: dict[str, list[tuple[float, float]]] = {engine: [] for engine in models}
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
-        for engine in engines * starts:
-            sample = fresh.apply(start_up, (engine, model, feeds, threads, precision))
+        for engine in list(models) * starts:
+            sample = fresh.apply(start_up, (engine, models[engine], feeds, threads, precision))
             samples[engine].append(sample)
     return {
         engine: (statistics.median(s for s, _ in each), statistics.median(m for _, m in each))
@@ -72,14 +72,15 @@ def time_start_ups(
 
 
 def compare(suite: Suite, name: str, threads: int, rounds: int, starts: int) -> Result:
-    model, feeds = suite.cases[name].model(), suite.cases[name].feeds()
+    model, feeds = suite.cases[suite.stand_ins.get(name, name)].model(), suite.cases[name].feeds()
+    models = dict.fromkeys(suite.peers, model) | {"strobe": suite.cases[name].model()}
     exact = reference(model, threads) if suite.lossy else ENGINES["ort"](model, threads, "exact")
     expected = exact.run(None, feeds)
     del exact
     sessions, errors = {}, {}
-    for engine in (*suite.peers, "strobe"):
+    for engine in models:
         try:
-            session = ENGINES[engine](model, threads, suite.precision)
+            session = ENGINES[engine](models[engine], threads, suite.precision)
             outputs = session.run(None, feeds)
             largest, rms = error_of(outputs, expected), rms_error_of(outputs, expected)
             if not (rms <= LOSSY_TOLERANCE if suite.lossy else largest <= TOLERANCE):
@@ -93,7 +94,9 @@ def compare(suite: Suite, name: str, threads: int, rounds: int, starts: int) -> 
     runs = {engine: functools.partial(each.run, None, feeds) for engine, each in sessions.items()}
     turns = take_turns(runs, rounds)
     flops, moved = count_work(sessions["strobe"], feeds)
-    start_ups = time_start_ups(list(sessions), starts, model, feeds, threads, suite.precision)
+    start_ups = time_start_ups(
+        {engine: models[engine] for engine in sessions}, starts, feeds, threads, suite.precision
+    )
     return Result(name, turns, errors, flops, moved, start_ups)
 
 

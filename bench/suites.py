@@ -1,12 +1,13 @@
 """The benchmark's suites: which models run, at what precision, and against which peers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import ocr_models
 from benchmark_models import BENCHMARK
 from checked_models import SMALL
+from exports import EXPORTS
 from model_variants import quantised, with_qdq
 from models import Case, Feeds, image, minilm, minilm_feeds
 
@@ -23,6 +24,8 @@ class Suite:
     precision: str = "exact"
     # Whether the models, or the engines, round to fewer bits than float32 has.
     lossy: bool = False
+    # For a model that the peers cannot run, the case whose model they run instead.
+    stand_ins: dict[str, str] = field(default_factory=dict)
 
 
 def _qdq(name: str, model: Callable[[], Path], feeds: Callable[[int], Feeds]) -> Case:
@@ -66,6 +69,23 @@ def _in_float32(*names: str) -> dict[str, Case]:
     return {name: _FLOAT32[name] for name in names}
 
 
+def _exported(name: str, run: int = 0) -> Case:
+    return Case(lambda: EXPORTS[name].model("wide"), lambda: EXPORTS[name].feeds("wide", run))
+
+
+def _exports(in_halves: bool) -> Suite:
+    cases, stand_ins = {}, {}
+    for name, export in EXPORTS.items():
+        if export.in_halves != in_halves:
+            continue
+        cases[name] = _exported(name)
+        if export.part in ("qwen3", "whisper_decoder"):
+            cases[f"{name}_prompt"] = _exported(name, 1)
+        if export.source == "stable_diffusion" and "_optimised" in name:
+            stand_ins[name] = name.replace("_optimised", "")
+    return Suite(cases, ("ort",), lossy=in_halves, stand_ins=stand_ins)
+
+
 SUITES = {
     "float32": Suite(BENCHMARK, ("ort", "openvino")),
     "int8": Suite(_INT8, ("ort",), lossy=True),
@@ -87,4 +107,6 @@ SUITES = {
         _in_float32("mobilenet", "ultraface", "ocr_detector", "ocr_recogniser", "ocr_classifier"),
         ("openvino",),
     ),
+    "exports": _exports(in_halves=False),
+    "exports_float16": _exports(in_halves=True),
 }

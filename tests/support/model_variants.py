@@ -20,19 +20,26 @@ def exported(name: str) -> Path:
     """One of the models in export_models.py."""
 
     def export(path: Path) -> None:
-        script = Path(__file__).with_name("export_models.py")
-        _run(_exporting_python(), "-W", "ignore", script, name, path)
+        run_exporter("export-env", EXPORTERS, "export_models.py", name, path)
 
     return cached(f"{name}.onnx", export)
 
 
-def _exporting_python() -> Path:
-    folder = CACHE.parent / "export-env"
+def run_exporter(
+    environment: str, packages: Iterable[str], script: str, *words: str | Path
+) -> None:
+    """Runs a script of this folder in an environment of its own, which has these packages."""
+    python = _exporting_python(environment, packages)
+    _run(python, "-W", "ignore", Path(__file__).with_name(script), *words)
+
+
+def _exporting_python(environment: str, packages: Iterable[str]) -> Path:
+    folder = CACHE.parent / environment
     python = folder / "bin" / "python"
     if not python.exists():
         print(f"Installing PyTorch, several gigabytes, into {folder}", file=sys.stderr)
         venv.create(folder, with_pip=True, symlinks=True)
-    _run(python, "-m", "pip", "install", "--quiet", *EXPORTERS)
+    _run(python, "-m", "pip", "install", "--quiet", *packages)
     return python
 
 
