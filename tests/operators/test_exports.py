@@ -13,7 +13,17 @@ from exporter_spellings import (
     unet_block,
     unet_feeds,
 )
-from harness import assert_close, check, normal, on_ort, on_strobe, plans_built
+from harness import (
+    assert_close,
+    check,
+    ints,
+    normal,
+    on_ort,
+    on_strobe,
+    parse,
+    plans_built,
+    step_nodes,
+)
 from simulator import bound, counts, needs_simulator
 
 pytestmark = pytest.mark.both_devices
@@ -45,6 +55,52 @@ def test_a_dynamo_decoder_takes_no_plan_for_a_new_length():
     before, feeds = plans_built(session), dynamo_feeds(1, 1, 19)
     assert_close(session.run(None, feeds), on_ort(dynamo_decoder()).run(None, feeds))
     assert plans_built(session) == before
+
+
+def repeating(axis=2, value_axis=2, between="Identity"):
+    """Attention over heads that are repeated in runs on axis 2, or in turns on axis 1."""
+    heads = "float[?, ?, ?, 8]"
+    repeated = [
+        f"""{x}_wide = Unsqueeze({x}, at{at}) {x}_copies = Expand({x}_wide, by{at})
+            {x}_heads = Reshape({x}_copies, shape) {x}_all = {between}({x}_heads)"""
+        for x, at in (("k", axis), ("v", value_axis))
+    ]
+    return parse(
+        f"""({heads} q, {heads} k, {heads} v, int64[4] shape) => (y) {{
+            {" ".join(repeated)} y = Attention(q, k_all, v_all)
+        }}""",
+        opset=23,
+        at1=ints(1),
+        at2=ints(2),
+        by1=ints(1, 3, 1, 1, 1),
+        by2=ints(1, 1, 3, 1, 1),
+    )
+
+
+def repeating_feeds(batch, shared, keys):
+    return {
+        "q": normal(batch, 3 * shared, 2, 8),
+        "k": normal(batch, shared, keys, 8, seed=1),
+        "v": normal(batch, shared, keys, 8, seed=2),
+        "shape": ints(batch, 3 * shared, keys, 8),
+    }
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 5), (1, 2, 5), (2, 2, 7)])
+def test_heads_that_an_exporter_repeats_are_not_copied(sizes):
+    session = check(repeating(), repeating_feeds(*sizes), fusion=False)
+    assert not [nodes for nodes in step_nodes(session) if "y" not in nodes]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [{}, {"axis": 1}, {"axis": 1, "value_axis": 1}, {"between": "Transpose<perm=[2, 1, 0, 3]>"}],
+    ids=["runs", "mixed", "turns", "transposed"],
+)
+def test_other_repeats_keep_their_meaning(form):
+    check(
+        repeating(**form), *(repeating_feeds(*each) for each in [(2, 2, 2), (3, 4, 3), (1, 2, 1)])
+    )
 
 
 def test_a_merged_decoder_takes_the_cache_that_it_gave():

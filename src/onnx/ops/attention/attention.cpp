@@ -52,6 +52,19 @@ void add_masks(Call& x, ir::Attending& heads) {
   heads.bias = select(is_real, heads.bias.value_or(x.builder().number(type, 0)), ir::kNoScore);
 }
 
+// One of each run of equal heads, if `x` was made by Expand and Reshape. That is how exporters
+// spell shared heads, and it would copy the whole cache several times for each token.
+Tensor without_repeated_heads(Tensor x) {
+  const auto repeats = [](Tensor tensor, int axis) {
+    const ir::View* view = tensor.value().plain_view();
+    return view != nullptr && !uses(view->map, axis) && !tensor.is_empty();
+  };
+  if (repeats(x, 1)) return slice(x, 1, 0, 1);
+  const auto* merge = x.value().as<ir::Merge>();
+  if (merge == nullptr || merge->counts != std::vector{1, 2, 1, 1}) return x;
+  return repeats(x.operand(0), 2) ? squeeze(slice(x.operand(0), 2, 0, 1), {2}) : x;
+}
+
 Tensor attention(Call& x) {
   const Node& node = x.node();
   const bool is_flat = x[0].rank() == 3;
@@ -71,6 +84,13 @@ Tensor attention(Call& x) {
   }
   x.set(1, k);
   x.set(2, v);
+  const Tensor fewer_keys = without_repeated_heads(k);
+  const Tensor fewer_values = without_repeated_heads(v);
+  if (k.extent(1) == q.extent(1) && v.extent(1) == q.extent(1) &&
+      fewer_keys.extent(1) == fewer_values.extent(1)) {
+    k = fewer_keys;
+    v = fewer_values;
+  }
 
   ir::Attending heads = attending(
       q, k, v,
