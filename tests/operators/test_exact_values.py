@@ -77,6 +77,25 @@ def test_atan_of_a_div_has_atan2s_answer(fusion):
     assert np.isnan(slope[0])
 
 
+def test_the_phase_of_a_negative_real_bin_is_pi_as_exporters_spell_atan2():
+    model = parse(
+        """(float[1, n, 1] x) => (y) { s = STFT(x, step, window)
+        re = Gather<axis=3>(s, first) im = Gather<axis=3>(s, second) slope = Div(im, re)
+        a = Atan(slope) up = Add(a, pi) down = Sub(a, pi) above = Greater(im, zero)
+        left = Less(re, zero) turned = Where(above, up, down) y = Where(left, turned, a) }""",
+        step=np.int64(5),
+        window=np.ones(20, np.float32),
+        first=np.int64(0),
+        second=np.int64(1),
+        pi=np.float32(np.pi),
+        zero=np.float32(0),
+    )
+    x = normal(1, 200, 1)
+    bins = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x[..., 0], 20, 1)[:, ::5])
+    assert (bins[..., [0, -1]].real < 0).any((0, 1)).all()
+    assert_close(on_strobe(model).run(None, {"x": x}), [np.float32(np.angle(bins))], 1e-4)
+
+
 PLACES = {
     "half_pixel": lambda at, old, new: Fraction((2 * at + 1) * old - new, 2 * new),
     "asymmetric": lambda at, old, new: Fraction(at * old, new),

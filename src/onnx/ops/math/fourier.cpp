@@ -157,6 +157,17 @@ Tensor dft(Call& x) {
   return transform_along(x[0], axis, x.has(1) ? x.size(1) : own, inverse, onesided);
 }
 
+// A real signal's first and middle bins are real, so the phase of a negative one is pi. Exporters
+// spell atan2 so that it gives -pi unless the imaginary part is above 0, and a vocoder that reads
+// phases is then many times too loud. Far less than any rounding error is enough.
+Tensor above_branch_cut(Tensor bins, Size length) {
+  ir::Builder& builder = bins.builder();
+  const Tensor twice = indices_along(builder, bins.extent(2), 2, 4) * 2;
+  const Tensor is_real = equal(twice, 0) | equal(twice, builder.iota({length}));
+  const Tensor is_imaginary_part = equal(indices_along(builder, 2, 3, 4), 1);
+  return select(is_real & is_imaginary_part, abs(slice(bins, 3, 0, 1)) * 0x1p-60, bins);
+}
+
 Tensor stft(Call& x) {
   require_rank(x[0], "the signal", 2, 3);
   const Tensor signal = widen(x[0].rank() == 2 ? insert_axis(x[0], 2) : x[0]);
@@ -171,7 +182,8 @@ Tensor stft(Call& x) {
   Tensor frames = view(signal, {Affine::of_axis(0), Affine{0, {0, step, 1}}, Affine::of_axis(3)},
                        {signal.extent(0), count, length, signal.extent(2)});
   if (x.has(2)) frames = frames * insert_axis(widen(x[2]), 1);
-  return transform_along(frames, 2, length, false, x.node().flag("onesided", true));
+  const Tensor bins = transform_along(frames, 2, length, false, x.node().flag("onesided", true));
+  return signal.extent(2) == 1 ? above_branch_cut(bins, length) : bins;
 }
 
 // a0 - a1 cos(t) + a2 cos(2t), where t goes once round.
