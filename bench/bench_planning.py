@@ -42,7 +42,7 @@ def start(engine: str, model: bytes, feeds: dict[str, Any]) -> tuple[Cost, list[
     steady = time.process_time() - ended
     if engine == "strobe":
         ours = strobe.inspect(session)
-        declined = {node["op"] for node in ours["declined"]} - {"RandomUniformLike"}
+        declined = {node["op"] for node in ours["declined"]} - {"Scaler"}
         if declined or not all(part["runs"] for part in ours["partitions"]):
             sys.exit(f"Strobe did not run the graph; it declined {declined}")
     return Cost(1000 * (ended - began), 1000 * (ended - created - steady)), outputs

@@ -54,6 +54,8 @@ onnx::Attribute attribute_from(const Json& json, const std::vector<ir::WeightPtr
 Json value_json(const onnx::Value& value, const NumberOf& number_of) {
   Json json{{"name", value.name}};
   if (value.type) json["type"] = onnx_code(*value.type);
+  if (value.inner_type) json["inner_type"] = onnx_code(*value.inner_type);
+  if (value.is_sequence) json["is_sequence"] = true;
   if (value.dims) json["dims"] = *value.dims;
   if (!value.axis_names.empty()) json["axis_names"] = value.axis_names;
   if (value.weight) json["weight"] = number_of(value.weight);
@@ -63,6 +65,8 @@ Json value_json(const onnx::Value& value, const NumberOf& number_of) {
 onnx::Value value_from(const Json& json, const std::vector<ir::WeightPtr>& weights) {
   onnx::Value value{.name = json.at("name"), .is_constant = json.contains("weight")};
   if (json.contains("type")) value.type = type_from(json["type"]);
+  if (!value.type && json.contains("inner_type")) value.inner_type = type_from(json["inner_type"]);
+  value.is_sequence = json.value("is_sequence", false);
   if (json.contains("dims")) value.dims = json["dims"].get<std::vector<int64_t>>();
   if (json.contains("axis_names")) json["axis_names"].get_to(value.axis_names);
   const ir::WeightPtr weight = value.is_constant ? weights.at(json["weight"]) : nullptr;
@@ -84,8 +88,10 @@ void require_order(const onnx::Model& model) {
   std::vector<bool> is_made = transformed(model.values, &onnx::Value::is_constant);
   const auto mark = [&](const std::vector<int>& ids, bool makes) {
     for (const int id : ids) {
-      require(is_made.at(id) != makes && model.values[id].type, "'{}' is out of place",
-              model.values.at(id).name);
+      const onnx::Value& value = model.values.at(id);
+      const bool is_boundary = &ids == &model.inputs || &ids == &model.outputs;
+      require(is_made[id] != makes && (value.type || (value.inner_type && !is_boundary)),
+              "'{}' is out of place", value.name);
       is_made[id] = true;
     }
   };

@@ -3,16 +3,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "base/half.h"
 
 namespace strobe {
 
-// Integers of under 8 bits have a byte each, except in an ir::Unpack.
+// Integers of under 8 bits have a byte each, except in an ir::Unpack. Floats of 4 bits exist only
+// there. FP4 and NF4 are those of bitsandbytes.
 // clang-format off
 enum class DType : uint8_t {
-  Bool, U2, I4, U4, I8, U8, I16, U16, I32, U32, I64, U64, F8E4M3, F8E5M2, F16, BF16, F32, F64
+  Bool, U2, I4, U4, I8, U8, I16, U16, I32, U32, I64, U64,
+  F4E2M1, FP4, NF4, F8E4M3, F8E5M2, F16, BF16, F32, F64
 };
 // clang-format on
 
@@ -22,6 +25,11 @@ int64_t byte_size(DType type);
 int bit_width(DType type);
 bool is_float(DType type);
 inline bool is_float8(DType type) { return type == DType::F8E4M3 || type == DType::F8E5M2; }
+inline bool is_float4(DType type) { return type >= DType::F4E2M1 && type <= DType::NF4; }
+// What each of the 16 codes of such a type stands for.
+std::span<const float> levels_of(DType float4);
+// Whether the first of a byte's two codes is in its high bits.
+inline bool starts_high(DType type) { return type == DType::FP4 || type == DType::NF4; }
 
 // The type that kernels compute in: one of Bool, I32, I64, U64, F32 and F64.
 DType arithmetic_type(DType type);
@@ -39,6 +47,9 @@ decltype(auto) with_type(DType type, Function function) {
     case DType::I8: return function(int8_t{});
     case DType::U2:
     case DType::U4:
+    case DType::F4E2M1:
+    case DType::FP4:
+    case DType::NF4:
     case DType::U8: return function(uint8_t{});
     case DType::I16: return function(int16_t{});
     case DType::U16: return function(uint16_t{});

@@ -245,6 +245,10 @@ struct QuantizedPanel {
   const std::byte* scales;  // [blocks, width] floats or halves.
   DType scale_type;
   const float* zeros;  // As many, or null for the middle code.
+  // These are only for codes that are floats.
+  DType type = DType::U4;
+  const float* levels = nullptr;  // Of 4 bits.
+  int first_field = 0;            // 1 if each byte's first code is in its high bits.
 };
 
 struct Extremes {

@@ -139,6 +139,15 @@ class GpuBackend final : public runtime::Backend {
   Block borrow(Block block, int64_t bytes) override {
     return device_->pool()->borrow(std::move(block), bytes);
   }
+  void write(std::byte* to, std::span<const std::byte> host, const runtime::Queue& queue) override {
+    const std::shared_ptr<Stream> stream = Stream::of(gpu_, queue.stream);
+    stream->submit([&](CUstream handle) {
+      require(!device_->is_captured(handle),
+              "a graph of your own would repeat the model's random numbers; run it outside the "
+              "capture, where Strobe replays its own graph, or make the noise an input");
+    });
+    copy_to_device(*stream, to, host.data(), std::ssize(host));
+  }
   void copy(std::byte* to, const std::byte* from, int64_t bytes,
             const runtime::Queue& queue) override {
     copy_on_device(*Stream::of(gpu_, queue.stream), to, from, bytes);

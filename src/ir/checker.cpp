@@ -161,7 +161,7 @@ bool is_well_formed(const Graph& graph, const Value& value) {
                    shaped_as_result(1) && stays_inside(gather.map, value, operand(0), gather.axes);
           },
           [&](const Unpack&) {
-            return typed_as(DType::U8, 0) &&
+            return typed_as(is_float8(value.type) ? value.type : DType::U8, 0) &&
                    element_count(value.shape).sample() * bit_width(value.type) <=
                        element_count(operand(0).shape).sample() * 8;
           },

@@ -51,8 +51,9 @@ struct Gather {
   std::vector<int> axes;
 };
 
-// The bytes of its operand, in row-major order, as the integers of 2, 4 or 8 bits that they hold
-// from the low bits up. Some may be left over.
+// The bytes of its operand, in row-major order, as the codes of 2, 4 or 8 bits that they hold from
+// the low bits up, unless the type starts_high. Some may be left over. Floats of 8 bits are their
+// own bytes.
 struct Unpack {};
 
 // (codes - zero) * scale in f32, or with no scale codes - zero, which for integers is an i32. The

@@ -26,6 +26,15 @@ std::optional<Tensor> steps_behind(Tensor x, std::optional<double> at) {
   return is_saturated ? std::optional(steps) : std::nullopt;
 }
 
+// The level that each code picks with its low bits.
+Tensor level_at(Tensor codes, std::span<const float> levels) {
+  if (levels.size() == 1) return codes.builder().number(DType::F32, levels[0]);
+  const size_t half = levels.size() / 2;
+  const Tensor lower = level_at(codes, levels.first(half));
+  const Tensor upper = level_at(codes, levels.last(half));
+  return select(equal(bit_and(codes, static_cast<double>(half)), 0), lower, upper);
+}
+
 }  // namespace
 
 Tensor unpack(Tensor bytes, DType type, Shape shape) {
@@ -119,10 +128,20 @@ Tensor less_zero_point(Tensor codes, Tensor zero, bool reads_codes) {
 Tensor unpack_bits(Tensor bytes, int bits) {
   Shape shape = bytes.shape();
   shape.emplace_back(8 / bits);
-  const Tensor wide = cast(view(bytes, identity_map(bytes.shape()), shape), DType::I32);
+  // Spread before they are widened, or a weight's bytes would be folded into words.
+  const Tensor spread = view(bytes, identity_map(bytes.shape()), shape);
+  const Tensor wide = bytes.builder().add(Map{ScalarOp::Cast}, {spread}, DType::I32, shape);
   if (bits == 8) return wide;
   const Tensor shifts = bytes.builder().iota(Affine::of_axis(0, bits), {8 / bits});
   return bit_and(shift_right(wide, cast(shifts, DType::I32)), (1 << bits) - 1);
+}
+
+Tensor unpack_numbers(Tensor bytes, DType codes) {
+  if (is_float8(codes)) return cast(insert_axis(bytes, bytes.rank()), DType::F32);
+  Tensor fields = unpack_bits(bytes, bit_width(codes));
+  if (starts_high(codes)) fields = flip(fields, fields.rank() - 1);
+  if (is_float4(codes)) return level_at(fields, levels_of(codes));
+  return cast(codes == DType::I4 ? binary(ScalarOp::BitXor, fields, 8) - 8 : fields, DType::F32);
 }
 
 Tensor repeat_blocks(Tensor parameter, int axis, int64_t block, Size extent) {

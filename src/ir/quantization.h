@@ -33,6 +33,8 @@ std::optional<double> uniform_value(Tensor x);
 
 // The fields of each byte, from the low bits up, as i32 along a new last axis.
 Tensor unpack_bits(Tensor bytes, int bits);
+// The same for codes of any type, in their order, as the f32 numbers that they are.
+Tensor unpack_numbers(Tensor bytes, DType codes);
 // codes - zero, in f32. Unless it `reads_codes`, it may go back to the floats that they came from.
 Tensor less_zero_point(Tensor codes, Tensor zero, bool reads_codes);
 // Each element of a scale or zero point `block` times along an axis, up to `extent`.

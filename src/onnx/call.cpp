@@ -12,7 +12,14 @@ Tensor Call::operator[](int input) const {
   if (!tensor) fail("input {} is missing", input);
   const Value& value = model_.values[node_.input(input)];
   if (!value.type || !value.dims || !value.is_packed()) return *tensor;
-  return unpack(*tensor, *value.type, Shape(value.dims->begin(), value.dims->end()));
+  const Shape shape(value.dims->begin(), value.dims->end());
+  const auto* byte = tensor->value().as<ir::Literal>();
+  if (byte == nullptr || !element_count(shape).is(1)) return unpack(*tensor, *value.type, shape);
+  const int64_t code = byte->value.integer & 0xF;
+  if (is_float4(*value.type))
+    return builder_.number(*value.type, levels_of(*value.type)[code], shape);
+  return builder_.literal(*value.type, {.integer = value.type == DType::I4 ? (code ^ 8) - 8 : code},
+                          shape);
 }
 
 std::vector<Tensor> Call::inputs() const {
@@ -44,15 +51,34 @@ double Call::real(int input) const {
   return all[0];
 }
 
+const std::vector<Tensor>& Call::sequence(int input) const {
+  require(sequences_ != nullptr && sequences_->contains(node_.input(input)),
+          "input {} is not a sequence", input);
+  return sequences_->at(node_.input(input));
+}
+
+Tensor Call::set_sequence(std::vector<Tensor> tensors) {
+  const Tensor length = builder_.literal(DType::I64, {.integer = std::ssize(tensors)});
+  (*sequences_)[node_.output(0)] = std::move(tensors);
+  return length;
+}
+
+Tensor Call::key() const {
+  if (!key_) fail("internal error: {} has no key", node_.op);
+  return *key_;
+}
+
 DType Call::output_type(int output) const {
-  const std::optional<DType> type = model_.values.at(node_.output(output)).type;
+  const Value& value = model_.values.at(node_.output(output));
+  const std::optional<DType> type = value.type ? value.type : value.inner_type;
   if (!type) fail("output {} has no type", output);
   return *type;
 }
 
 void Call::set(int output, Tensor tensor) {
   if (node_.output(output) == kAbsent) return;
-  tensors_[node_.output(output)] = narrow(tensor, output_type(output));
+  const bool is_inner = model_.values[node_.output(output)].inner_type.has_value();
+  tensors_[node_.output(output)] = is_inner ? tensor : narrow(tensor, output_type(output));
 }
 
 int normal_axis(int64_t axis, int rank) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -19,12 +20,22 @@ using ir::Shape;
 using ir::Size;
 using ir::Tensor;
 
+// The tensors of each value that is a sequence. As a tensor, such a value is its length.
+using Sequences = std::map<int, std::vector<Tensor>>;
+
 // One node while it is lowered: its inputs as tensors, and where its outputs go.
 class Call {
  public:
   Call(const Model& model, const Node& node, ir::Builder& builder, ir::SizeEvaluator& sizes,
-       std::vector<std::optional<Tensor>>& tensors)
-      : model_(model), node_(node), builder_(builder), sizes_(sizes), tensors_(tensors) {}
+       std::vector<std::optional<Tensor>>& tensors, Sequences* sequences = nullptr,
+       std::optional<Tensor> key = {})
+      : model_(model),
+        node_(node),
+        builder_(builder),
+        sizes_(sizes),
+        tensors_(tensors),
+        sequences_(sequences),
+        key_(key) {}
 
   const Node& node() const { return node_; }
   ir::Builder& builder() const { return builder_; }
@@ -45,6 +56,12 @@ class Call {
   // Its one element, if that is a whole number. The plan also holds for others.
   std::optional<Size> whole_number(int input) const { return sizes_.whole_number((*this)[input]); }
 
+  const std::vector<Tensor>& sequence(int input) const;
+  // Makes output 0 this sequence, and gives what the lowering must return.
+  Tensor set_sequence(std::vector<Tensor> tensors);
+  // For an operator that `draws`: a u64 scalar that differs in each Run.
+  Tensor key() const;
+
   bool has_output(int output) const { return node_.output(output) != kAbsent; }
   DType output_type(int output = 0) const;
   // Does nothing if the model leaves the output out.
@@ -56,6 +73,8 @@ class Call {
   ir::Builder& builder_;
   ir::SizeEvaluator& sizes_;
   std::vector<std::optional<Tensor>>& tensors_;
+  Sequences* sequences_;
+  std::optional<Tensor> key_;
 };
 
 // An axis that may count from the end, checked and made non-negative.

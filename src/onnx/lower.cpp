@@ -27,6 +27,12 @@ ir::Graph lower(const Model& model, const std::vector<Shape>& input_shapes,
     if (model.values[id].weight) tensors[id] = builder.constant(model.values[id].weight);
   }
 
+  const auto draws = [](const Node& node) { return find_operator(node)->draws; };
+  const Tensor keys = builder.add(ir::Input{static_cast<int>(model.inputs.size())}, {}, DType::U64,
+                                  {std::ranges::count_if(model.nodes, draws)});
+  int64_t drawn = 0;
+  Sequences sequences;
+
   const auto require_few_axes = [&](int id) {
     const std::optional<Tensor> tensor = id != kAbsent ? tensors[id] : std::nullopt;
     if (!tensor || tensor->rank() <= ir::kMaxAxes) return;
@@ -35,6 +41,8 @@ ir::Graph lower(const Model& model, const std::vector<Shape>& input_shapes,
   for (int index = 0; index < std::ssize(model.nodes); ++index) {
     const Node& node = model.nodes[index];
     builder.set_origins({index});
+    std::optional<Tensor> key;
+    if (draws(node)) key = squeeze(slice(keys, 0, drawn++, 1), {0});
     try {
       const auto holds = [&](std::pair<int, bool> condition) {
         const std::optional<Tensor> tensor = tensors[condition.first];
@@ -45,7 +53,7 @@ ir::Graph lower(const Model& model, const std::vector<Shape>& input_shapes,
       (*labels)[index].is_skipped = !std::ranges::all_of(node.conditions, holds);
       if ((*labels)[index].is_skipped) continue;
       for (const int id : node.inputs) require_few_axes(id);
-      Call call(model, node, builder, sizes, tensors);
+      Call call(model, node, builder, sizes, tensors, &sequences, key);
       const Operator& entry = *find_operator(node);
       call.set(0, (node.measures ? entry.measure : entry.lower)(call));
       for (const int id : node.outputs) require_few_axes(id);

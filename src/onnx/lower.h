@@ -11,7 +11,8 @@ namespace strobe::onnx {
 using OutputVisitor = std::function<void(ir::Tensor, ir::SizeEvaluator&)>;
 
 // The primitives of a model whose nodes are all claimed, for inputs of these shapes. An input
-// that does not fit a node throws an Error that names the node.
+// that does not fit a node throws an Error that names the node. The keys of the nodes that
+// draw random numbers are one more input, a vector of u64.
 ir::Graph lower(const Model& model, const std::vector<ir::Shape>& input_shapes,
                 const ir::FactSource& facts, const OutputVisitor& visit = {});
 

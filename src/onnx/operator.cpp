@@ -12,9 +12,6 @@ namespace {
 // Why a whole kind of operator is left out, or "".
 std::string_view kind_left_out(std::string_view op) {
   const auto has = [&](std::string_view word) { return op.find(word) != std::string_view::npos; };
-  if (has("Random") || op == "Bernoulli" || op == "Multinomial") {
-    return ": random numbers would differ from ORT's for the same seed";
-  }
   if (has("Sequence") || has("Optional")) return ": sequences and optionals are not tensors";
   if (has("String") || has("Regex") || has("TfIdf")) return ": it is for text";
   return "";
@@ -30,7 +27,8 @@ std::string refuse_values(const Model& model, const Node& node, const Operator& 
         return fmt::format("{} {} ('{}') is not supported", is_input ? "input" : "output", position,
                            value.name);
       }
-      if (!value.type || (value.is_packed() && std::ranges::count(entry.packed, position) == 0)) {
+      const bool is_typed = value.type || (value.inner_type && entry.has_inner_values);
+      if (!is_typed || (value.is_packed() && std::ranges::count(entry.packed, position) == 0)) {
         return fmt::format(
             "'{}' is not a tensor of bool, 8- to 64-bit integers, 16- to 64-bit floats, "
             "float8e4m3fn or float8e5m2",

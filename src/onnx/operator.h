@@ -50,12 +50,16 @@ struct Operator {
   // be given, because ORT adds inputs to its own operators without changing their version.
   int inputs = kAnyCount;
   int outputs = kAnyCount;
-  // The inputs that may be constants of int4 or uint4.
+  // The inputs that may be constants of 4 bits.
   std::vector<int> packed;
   // Set if a result's shape depends on the inputs' contents. It runs first, as a stage of its own,
   // and gives two i64 tensors, a count and a table, which `lower` gets as the node's last two
   // inputs.
   ir::Tensor (*measure)(Call&) = nullptr;
+  // Whether it draws random numbers, for which each Run gives it a new key.
+  bool draws = false;
+  // Whether it may read and make values that have an `inner_type`.
+  bool has_inner_values = false;
 };
 
 // Each file NAME.cpp in ops/ defines `Operators NAME_operators()`, which the build finds.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -95,6 +96,10 @@ class Backend {
   virtual Block upload(Block host, int64_t bytes, const Queue& queue) = 0;
   // For a block that another session on the same device has uploaded.
   virtual Block borrow(Block block, int64_t) { return block; }
+  // The host's bytes may go as soon as it returns.
+  virtual void write(std::byte* to, std::span<const std::byte> host, const Queue&) {
+    std::ranges::copy(host, to);
+  }
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes, const Queue& queue) = 0;
   virtual void download(std::byte* host, const std::byte* from, int64_t bytes,
                         const Queue& queue) = 0;

@@ -14,12 +14,20 @@ constexpr size_t kMaxParked = 3;
 
 void Frame::run(const ExecutablePtr& executable, const std::vector<int64_t>& values,
                 std::span<const std::byte* const> inputs, std::span<std::byte* const> outputs,
-                const Queue& queue, trace::Watch& watch) {
+                const Queue& queue, trace::Watch& watch, std::span<const uint64_t> keys) {
   if (!is_bound_to(executable, values)) bind(executable, values, queue);
   const plan::Plan& plan = executable->plan;
+  if (!keys.empty()) {
+    const std::span<const std::byte> bytes = std::as_bytes(keys);
+    if (!keys_) keys_ = backend_.allocate(std::ssize(bytes), queue);
+    backend_.write(keys_.get(), bytes, queue);
+  }
   // No step writes to an input, unless the caller has made it an output too.
-  for (const int id : inputs_)
-    addresses_[id] = const_cast<std::byte*>(inputs[plan.buffers[id].index]);
+  for (const int id : inputs_) {
+    const int index = plan.buffers[id].index;
+    addresses_[id] =
+        index < std::ssize(inputs) ? const_cast<std::byte*>(inputs[index]) : keys_.get();
+  }
   for (const int id : outputs_) addresses_[id] = outputs[plan.buffers[id].index];
   const std::vector<StandIn> stand_ins = make_stand_ins(queue);
 

@@ -24,10 +24,11 @@ class Frame {
   // A Run does this itself if need be.
   void bind(const ExecutablePtr& executable, const std::vector<int64_t>& values,
             const Queue& queue);
-  // Inputs and outputs are device addresses.
+  // Inputs and outputs are device addresses. The keys of random nodes are one more input, which
+  // keeps its address so that a captured graph draws anew.
   void run(const ExecutablePtr& executable, const std::vector<int64_t>& values,
            std::span<const std::byte* const> inputs, std::span<std::byte* const> outputs,
-           const Queue& queue, trace::Watch& watch);
+           const Queue& queue, trace::Watch& watch, std::span<const uint64_t> keys = {});
 
  private:
   // A stand-in for a tensor that a launch cannot use in place.
@@ -57,6 +58,7 @@ class Frame {
   std::vector<Parked> parked_;  // The latest last.
   trace::SizedPlanPtr sized_;   // Made when it is first watched.
   bool has_run_ = false;
+  Block keys_;
   Block arena_;
   int64_t arena_bytes_ = 0;
   std::vector<std::byte*> addresses_;

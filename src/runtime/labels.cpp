@@ -82,7 +82,9 @@ std::vector<int> label_tensors(const plan::Plan& plan, const Source& source,
   const auto tensor_of = [&](const plan::Buffer& buffer) {
     using Kind = plan::Buffer::Kind;
     switch (buffer.kind) {
-      case Kind::Input: return buffer.index;
+      case Kind::Input:
+        if (buffer.index < std::ssize(source.input_shapes)) return buffer.index;
+        return add("input", "random keys", buffer.type, buffer.shape);
       case Kind::Output: {
         const bool is_named = buffer.index < std::ssize(model.outputs);
         return add("output", is_named ? model.values[model.outputs[buffer.index]].name : "",

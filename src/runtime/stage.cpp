@@ -81,6 +81,7 @@ Stage::Stage(std::shared_ptr<Session> session, onnx::Model model,
       model_(std::move(model)),
       measured_(model_),
       defaults_(std::move(defaults)),
+      noise_(model_),
       cache_(session_->options().max_plans) {
   for (onnx::Measure& measure : onnx::split_off_measures(measured_)) {
     measures_.push_back(
@@ -149,7 +150,7 @@ void Stage::run_measured(const Arguments& arguments, const Queue& queue) {
       outputs.push_back(arguments.allocate_output(outputs.size(), resolve(shape, values)));
     }
     if (needs_room) secure_outputs_on_host(plan, values, outputs);
-    frame->run(executable, values, arguments.inputs, outputs, queue, watch);
+    frame->run(executable, values, arguments.inputs, outputs, queue, watch, noise_.next_keys());
   });
   ++runs_;
   return_frame(queue.stream, std::move(frame));

@@ -11,6 +11,7 @@
 #include "onnx/graph/model.h"
 #include "runtime/fact_history.h"
 #include "runtime/frame.h"
+#include "runtime/noise.h"
 #include "runtime/plan_cache.h"
 #include "runtime/session.h"
 
@@ -105,6 +106,7 @@ class Stage {
   onnx::Model measured_;
   std::vector<ir::WeightPtr> defaults_;
   std::vector<Measure> measures_;
+  Noise noise_;
   PlanCache cache_;
   std::atomic<int64_t> plans_built_ = 0;
   std::atomic<int64_t> runs_ = 0;

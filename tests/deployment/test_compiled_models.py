@@ -167,7 +167,10 @@ def test_a_branch_with_no_nodes_is_not_taken_for_another_of_its_name(tmp_path):
     "nodes",
     [
         "a = Neg(x) y = ai.onnx.ml.Binarizer(a) unused = Relu(y)",
-        "a = Mul(x, zero) coin = Bernoulli(a) y = Add(coin, x)",
+        # ORT inlines the function, and then asks again.
+        """a = Mul(x, zero) s = SplitToSequence(a)
+        t = SequenceMap(s) <body = b (float[1] p) => (float[1] q) { q = Exp(p) }>
+        c = ConcatFromSequence<axis=0>(t) y = Add(c, x)""",
         "a = Cast<to=17>(x) at = NonZero(x) s = Shape(at) b = Reshape(a, s) y = Cast<to=1>(b)",
     ],
 )

@@ -54,7 +54,7 @@ def test_deep_and_wide_graphs_run(shape):
         outputs = on_a_small_stack(lambda feeds=feeds: ours.run(None, feeds))
         assert_close(outputs, theirs.run(None, feeds), 1e-3)
     found = strobe.inspect(ours)
-    assert {node["op"] for node in found["declined"]} <= {"RandomUniformLike"}
+    assert {node["op"] for node in found["declined"]} <= {"Scaler"}
     assert {part["runs"] for part in found["partitions"]} == {2}
 
 

@@ -86,12 +86,17 @@ def float8_layer(left, right):
 
 
 @pytest.mark.parametrize(
-    ("left", "right", "held"), [(E4M3, E4M3, "f8e4m3"), (E5M2, E4M3, "f8e5m2"), (E5M2, E5M2, "f32")]
+    ("left", "right", "held", "choice"),
+    [
+        (E4M3, E4M3, ["f8e4m3"], "cublaslt"),
+        (E5M2, E4M3, ["f8e5m2"], "cublaslt"),
+        (E5M2, E5M2, [], "generic_quantized"),
+    ],
 )
 @needs_simulator
-def test_floats_of_eight_bits(left, right, held):
+def test_floats_of_eight_bits(left, right, held, choice):
     session = check(float8_layer(left, right), {"x": normal(5, 32)})
-    assert (contraction_types(session), list(choices(session))) == ([held], ["cublaslt"])
+    assert (contraction_types(session), list(choices(session))) == (held, [choice])
 
 
 @pytest.mark.parametrize("candidate", ["cudnn_conv", "mma_conv"])

@@ -375,8 +375,8 @@ def test_a_provider_must_take_the_whole_model():
         return tensorrt.whole_session(model.SerializeToString(), harness.CPU_PROVIDER, {})
 
     assert harness.CPU_PROVIDER in load("y = Neg(x)").get_providers()
-    with pytest.raises(journal.UnavailableError, match=r"does not take RandomUniformLike$"):
-        load("minus = Neg(x) y = RandomUniformLike(minus)")
+    with pytest.raises(journal.UnavailableError, match=r"does not take Binarizer$"):
+        load("minus = Neg(x) y = ai.onnx.ml.Binarizer(minus)")
 
 
 def test_tensorrts_profile_spans_the_lengths(card):

@@ -121,8 +121,7 @@ def test_a_dequantised_matrix_of_that_form_takes_the_same_kernel(zeros):
         **weights,
     )
     chosen = choices(check(model, {"x": normal(2, 64)}))
-    # Without zero points, ONNX's zero is code 0, and the kernels' is the middle one.
-    assert (("generic_quantized" if ON_GPU else "blocked_matmul") in chosen) == bool(zeros)
+    assert ("generic_quantized" if ON_GPU else "blocked_matmul") in chosen
 
 
 def test_siblings_merge_though_only_one_has_a_bias():

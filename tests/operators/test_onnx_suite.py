@@ -10,6 +10,7 @@ import pytest
 import onnxruntime_ep_strobe as strobe
 from harness import on_ort, on_strobe, session_options
 from node_cases import ordinary_cases
+from onnxruntime_ep_strobe.graphs.fixed_noise import is_random
 
 pytestmark = [pytest.mark.both_devices, pytest.mark.newest]
 
@@ -49,6 +50,9 @@ def claimed_session(model):
 
 def assert_published_result(session, case):
     for got, want in zip(session.run(None, case.feeds), case.expected, strict=True):
+        if any(map(is_random, case.model.graph.node)):  # The published result is one draw.
+            assert (got.dtype, got.shape) == (want.dtype, want.shape)
+            continue
         tolerance = 4e-3 if want.dtype == np.float16 else 1e-3
         # A bin of a Fourier transform is a sum of large terms, even where it is 0.
         is_spectrum = any(node.op_type in ("DFT", "STFT") for node in case.model.graph.node)

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import onnx
+import onnxruntime as ort
 import pytest
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
@@ -13,6 +14,7 @@ from claims import FIRST_OPSET, claimed
 from node_cases import all_cases
 
 TESTS = Path(__file__).parents[1]
+OLDEST_ORT = re.findall(r"onnxruntime==([\d.]+)", (TESTS.parent / "pyproject.toml").read_text())[0]
 PAGE = TESTS.parent / "docs/operators.md"
 MARK = "<!-- The rest of this page is written by tests/operators/test_operator_page.py. -->\n"
 
@@ -97,7 +99,9 @@ def test_every_operator_exists_and_is_tested(domain):
     words = {op for file in files for op in operators_in(file.read_text())}
     for case in all_cases() if domain == "ai.onnx" else ():
         words |= {node.op_type for node in case.model.graph.node}
-    assert [op for op in claimed()[domain] if (domain, op) not in exists or op not in words] == []
+    assert [op for op in claimed()[domain] if op not in words] == []
+    if ort.__version__ != OLDEST_ORT:  # Which lacks some of ORT's own.
+        assert [op for op in claimed()[domain] if (domain, op) not in exists] == []
 
 
 def test_orts_own_operators_decline_outputs_that_are_added_later():

@@ -55,7 +55,7 @@ def test_a_declined_node_beside_the_path_splits_nothing():
     [
         ("(float[4] x) => (y) { y = ai.onnx.ml.Binarizer(x) }", "ml.Binarizer is not supported"),
         ("(string[4] x) => (y) { y = Identity(x) }", "'x' is not a tensor of bool, 8- to"),
-        ("(float[4] x) => (y) { y = RandomNormalLike(x) }", "random numbers would differ"),
+        ("(float[4] x) => (seq(float) y) { y = SplitToSequence(x) }", "would have to leave"),
         ("(float[4] x, float r, bool t) => (y) { y = Dropout(x, r, t) }", "training_mode"),
     ],
 )

@@ -15,9 +15,11 @@ from model_variants import (
     optimised,
     quantised,
     with_unsigned_weights,
-    without_randomness,
 )
 from models import CASES, Feeds, error_of, from_data, from_hub, image, minilm, minilm_feeds
+from narrow_models import lstm_feeds, minilm_fp4, minilm_int4, quantised_lstm
+from segments import in_segments
+from speech_models import kokoro, kokoro_feeds, piper_feeds, piper_with_fixed_noise
 
 
 @dataclass(frozen=True)
@@ -123,21 +125,6 @@ def _transcription(answer: int) -> Feeds:
     return {"input_features": features, "decoder_input_ids": np.array([start[:answer]])}
 
 
-def _piper() -> Path:
-    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    return without_randomness(from_hub("rhasspy/piper-voices", voice), "piper")
-
-
-def _phonemes(*ids: int) -> Feeds:
-    """Between the start and end marks, with the padding that Piper puts after each."""
-    spoken = [1, 0, *(each for phoneme in ids for each in (phoneme, 0)), 2]
-    return {
-        "input": np.array([spoken]),
-        "input_lengths": np.array([len(spoken)]),
-        "scales": np.array([0.3, 1, 0.3], np.float32),
-    }
-
-
 def _mobilenet() -> Path:
     return from_data("mobilenet_qdq.onnx")
 
@@ -187,6 +174,13 @@ def _as_check(name: str) -> Check:
     return Check(CASES[name].model, lambda: [CASES[name].feeds()])
 
 
+def _in_segments(
+    name: str, model: Callable[[], Path], feeds: Callable[[], Feeds], tolerance: float = 1e-4
+) -> Check:
+    case = in_segments(name, model, feeds)
+    return Check(case.model, lambda: [case.feeds()], tolerance=tolerance)
+
+
 CHECKS = {
     **{name: _as_check(name) for name in CASES},
     **SMALL,
@@ -206,5 +200,11 @@ CHECKS = {
     "whisper_tiny": Check(
         lambda: exported("whisper_tiny"), lambda: [_transcription(4), _transcription(9)]
     ),
-    "piper": Check(_piper, lambda: [_phonemes(20, 14), _phonemes(20, 59, 24, 120, 27, 100)]),
+    "piper": Check(piper_with_fixed_noise, lambda: [piper_feeds(2), piper_feeds(6)]),
+    "kokoro_int8": _in_segments("kokoro_int8", kokoro, lambda: kokoro_feeds(2), _QUANTISED),
+    "minilm_int4": _in_segments("minilm_int4", minilm_int4, lambda: minilm_feeds(2, 9)),
+    "minilm_fp4": Check(minilm_fp4, _sentences),
+    "lstm_quantised": Check(
+        quantised_lstm, lambda: [lstm_feeds(5, 1), lstm_feeds(40, 3)], tolerance=_QUANTISED
+    ),
 }

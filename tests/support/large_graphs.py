@@ -50,7 +50,7 @@ class Graph:
             [onnx.helper.make_empty_tensor_value_info(name) for name in outputs],
             self._weights,
         )
-        opsets = [onnx.helper.make_opsetid("", 21)]
+        opsets = [onnx.helper.make_opsetid("", 21), onnx.helper.make_opsetid("ai.onnx.ml", 1)]
         model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
         serialised: bytes = model.SerializeToString()
         return serialised
@@ -110,7 +110,7 @@ def partitions(g: Graph, nodes: int) -> list[str]:
     def layer(x: str) -> str:
         for _ in range(10):
             x = g("Tanh", g("Add", x, bias))
-        return g("Add", x, g("RandomUniformLike", x, low=0.0, high=1e-30, seed=0.0))
+        return g("Add", x, g("Scaler", x, domain="ai.onnx.ml", offset=[0.0], scale=[1e-30]))
 
     return _repeated(g, nodes, layer)
 

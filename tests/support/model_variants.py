@@ -12,6 +12,7 @@ import onnx
 import onnxruntime as ort
 
 from models import CACHE, Feeds, MissingModelError, cached
+from onnxruntime_ep_strobe.graphs.fixed_noise import fix_noise
 
 EXPORTERS = ("torch==2.8.0", "transformers==4.52.4", "onnx==1.22.0")
 
@@ -127,18 +128,14 @@ def with_int8_activations(model: Path) -> Path:
     return cached(f"{model.stem}-accuracy4.onnx", allow)
 
 
-def without_randomness(model: Path, name: str) -> Path:
-    """With Cos for each RandomNormalLike, so that two providers can be compared."""
+def with_fixed_noise(model: Path, name: str) -> Path:
+    """As `strobe check` runs it, so that two providers can be compared."""
 
-    def replace(path: Path) -> None:
-        proto = onnx.load(model)
-        for node in proto.graph.node:
-            if node.op_type == "RandomNormalLike":
-                node.op_type = "Cos"
-                del node.attribute[:]
+    def fix(path: Path) -> None:
+        fix_noise(proto := onnx.load(model))
         onnx.save(proto, path)
 
-    return cached(f"{name}-deterministic.onnx", replace)
+    return cached(f"{name}-fixed-noise.onnx", fix)
 
 
 def with_unsigned_weights(model: Path, name: str) -> Path:

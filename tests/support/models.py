@@ -28,6 +28,8 @@ class MissingModelError(Exception):
 class Case:
     model: Callable[[], Path]
     feeds: Callable[[], Feeds]
+    # If no two providers can agree on the model's own outputs, the form of it that is compared.
+    compared_as: "Case | None" = None
 
 
 def from_hub(repository: str, file: str) -> Path:

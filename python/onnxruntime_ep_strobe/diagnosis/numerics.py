@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 
 from ..errors import StrobeError
 from ..feeds import InputRequest, make_feeds
-from ..graphs.model import ModelSource, load_structure
+from ..graphs.fixed_noise import FIRST_OPSET, fix_noise, is_random
+from ..graphs.model import ModelSource, every_node, load_structure
 from ..model_source import locate
 from ..providers import ORT_CPU, provider_named
 from ..wording import plural
@@ -108,6 +109,15 @@ def examine(
     del reference
 
     engines.settle_external_data(proto)
+    if fixed := fix_noise(proto):
+        model = proto.SerializeToString()
+        expected = outputs_of(engines.reference(model), feeds)
+        warnings.append(f"both sides read the same stored noise for {plural(fixed, 'random node')}")
+    elif any(map(is_random, every_node(proto))):
+        warnings.append(
+            f"each side draws its own random numbers; convert the model to opset {FIRST_OPSET} or "
+            "newer, and both get the same"
+        )
     pieces = Pieces(proto)
     # Against itself, ORT's CPU provider rounds alike on both sides.
     levels = [] if engines.provider == ORT_CPU else reduced_accuracy(proto)

@@ -64,7 +64,8 @@ class BoundQuantized {
         microkernels_(binding.microkernels),
         x_(call.a.start, binding),
         epilogue_(call, call.a.start, call.out.start, binding),
-        bits_(bit_width(call.quantized_weights().codes)),
+        codes_(call.quantized_weights().codes),
+        bits_(bit_width(codes_)),
         block_(call.quantized_weights().block),
         depth_(binding(call.depth)),
         columns_(binding(call.columns)),
@@ -76,7 +77,7 @@ class BoundQuantized {
     if (sides_[1].type != DType::F32) binding.choices.count("half_scales");
     for (const RightSides& side : sides_) packed_.push_back(binding.packed(side));
     for (int i = 0; i < std::ssize(factors_); ++i) {
-      factors_[i] = std::ldexp(1.0F, -(i * bits_ % 16));
+      factors_[i] = is_float(codes_) ? 1 : std::ldexp(1.0F, -(i * bits_ % 16));
     }
   }
 
@@ -126,7 +127,10 @@ class BoundQuantized {
             .scales =
                 reinterpret_cast<const std::byte*>(forms[1]) + by_block * byte_size(sides_[1].type),
             .scale_type = sides_[1].type,
-            .zeros = forms[2] != nullptr ? forms[2] + by_block : nullptr};
+            .zeros = forms[2] != nullptr ? forms[2] + by_block : nullptr,
+            .type = codes_,
+            .levels = is_float4(codes_) ? levels_of(codes_).data() : nullptr,
+            .first_field = starts_high(codes_) ? 1 : 0};
   }
 
   int64_t tasks() const { return task_count(rows_ * columns_ * depth_ / microkernels_.lanes); }
@@ -248,6 +252,7 @@ class BoundQuantized {
   const Microkernels& microkernels_;
   Place x_;
   BoundEpilogue epilogue_;
+  DType codes_;
   int bits_;
   int64_t block_, depth_, columns_, rows_, panels_;
   std::vector<RightSides> sides_;

@@ -14,7 +14,7 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
       return plan::has_blocked_weights(each) || has_byte_operands(each);
     };
     plan::absorb_quantization(graph, takes, [=](DType codes, int64_t block) {
-      return !is_exact && bit_width(codes) == 4 && block >= ByteBlock::kSize;
+      return !is_exact && bit_width(codes) == 4 && !is_float(codes) && block >= ByteBlock::kSize;
     });
   };
   const auto legalize = [](Graph& graph) { plan::legalize(graph, {DType::F32}); };
@@ -55,7 +55,9 @@ plan::Passes cpu_passes(const plan::Settings& settings, const Microkernels& micr
               {fuses, absorb_epilogues},
               {fuses, split_ranges},
           },
-      .on_loop_bodies = {{true, legalize},
+      .on_loop_bodies = {{true, absorb_quantization},
+                         {true, legalize},
+                         {true, multiply_bytes},
                          {fuses, plan::gather_linear_heads},
                          {fuses, absorb_epilogues}},
       .on_steps = {{fuses, attach_ranges},

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/simd/storage.h"
+#include "cpu/simd/float_codes.h"
 
 // Panels of block-quantised weights. A lane holds one column's word of codes.
 namespace strobe::cpu {
@@ -63,12 +63,17 @@ template <int Bits, int Vectors>
 template <int Vectors = kTileVectors>
 void multiply_quantized(const QuantizedPanel& panel, const float* x, const float* block_sums,
                         float* out) {
+  if constexpr (Vectors > 1) {
+    if (panel.columns <= (Vectors - 1) * kLanes)
+      return multiply_quantized<Vectors - 1>(panel, x, block_sums, out);
+  }
+  if (is_float(panel.type)) {
+    return with_float_codes(
+        panel, [&](auto codes) { multiply_float_codes<Vectors>(panel, codes, x, out); });
+  }
   auto* multiply = panel.bits == 4   ? multiply_sized<4, Vectors>
                    : panel.bits == 8 ? multiply_sized<8, Vectors>
                                      : multiply_sized<2, Vectors>;
-  if constexpr (Vectors > 1) {
-    if (panel.columns <= (Vectors - 1) * kLanes) multiply = multiply_quantized<Vectors - 1>;
-  }
   multiply(panel, x, block_sums, out);
 }
 
@@ -94,6 +99,8 @@ void dequantize_sized(const QuantizedPanel& panel, float* to) {
 }
 
 inline void dequantize(const QuantizedPanel& panel, float* to) {
+  if (is_float(panel.type))
+    return with_float_codes(panel, [&](auto codes) { dequantize_float_codes(panel, codes, to); });
   if (panel.bits == 4) return dequantize_sized<4>(panel, to);
   panel.bits == 8 ? dequantize_sized<8>(panel, to) : dequantize_sized<2>(panel, to);
 }

@@ -2,6 +2,8 @@
 
 #include "cuda/codegen/quantized_writer.h"
 
+#include <bit>
+
 #include "base/rounding.h"
 #include "base/text.h"
 #include "cuda/codegen/routine_writer.h"
@@ -11,6 +13,16 @@
 
 namespace strobe::cuda {
 namespace {
+
+std::string decoder_of(DType codes) {
+  if (is_float8(codes)) return fmt::format("Float8Codes<{}>", type_name(codes));
+  if (!is_float4(codes)) return fmt::format("IntegerCodes<{}>", bit_width(codes));
+  const auto bits = [](float level) {
+    return fmt::format("{:#x}u", std::bit_cast<uint32_t>(level));
+  };
+  return fmt::format("Float4Codes<{}, {}, {}>", kBlockThreads / kWarp, starts_high(codes) ? 1 : 0,
+                     join(levels_of(codes), ", ", bits));
+}
 
 std::optional<Actions> bind_quantized(const plan::MatMulCall& call, const Context& context) {
   const Target& target = context.target;
@@ -23,8 +35,9 @@ std::optional<Actions> bind_quantized(const plan::MatMulCall& call, const Contex
   const int64_t warps = ceil_div(rows, warp_rows) * ceil_div(columns, warp_columns);
   SourceWriter out(target);
   const std::string arguments = quantized_arguments(call, target, out);
-  out.line("multiply_quantized<{}, {}, {}, {}>({}, {});", bit_width(call.quantized_weights().codes),
-           call.quantized_weights().block, warp_rows, warp_columns, arguments,
+  out.line("multiply_quantized<{}, {}, {}, {}, {}>({}, {});",
+           bit_width(call.quantized_weights().codes), call.quantized_weights().block, warp_rows,
+           warp_columns, decoder_of(call.quantized_weights().codes), arguments,
            out.number("depth", target(call.depth)));
   return Actions{out.finish({.name = "strobe_quantized",
                              .source = std::string(kCommonSource) + kQuantizedSource,

@@ -32,7 +32,7 @@ Tensor some_columns(const ir::Value& value, const std::vector<Tensor>& operands,
   const int bits = bit_width(operands[1].type());
   const Tensor bytes = reshape(operands[1].operand(0).operand(0),
                                {value.shape.back(), blocks, quantized.block * bits / 8});
-  const Tensor codes = cast(unpack_bits(slice(bytes, 0, first, count), bits), DType::F32);
+  const Tensor codes = unpack_numbers(slice(bytes, 0, first, count), operands[1].type());
   const Tensor centred = quantized.zero == ir::kAbsent
                              ? codes - static_cast<double>(quantized.zero_code)
                              : codes - of_block(quantized.zero);

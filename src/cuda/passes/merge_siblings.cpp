@@ -71,7 +71,8 @@ std::optional<LayerKind> kind_of_layer(const ir::Graph& graph, const ir::Value& 
   if (!is_weight(codes.operands[0]) ||
       !std::ranges::all_of(std::span(value.operands).subspan(2), is_weight))
     return std::nullopt;
-  return LayerKind{value.operands[0], bit_width(codes.type), weights->block, weights->zero};
+  return LayerKind{value.operands[0], static_cast<int64_t>(codes.type), weights->block,
+                   weights->zero};
 }
 
 // Each operand after the codes has a row for each column of the result. The last may be a bias.

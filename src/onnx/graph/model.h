@@ -28,6 +28,10 @@ struct Value {
   std::optional<std::vector<int64_t>> dims;
   // Known only for the inputs of a graph or partition. An axis with no name has "".
   std::vector<std::string> axis_names;
+  // Set instead of `type` for a value that must stay inside one partition: a sequence, or a tensor
+  // of 4-bit integers that is not a constant.
+  std::optional<DType> inner_type;
+  bool is_sequence = false;
 
   // Only a constant can be. Its weight is then the vector of U8 that an ir::Unpack takes.
   bool is_packed() const { return type && bit_width(*type) < 8; }

@@ -5,6 +5,7 @@
 
 #include "base/transformed.h"
 #include "onnx/operator.h"
+#include "onnx/partition/inner_values.h"
 #include "onnx/partition/islands.h"
 
 namespace strobe::onnx {
@@ -28,25 +29,6 @@ bool has_only_integers(const Model& model, const Node& node) {
          std::ranges::all_of(node.outputs, is_integer);
 }
 
-// For each node, why it is declined, or "".
-std::vector<std::string> decline(const Model& model, bool weighs_copies,
-                                 std::vector<Declined>& listed) {
-  std::vector<std::string> reasons = transformed(model.nodes, [&](const Node& node) {
-    return node.owner.empty() ? refusal(model, node) : node.owner + " has it";
-  });
-  const std::vector<std::string> causes = reasons;
-  if (weighs_copies) decline_islands(model, reasons);
-  // Islands come last, since they are only a consequence of the others.
-  for (const bool is_cause : {true, false}) {
-    for (size_t index = 0; index < reasons.size(); ++index) {
-      if (!model.nodes[index].owner.empty()) continue;
-      if (reasons[index].empty() || causes[index].empty() == is_cause) continue;
-      listed.push_back({model.nodes[index].name, model.nodes[index].op, reasons[index]});
-    }
-  }
-  return reasons;
-}
-
 // Moves each node that depends on constants alone to the first group that uses its result. There it
 // is folded; from an earlier group it would be copied out in every Run.
 void sink_constants(const Model& model, const std::vector<Levels>& levels,
@@ -57,6 +39,7 @@ void sink_constants(const Model& model, const std::vector<Levels>& levels,
     const Node& node = model.nodes[index];
     sinks[index] =
         group_of[index] != kAbsent && find_operator(node)->measure == nullptr &&
+        !touches_inner_value(model, node) &&
         std::ranges::all_of(node.inputs, [&](int id) { return id == kAbsent || is_constant[id]; });
     for (const int id : node.results()) is_constant[id] = sinks[index];
   }
@@ -87,11 +70,8 @@ void sink_constants(const Model& model, const std::vector<Levels>& levels,
   }
 }
 
-}  // namespace
-
-Partitioning partition(const Model& model, bool weighs_copies) {
-  Partitioning result;
-  const std::vector<std::string> reasons = decline(model, weighs_copies, result.declined);
+// The group of each node, or kAbsent if it is declined or ORT drives it.
+std::vector<int> assign_groups(const Model& model, const std::vector<std::string>& reasons) {
   std::vector<Levels> levels(model.values.size());
   std::vector<int> group_of(model.nodes.size(), kAbsent);
   const auto latest = [&](const std::vector<int>& values, int Levels::* way) {
@@ -105,7 +85,6 @@ Partitioning partition(const Model& model, bool weighs_copies) {
     Levels outputs;
     const bool is_declined = !reasons[index].empty();
     if (is_declined || find_operator(node)->lower == nullptr) {
-      if (!is_declined) result.driven.push_back(index);
       const int level = std::max(latest(node.inputs, &Levels::to_other_providers),
                                  latest(node.captures, &Levels::to_other_providers));
       outputs = {level, level, level};
@@ -126,10 +105,48 @@ Partitioning partition(const Model& model, bool weighs_copies) {
     for (const int id : node.results()) levels[id] = outputs;
   }
   sink_constants(model, levels, group_of);
+  return group_of;
+}
+
+// The same, declining further nodes until no inner value leaves its group.
+std::vector<int> settle_groups(const Model& model, std::vector<std::string>& reasons) {
+  for (;;) {
+    std::vector<int> group_of = assign_groups(model, reasons);
+    if (confine_inner_values(model, group_of, reasons)) return group_of;
+  }
+}
+
+// Islands come last, since they are only a consequence of the causes.
+std::vector<Declined> list_declined(const Model& model, const std::vector<std::string>& causes,
+                                    const std::vector<std::string>& reasons) {
+  std::vector<Declined> listed;
+  for (const bool is_cause : {true, false}) {
+    for (size_t index = 0; index < reasons.size(); ++index) {
+      if (!model.nodes[index].owner.empty()) continue;
+      if (reasons[index].empty() || causes[index].empty() == is_cause) continue;
+      listed.push_back({model.nodes[index].name, model.nodes[index].op, reasons[index]});
+    }
+  }
+  return listed;
+}
+
+}  // namespace
+
+Partitioning partition(const Model& model, bool weighs_copies) {
+  // For each node, why it is declined, or "".
+  std::vector<std::string> reasons = transformed(model.nodes, [&](const Node& node) {
+    return node.owner.empty() ? refusal(model, node) : node.owner + " has it";
+  });
+  std::vector<int> group_of = settle_groups(model, reasons);
+  const std::vector<std::string> causes = reasons;
+  if (weighs_copies) decline_islands(model, reasons);
+  if (reasons != causes) group_of = settle_groups(model, reasons);
+  Partitioning result{.declined = list_declined(model, causes, reasons)};
   for (int index = 0; index < std::ssize(model.nodes); ++index) {
     const int group = group_of[index];
     if (group >= std::ssize(result.groups)) result.groups.resize(group + 1);
     if (group != kAbsent) result.groups[group].push_back(index);
+    if (group == kAbsent && reasons[index].empty()) result.driven.push_back(index);
   }
   std::erase_if(result.groups, [](const auto& group) { return group.empty(); });
   return result;

@@ -94,11 +94,20 @@ onnx::Value describe_value(Ort::ConstValueInfo source) {
   // ORT fails this call for a value whose type it could not infer.
   if (!Ort::Status(Ort::GetApi().GetValueInfoTypeInfo(source, &raw)).IsOK()) return value;
   const Ort::ConstTypeInfo info(raw);
+  if (raw != nullptr && info.GetONNXType() == ONNX_TYPE_SEQUENCE) {
+    const Ort::TypeInfo element = info.GetSequenceTypeInfo().GetSequenceElementType();
+    if (element.GetONNXType() != ONNX_TYPE_TENSOR) return value;
+    value.inner_type = dtype_from_onnx(element.GetTensorTypeAndShapeInfo().GetElementType());
+    value.is_sequence = true;
+  }
   if (raw == nullptr || info.GetONNXType() != ONNX_TYPE_TENSOR) return value;
   const Ort::ConstTensorTypeAndShapeInfo tensor = info.GetTensorTypeAndShapeInfo();
   value.type = dtype_from_onnx(tensor.GetElementType());
   if (tensor.HasShape()) value.dims = tensor.GetShape();
-  if (value.is_packed() && !value.is_constant) value.type.reset();
+  if (value.is_packed() && !value.is_constant) {
+    if (!is_float(value.type.value_or(DType::F32))) value.inner_type = value.type;
+    value.type.reset();
+  }
   return value;
 }
 

@@ -5,6 +5,7 @@
 #include "ir/movement.h"
 #include "ir/quantization.h"
 #include "plan/passes/exact_in_floats.h"
+#include "plan/passes/narrow_weights.h"
 #include "plan/passes/passes.h"
 #include "plan/placement/layout.h"
 
@@ -14,16 +15,20 @@ namespace {
 using ir::Tensor;
 using enum ir::Dequantize::Operand;
 
-DType in_a_byte(DType type) {
+// What holds an element once it is unpacked.
+DType unpacked_type(DType type) {
   if (bit_width(type) >= 8) return type;
+  if (is_float4(type)) return DType::F32;
   return type == DType::I4 ? DType::I8 : DType::U8;
 }
 
 Tensor expand_unpack(Tensor bytes, const ir::Value& value) {
   const Tensor vector = reshape(bytes, {element_count(bytes.shape())});
-  Tensor fields = unpack_bits(vector, bit_width(value.type));
+  Tensor fields = is_float(value.type) ? unpack_numbers(vector, value.type)
+                                       : unpack_bits(vector, bit_width(value.type));
   if (value.type == DType::I4) fields = binary(ir::ScalarOp::BitXor, fields, 8) - 8;
-  const Tensor all = reshape(cast(fields, in_a_byte(value.type)), {element_count(fields.shape())});
+  const Tensor all =
+      reshape(cast(fields, unpacked_type(value.type)), {element_count(fields.shape())});
   return reshape(slice(all, 0, 0, element_count(value.shape)), value.shape);
 }
 
@@ -130,7 +135,7 @@ class TypedContraction {
     Tensor zero = now(given[Zero]);
     if (zero.value().as<ir::Literal>() && !is_float(zero.type())) {
       quantized.zero_code = zero.value().as<ir::Literal>()->value.integer;
-    } else {
+    } else if (zero.value().number() != 0) {
       if (is_scaled && is_float(parts_.accumulator)) zero = cast(zero, graph_[given[Scale]].type);
       if (!add(zero, quantized.zero)) return false;
     }
@@ -179,6 +184,13 @@ std::optional<Tensor> rewrite_contraction(const ir::Graph& graph, const ir::Valu
   if (!a && !b) return std::nullopt;
   const std::optional<Tensor> typed = TypedContraction(graph, value, operands, rounds).build(sides);
   if (typed && takes(*typed)) return typed;
+  if (b && value.type != DType::I32) {
+    const std::optional<Tensor> of_floats =
+        a ? TypedContraction(graph, value, operands, rounds).build({std::nullopt, b}) : typed;
+    const std::optional<Tensor> blocked =
+        of_floats ? with_blocked_weights(*of_floats) : std::nullopt;
+    if (blocked && takes(*blocked)) return blocked;
+  }
   if (!a || !b || value.type != DType::I32) return std::nullopt;
   ir::Builder& builder = operands[0].builder();
   const auto centred = [&](const Dequantized& side) {
@@ -209,11 +221,13 @@ bool has_blocked_weights(Tensor contraction) {
     return contraction.operand(position).rank() == 2 &&
            contraction.operand(position).type() == value.type;
   };
+  const bool are_floats = is_float(codes.type());
+  const int middle = are_floats ? 0 : 1 << (bit_width(codes.type()) - 1);
   return same(compose(row_major_address(codes.operand(0).shape()), moved->map), by_column) &&
          same(element_count(codes.operand(0).shape()), depth * codes.shape().back()) &&
          is_by_block(right->scale) &&
-         (right->zero == kAbsent ? right->zero_code == 1 << (bit_width(codes.type()) - 1)
-                                 : is_by_block(right->zero));
+         (right->zero == kAbsent ? right->zero_code == middle
+                                 : !are_floats && is_by_block(right->zero));
 }
 
 void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes,
@@ -222,6 +236,7 @@ void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes,
     return value.as<ir::Dequantize>() || value.as<ir::Unpack>();
   };
   if (std::ranges::none_of(graph.values, is_quantized)) return;
+  gather_codes(graph);
   const std::vector<bool> is_stored = stored_codes(graph);
   rewrite(graph,
           [&](ir::Builder& builder, ValueId id,
@@ -233,7 +248,7 @@ void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes,
               return cast(expand_dequantize(builder, value, is_stored[value.operands[Codes]]),
                           value.type);
             if (value.as<ir::Unpack>()) return expand_unpack(operands[0], value);
-            return builder.add(value.primitive, operands, in_a_byte(value.type), value.shape);
+            return builder.add(value.primitive, operands, unpacked_type(value.type), value.shape);
           });
 }
 

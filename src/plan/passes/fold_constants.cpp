@@ -45,32 +45,48 @@ bool costs_nothing(const ir::Graph& graph, const ir::Value& value) {
 std::vector<bool> choose_folds(const ir::Graph& graph) {
   std::vector<bool> constant(graph.size());
   std::vector<int64_t> weight_elements(graph.size());
+  std::vector<int64_t> float8_elements(graph.size());  // Of the largest such weight behind it.
   for (ValueId id = 0; id < graph.size(); ++id) {
     const ir::Value& value = graph[id];
     constant[id] = may_fold(value) && has_static_sizes(value);
     if (const auto* leaf = value.as<ir::Constant>()) weight_elements[id] = leaf->weight->elements();
+    if (value.as<ir::Constant>() && is_float8(value.type))
+      float8_elements[id] = weight_elements[id];
     for (const ValueId operand : value.operands) {
       constant[id] = constant[id] && constant[operand];
+      float8_elements[id] = std::max(float8_elements[id], float8_elements[operand]);
       // A weight reached by several paths counts several times; the cap keeps that finite.
+      // A choice, of which a code's level takes many, is no larger than its largest operand.
       weight_elements[id] =
-          std::min(weight_elements[id] + weight_elements[operand], int64_t{1} << 60);
+          value.is_map(ir::ScalarOp::Select)
+              ? std::max(weight_elements[id], weight_elements[operand])
+              : std::min(weight_elements[id] + weight_elements[operand], int64_t{1} << 60);
     }
   }
 
   std::vector<bool> needed(graph.size());
   std::vector<bool> folds(graph.size());
-  // A quantised matmul's zero points are unpacked once, though that doubles their number.
+  // A quantised matmul's zero points and scales are spelled out once, though that makes them more.
   std::vector<bool> may_grow(graph.size());
   for (const ir::Output& output : graph.outputs) needed[output.value] = true;
   for (ValueId id = graph.size() - 1; id >= 0; --id) {
     const ir::Value& value = graph[id];
-    folds[id] =
-        needed[id] && constant[id] && !costs_nothing(graph, value) &&
-        (may_grow[id] || element_count(value.shape).sample() <= weight_elements[id] + kMaxGrowth);
+    const int64_t elements = element_count(value.shape).sample();
+    // Floats of 8 bits were chosen to save memory, so they make room only for bytes.
+    const int64_t room =
+        weight_elements[id] - (byte_size(value.type) > 1 ? float8_elements[id] : 0);
+    const bool repeats = value.plain_view() != nullptr
+                             ? element_count(graph[value.operands[0]].shape).sample() < elements
+                             : value.as<ir::Literal>() && elements > 1;
+    const bool is_filled = may_grow[id] && repeats;
+    folds[id] = needed[id] && constant[id] && (is_filled || !costs_nothing(graph, value)) &&
+                (may_grow[id] || elements <= room + kMaxGrowth);
     if (!needed[id] || folds[id]) continue;
     for (const ValueId operand : value.operands) needed[operand] = true;
     if (const ir::Quantization* weights = value.quantized_weights()) {
-      if (weights->zero != ir::kAbsent) may_grow[value.operands[weights->zero]] = true;
+      for (const int position : {weights->zero, weights->scale}) {
+        if (position != ir::kAbsent) may_grow[value.operands[position]] = true;
+      }
     } else if (may_grow[id] && value.plain_view() != nullptr) {
       may_grow[value.operands[0]] = true;
     }

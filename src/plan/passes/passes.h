@@ -17,9 +17,9 @@ using RoundsToBytes = std::function<bool(DType codes, int64_t block)>;
 void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes,
                          const RoundsToBytes& rounds = {});
 
-// Whether it is a matmul of floats by unsigned codes that are unpacked column by column, in whole
-// blocks of a power of two from 16 up. Scales and zeros are [columns, blocks] and of the result's
-// type. With no zeros, the middle code is zero.
+// Whether it is a matmul of floats by codes that are unpacked column by column, in whole blocks of
+// a power of two from 16 up. Scales and zeros are [columns, blocks] and of the result's type. Codes
+// are floats, with no zeros, or unsigned, and then with no zeros the middle code is zero.
 bool has_blocked_weights(ir::Tensor contraction);
 
 // Leaves contractions and attention only in these types. Halves are widened if that suffices; any

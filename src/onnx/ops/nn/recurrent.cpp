@@ -1,12 +1,12 @@
-// RNN, GRU and LSTM. The input's share of every gate is one product for all time steps; the rest
-// is the body of a recurrence.
+// RNN, GRU, LSTM and DynamicQuantizeLSTM. The input's share of every gate is one product for all
+// time steps; the rest is the body of a recurrence.
 
 #include <algorithm>
 #include <array>
 
 #include "base/text.h"
 #include "ir/routines.h"
-#include "onnx/compose.h"
+#include "onnx/ops/quantization/quantization.h"
 
 namespace strobe::onnx {
 namespace {
@@ -53,7 +53,13 @@ struct Cell {
   Tensor from_input;
   Tensor weights;                // [hidden, gates * hidden]
   std::optional<Tensor> vector;  // A GRU's recurrent bias, or an LSTM's peepholes.
+  // The scale and the zero point, if the weights are codes.
+  std::vector<Tensor> coding;
 
+  Tensor from_state() const {
+    if (coding.empty()) return matmul(states[0], weights);
+    return scaled_matmul(quantize_dynamically(states[0]), {weights, coding[0], coding[1]});
+  }
   Tensor gates(Tensor x, int first, int count = 1) const {
     const Size hidden = states[0].extent(1);
     return slice(x, x.rank() - 1, hidden * first, hidden * count);
@@ -65,7 +71,7 @@ struct Cell {
 };
 
 std::vector<Tensor> rnn(const Cell& cell) {
-  return {cell.activate(0, matmul(cell.states[0], cell.weights) + cell.from_input)};
+  return {cell.activate(0, cell.from_state() + cell.from_input)};
 }
 
 std::vector<Tensor> gru(const Cell& cell) {
@@ -88,7 +94,7 @@ std::vector<Tensor> gru(const Cell& cell) {
 
 // The gates and the peepholes are in the order input, output, forget.
 std::vector<Tensor> lstm(const Cell& cell) {
-  const Tensor sums = matmul(cell.states[0], cell.weights) + cell.from_input;
+  const Tensor sums = cell.from_state() + cell.from_input;
   const auto gate = [&](int index, Tensor memory) {
     const Tensor sum = cell.gates(sums, index);
     return cell.activate(0, cell.vector ? sum + cell.gates(*cell.vector, index) * memory : sum);
@@ -104,6 +110,8 @@ struct Network {
   std::vector<Tensor> (*step)(const Cell&);
   int gates, states;
   std::vector<std::string> activations;  // Of one direction, by default.
+  // Whether W and R are transposed codes, and what they multiply is quantised too.
+  bool is_quantized = false;
 };
 
 std::vector<GateFunction> activations_of(const Node& node, const Network& network, int directions) {
@@ -138,13 +146,21 @@ class Layer {
         activations_(activations_of(x.node(), network_, directions_)) {
     require_rank(x[0], 3, "X");
     require_rank(x[2], 3, "R");
-    const Size hidden = x[2].extent(2);
+    const Size hidden = x[2].extent(network_.is_quantized ? 1 : 2);
     const Size width = hidden * network_.gates;
     require(
         !x.node().attributes.contains("hidden_size") || hidden == x.node().integer("hidden_size"),
         "R has the shape {}, which does not fit hidden_size", describe(x[2].shape()));
-    require_shape(x[1], {directions_, width, x[0].extent(2)}, "W");
-    require_shape(x[2], {directions_, width, hidden}, "R");
+    const auto of_depth = [&](Size depth) {
+      return network_.is_quantized ? Shape{directions_, depth, width}
+                                   : Shape{directions_, width, depth};
+    };
+    require_shape(x[1], of_depth(x[0].extent(2)), "W");
+    require_shape(x[2], of_depth(hidden), "R");
+    for (int input = 8; network_.is_quantized && input < 12; ++input) {
+      require_shape(x[input], x[input].rank() == 2 ? Shape{directions_, width} : Shape{directions_},
+                    "a scale or zero point");
+    }
     if (x.has(3)) require_shape(x[3], {directions_, width * 2}, "B");
     if (x.has(7)) require_shape(x[7], {directions_, hidden * 3}, "P");
     state_shape_ = {swap_layout(x[0]).extent(1), hidden};
@@ -167,6 +183,11 @@ class Layer {
     }
     std::vector<Tensor> outputs;
     std::vector<std::vector<Tensor>> finals(network_.states);
+    if (network_.is_quantized) {
+      // As in ORT, the range is that of the steps at which any sequence still runs.
+      input_codes_ = quantize_dynamically(
+          running ? select(reduce(ScalarOp::Max, *running, {1}), x_[0], 0) : x_[0]);
+    }
     for (int direction = 0; direction < directions_; ++direction) {
       const bool reverse = direction == 1 || x_.node().text("direction", "forward") == "reverse";
       const std::vector<Tensor> stacks = run(direction, reverse, running);
@@ -192,10 +213,34 @@ class Layer {
  private:
   Tensor swap_layout(Tensor x) const { return x_.node().flag("layout") ? move_axis(x, 1, 0) : x; }
 
+  // One direction's weights, whose scale and zero point are the inputs from `first` on.
+  Quantized codes_of(int input, int first, int direction) const {
+    const auto own = [&](Tensor x) { return squeeze(slice(x, 0, direction, 1), {0}); };
+    const auto parameter = [&](Tensor all) {
+      const std::optional<double> number = uniform_value(all);
+      return number ? like(all, *number) : own(all);
+    };
+    return {own(x_[input]), parameter(x_[first]), parameter(x_[first + 1])};
+  }
+
   std::vector<Tensor> run(int direction, bool reverse, std::optional<Tensor> running) const {
     const auto own = [&](Tensor x) { return squeeze(slice(widen(x), 0, direction, 1), {0}); };
-    Tensor from_input = matmul(widen(swap_layout(x_[0])), transpose(own(x_[1]), {1, 0}));
-    std::vector<Tensor> wholes{transpose(own(x_[2]), {1, 0})};
+    Tensor from_input = input_codes_
+                            ? scaled_matmul(*input_codes_, codes_of(1, 8, direction))
+                            : matmul(widen(swap_layout(x_[0])), transpose(own(x_[1]), {1, 0}));
+    std::vector<Tensor> wholes;
+    std::vector<Tensor> coding;
+    if (input_codes_) {
+      const auto [codes, scale, zero] = codes_of(2, 10, direction);
+      wholes = {codes};
+      coding = {scale, zero};
+    } else {
+      wholes = {transpose(own(x_[2]), {1, 0})};
+    }
+    // A number is written in the body, where the device's passes see it.
+    std::ranges::copy_if(coding, std::back_inserter(wholes),
+                         [](Tensor x) { return !x.value().number(); });
+    const size_t of_weights = wholes.size();
     if (x_.has(3)) {
       const Size width = from_input.extent(2);
       const Tensor bias = slice(own(x_[3]), 0, 0, width);
@@ -216,12 +261,17 @@ class Layer {
     const size_t each = network_.activations.size();
     return recur(initial, sequences, wholes, reverse, [&](const std::vector<Tensor>& inputs) {
       const auto slices = inputs.begin() + network_.states;
-      const Cell cell{x_.node(),
-                      std::span(activations_).subspan(direction * each, each),
-                      {inputs.begin(), slices},
-                      slices[0],
-                      slices[std::ssize(sequences)],
-                      wholes.size() > 1 ? std::optional(inputs.back()) : std::nullopt};
+      Cell cell{x_.node(),
+                std::span(activations_).subspan(direction * each, each),
+                {inputs.begin(), slices},
+                slices[0],
+                slices[std::ssize(sequences)],
+                wholes.size() > of_weights ? std::optional(inputs.back()) : std::nullopt};
+      auto whole = slices + std::ssize(sequences);
+      for (const Tensor outer : coding) {
+        const std::optional<double> number = outer.value().number();
+        cell.coding.push_back(number ? whole->builder().number(outer.type(), *number) : *++whole);
+      }
       std::vector<Tensor> next = network_.step(cell);
       // The last first, so that the kernel of the first can store the others on its way.
       for (size_t state = next.size(); running && state-- > 0;) {
@@ -236,6 +286,7 @@ class Layer {
   int directions_;
   std::vector<GateFunction> activations_;
   Shape state_shape_;
+  std::optional<Quantized> input_codes_;
 };
 
 std::string refuse_unknown(const Model&, const Node& node) {
@@ -266,6 +317,13 @@ Operators recurrent_operators() {
       network("LSTM",
               [](Call& x) { return Layer(x, {lstm, 4, 2, {"Sigmoid", "Tanh", "Tanh"}}).lower(); },
               {"input_forget"}),
+      with_counts(
+          12, 3,
+          network("com.microsoft.DynamicQuantizeLSTM",
+                  [](Call& x) {
+                    return Layer(x, {lstm, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, true}).lower();
+                  },
+                  {"input_forget"})),
   };
 }
 

@@ -35,6 +35,14 @@ ir::Dequantize blocking_of(Call& x) {
   return {normal_axis(x.node().integer("axis", 1), x[0].rank()), block};
 }
 
+// Computed codes of 4 bits have a byte each, and so take the kernels for bytes.
+Tensor to_nibbles(Tensor x, Tensor zero) {
+  const bool is_signed = zero.type() == DType::I4;
+  const int low = is_signed ? -8 : 0;
+  return cast(clamp(round_even(x) + cast(zero, x.type()), low, low + 15),
+              is_signed ? DType::I8 : DType::U8);
+}
+
 Tensor quantize_linear(Call& x) {
   const auto spread = [&, blocks = blocking_of(x)](Tensor parameter) {
     parameter = aligned_parameter(x, parameter);
@@ -47,13 +55,19 @@ Tensor quantize_linear(Call& x) {
   if (is_float(precision)) quotient = operand(quotient);
   const DType type = x.output_type();
   if (is_float8(type)) return to_float8(quotient, type, x.node().flag("saturate", true));
+  if (bit_width(type) == 4) return to_nibbles(quotient, spread(zero_point(x, 2, type)));
   return saturate(quotient, spread(zero_point(x, 2, type)));
 }
 
 Tensor dequantize_linear(Call& x) {
   const Tensor scale = aligned_parameter(x, x[1]);
-  return dequantize(x[0], aligned_parameter(x, zero_point(x, 2, x[0].type())), scale,
-                    blocking_of(x));
+  ir::Dequantize blocks = blocking_of(x);
+  // ORT's CPU provider makes a MatMulNBits of such weights, with an accuracy_level of 4.
+  blocks.allows_bytes = blocks.block > 0 && bit_width(x[0].type()) == 4;
+  Tensor zero = aligned_parameter(x, zero_point(x, 2, x[0].type()));
+  if (x.has(2) && x[2].value().as<ir::Unpack>() && uniform_value(x[2].operand(0)) == 0)
+    zero = like(zero, 0);
+  return dequantize(x[0], zero, scale, blocks);
 }
 
 Tensor dynamic_quantize_linear(Call& x) {
@@ -89,9 +103,10 @@ Tensor gather_block_quantized(Call& x) {
   const int rank = x[0].rank();
   const int gathered = normal_axis(x.node().integer("gather_axis"), rank);
   const int blocked = normal_axis(x.node().integer("quantize_axis", 1), rank);
-  const int64_t block = x.node().integer("block_size", 128);
+  int64_t block = x.node().integer("block_size", 128);
+  if (block == 0) block = std::max<int64_t>(x[0].extent(blocked).pin(), 1);
   // A uint8 may hold several elements.
-  const bool is_bytes = bit_width(x[0].type()) == 8;
+  const bool is_bytes = x[0].type() == DType::U8;
   const int64_t bits = is_bytes ? x.node().integer("bits", 4) : 8;
   require(!is_bytes || (gathered == 0 && blocked == rank - 1 && rank > 1),
           "uint8 data must be gathered along its first axis and quantised along its last");
@@ -123,7 +138,9 @@ Tensor gather_block_quantized(Call& x) {
   return dequantize(values, parameter(3, bits), parameter(2, 8));
 }
 
-std::string refuse_unknown_packing(const Model&, const Node& node) {
+std::string refuse_unknown_packing(const Model& model, const Node& node) {
+  const bool has_floats = is_float(model.values[node.input(0)].type.value_or(DType::U8));
+  if (has_floats && node.integer("block_size", 128) >= 0) return "";
   const int64_t bits = node.integer("bits", 4);
   if (bits != 2 && bits != 4 && bits != 8) return fmt::format("{} bits are not supported", bits);
   return node.integer("block_size", 128) > 0 ? "" : "block_size is not positive";
@@ -152,20 +169,29 @@ Quantized quantize_dynamically(Tensor x) {
 
 Operators quantization_operators() {
   return {
-      {"QuantizeLinear",
-       quantize_linear,
-       {"axis", "block_size", "output_dtype", "precision", "saturate"}},
+      {.name = "QuantizeLinear",
+       .lower = quantize_linear,
+       .attributes = {"axis", "block_size", "output_dtype", "precision", "saturate"},
+       .packed = {2},
+       .has_inner_values = true},
       {.name = "DequantizeLinear",
        .lower = dequantize_linear,
        .attributes = {"axis", "block_size", "output_dtype"},
-       .packed = {0, 2}},
+       .packed = {0, 2},
+       .has_inner_values = true},
       {"DynamicQuantizeLinear", dynamic_quantize_linear},
-      with_counts(3, 1, {"com.microsoft.QuantizeLinear", quantize_linear, {"axis"}}),
+      with_counts(3, 1,
+                  {.name = "com.microsoft.QuantizeLinear",
+                   .lower = quantize_linear,
+                   .attributes = {"axis"},
+                   .packed = {2},
+                   .has_inner_values = true}),
       with_counts(3, 1,
                   {.name = "com.microsoft.DequantizeLinear",
                    .lower = dequantize_linear,
                    .attributes = {"axis"},
-                   .packed = {0, 2}}),
+                   .packed = {0, 2},
+                   .has_inner_values = true}),
       with_counts(4, 1,
                   {.name = "com.microsoft.GatherBlockQuantized",
                    .lower = gather_block_quantized,
