@@ -25,9 +25,6 @@ std::string_view advice_on_missing(const Node& node) {
   if (has("BeamSearch") || op == "GreedySearch" || op == "Sampling") {
     return ": it is a whole generation loop; export the decoder alone and call it in your own loop";
   }
-  if (has("Random") || op == "Bernoulli" || op == "Multinomial") {
-    return ": random numbers would differ from ORT's for the same seed; feed them as an input";
-  }
   if (has("Sequence") || has("Optional")) {
     return ": sequences and optionals are not tensors; pass each tensor by itself";
   }
@@ -49,7 +46,8 @@ std::string refuse_values(const Model& model, const Node& node, const Operator& 
         return fmt::format("{} {} ('{}') is not supported; export the model without it",
                            is_input ? "input" : "output", position, value.name);
       }
-      if (!value.type || (value.is_packed() && std::ranges::count(entry.packed, position) == 0)) {
+      const bool is_typed = value.type || (value.inner_type && entry.has_inner_values);
+      if (!is_typed || (value.is_packed() && std::ranges::count(entry.packed, position) == 0)) {
         return fmt::format(
             "'{}' is not a tensor of bool, 8- to 64-bit integers, 16- to 64-bit floats, "
             "float8e4m3fn or float8e5m2; export it as one of those",
