@@ -13,24 +13,27 @@ SECONDS_TO_SETTLE = 0.15
 Turns = dict[str, list[float]]
 
 
-def _time_turn(run: Callable[[], object], min_runs: int) -> float:
+def _time_turn(run: Callable[[], object], min_runs: int, clock: Callable[[], float]) -> float:
     time.sleep(SECONDS_TO_SETTLE)
     run()
     milliseconds: list[float] = []
-    end = time.perf_counter() + SECONDS_PER_TURN
-    while (start := time.perf_counter()) < end or len(milliseconds) < min_runs:
+    end = clock() + SECONDS_PER_TURN
+    while (start := clock()) < end or len(milliseconds) < min_runs:
         run()
-        milliseconds.append((time.perf_counter() - start) * 1000)
+        milliseconds.append((clock() - start) * 1000)
     return statistics.median(milliseconds)
 
 
 def take_turns(
-    runs: Mapping[str, Callable[[], object]], rounds: int, min_runs: int = MIN_RUNS_PER_TURN
+    runs: Mapping[str, Callable[[], object]],
+    rounds: int,
+    min_runs: int = MIN_RUNS_PER_TURN,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> Turns:
     turns: Turns = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
-            turns[name].append(_time_turn(run, min_runs))
+            turns[name].append(_time_turn(run, min_runs, clock))
     return turns
 
 

@@ -251,6 +251,20 @@ struct QuantizedPanel {
   int first_field = 0;            // 1 if each byte's first code is in its high bits.
 };
 
+// One token of linear attention, for some columns of a state: each row becomes
+// decay * row + key * update. The new rows are then summed twice, weighted by two vectors.
+struct StateUpdate {
+  int64_t rows, columns;
+  const float* from;
+  int64_t from_stride;
+  float* to;  // May be `from`.
+  int64_t to_stride;
+  const float *decays, *key;  // For each row.
+  const float* update;        // For each column.
+  const float *query, *probe;
+  float *answer, *recalled;  // The sums by `query` and by `probe`.
+};
+
 struct Extremes {
   float low, high;
   bool has_nan;
@@ -333,6 +347,9 @@ struct Microkernels {
                    const float* vector, float* out);
   void (*add_rows)(const float* rows, int64_t stride, int64_t count, int64_t size,
                    const float* weights, float* sums);
+  void (*update_state)(const StateUpdate&);
+  // Of a cache's I8 or F8E4M3, or of U8 that hold two numbers each. `count` is of bytes.
+  void (*widen_codes)(const std::byte* codes, DType type, int64_t count, float* to);
   const DotProducts* dots = nullptr;  // cpu/instruction_set.cpp pairs the two.
 };
 

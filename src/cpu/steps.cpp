@@ -110,6 +110,7 @@ std::vector<RightSides> constant_right_sides(const plan::Step& step, const Bindi
             return chosen_right_sides(matmuls_for(call, binding), call, binding);
           },
           [&](const plan::ConvCall& call) { return chosen_right_sides(kConvs, call, binding); },
+          [&](const plan::RoutineCall& call) { return constant_experts(call, binding); },
           [](const auto&) { return std::vector<RightSides>(); },
       },
       step.work);

@@ -4,6 +4,7 @@
 
 #include "ir/arithmetic.h"
 #include "ir/movement.h"
+#include "ir/quantization.h"
 
 namespace strobe::ir {
 namespace {
@@ -36,8 +37,10 @@ Tensor Attending::as_primitive() const {
   shape.back() = shape[q.rank() - 2] = 1;
   const Tensor positions = starts ? broadcast(*starts, shape) : none;
   shape = q.shape();
-  shape.back() = v.shape().back();
-  return q.builder().add(how, {q, k, v, terms, positions}, q.type(), shape);
+  if (v.type() != DType::U8) shape.back() = v.shape().back();
+  std::vector operands{q, k, v, terms, positions};
+  if (sinks) operands.push_back(*sinks);
+  return q.builder().add(how, operands, q.type(), shape);
 }
 
 Attending::Scores Attending::scores() const {
@@ -62,8 +65,14 @@ Attending::Scores Attending::scores() const {
   return {scaled, capped, masked};
 }
 
-Tensor Attending::weights(Tensor scores) {
+Tensor Attending::weights(Tensor scores) const {
   const int keys = scores.rank() - 1;
+  if (sinks) {
+    const Tensor sink = along_axis(*sinks, keys - 2, scores.rank());
+    const Tensor peak = maximum(reduce(ScalarOp::Max, scores, {keys}), sink);
+    const Tensor powers = exp(scores - peak);
+    return powers / (sum(powers, {keys}) + exp(sink - peak));
+  }
   const double floor = scores.type() == DType::F64 ? std::numeric_limits<double>::lowest()
                                                    : std::numeric_limits<float>::lowest();
   const Tensor powers = exp(scores - maximum(reduce(ScalarOp::Max, scores, {keys}), floor));
@@ -83,12 +92,27 @@ Tensor Attending::mix(Tensor weights) const {
   return matmul_by_heads(narrow(weights, v.type()), values);
 }
 
+Tensor numbers_in_cache(Tensor rows) {
+  if (rows.type() != DType::U8) return cast(rows, DType::F32);
+  Shape shape = rows.shape();
+  shape.back() = shape.back() * 2;
+  return reshape(cast(unpack_bits(rows, 4), DType::F32) - 8, shape);
+}
+
+Tensor tokens_in_cache(Tensor tokens, Size capacity, int64_t window) {
+  const Tensor most = size_as(tokens.builder(), capacity, tokens.type());
+  const Tensor stride = most - static_cast<double>(window - 1);
+  return tokens - (maximum(tokens - most, 0) + stride - 1) / stride * stride;
+}
+
 Attending attending(const Attention& how, const std::vector<Tensor>& operands) {
   const auto given = [&](int position) {
-    return operands[position].is_empty() ? std::nullopt : std::optional(operands[position]);
+    const bool is_given = position < std::ssize(operands) && !operands[position].is_empty();
+    return is_given ? std::optional(operands[position]) : std::nullopt;
   };
   using enum Attention::Operand;
-  return {operands[Query], operands[Keys], operands[Values], how, given(Bias), given(Starts)};
+  return {operands[Query], operands[Keys], operands[Values], how,
+          given(Bias),     given(Starts),  given(Sinks)};
 }
 
 }  // namespace strobe::ir

@@ -8,7 +8,7 @@ namespace strobe::ir {
 struct Attending {
   Tensor q, k, v;
   Attention how;
-  std::optional<Tensor> bias, starts;
+  std::optional<Tensor> bias, starts, sinks;
 
   Shape scores_shape() const;
   Tensor as_primitive() const;
@@ -19,9 +19,16 @@ struct Attending {
     Tensor scaled, capped, masked;
   };
   Scores scores() const;
-  static Tensor weights(Tensor scores);
+  Tensor weights(Tensor scores) const;
   Tensor mix(Tensor weights) const;
 };
+
+// The f32 numbers that a cache's rows stand for, before any scale. A byte of U8 holds two, each
+// plus 8, from the low bits up.
+Tensor numbers_in_cache(Tensor rows);
+
+// How many of so many tokens a sliding cache holds: see Append.
+Tensor tokens_in_cache(Tensor tokens, Size capacity, int64_t window);
 
 // The operands of one that has been built.
 Attending attending(const Attention& how, const std::vector<Tensor>& operands);

@@ -62,6 +62,29 @@ bool fits_routine(const Graph& graph, const Value& value, const Routine& routine
                    is(Append::Starts, DType::I32, {out[0]}) &&
                    shape(Append::Rows)[2].sample() <= out[2].sample();
           },
+          [&](const Experts& experts) {
+            const DType real = graph[value.operands.at(Experts::Rows)].type;
+            const Size depth = shape(Experts::Rows).at(1);
+            const Size count = shape(Experts::Weights).at(0);
+            if (!is(Experts::Choices, DType::I64, {out.at(0)})) return false;
+            if (experts.bits == 0) return is(Experts::Weights, real, {count, out.at(1), depth});
+            const Shape blocks{count, out.at(1), depth.sample() / experts.block};
+            return is(Experts::Weights, DType::U8,
+                      {count, out[1], depth.sample() * experts.bits / 8}) &&
+                   is(Experts::Scales, real, blocks) &&
+                   (graph[value.operands.at(Experts::Zeros)].is_empty() ||
+                    is(Experts::Zeros, DType::F32, blocks));
+          },
+          [&](const LinearAttention&) {
+            using enum LinearAttention::Operand;
+            const auto fits = [&](int position, Size heads, Size size) {
+              return is(position, DType::F32, {out.at(0), shape(Values).at(1), heads, size});
+            };
+            return is(State, type, out) && fits(Queries, shape(Queries).at(2), out.at(2)) &&
+                   fits(Keys, shape(Keys).at(2), out[2]) && fits(Values, out[1], out.at(3)) &&
+                   fits(Decays, out[1], shape(Decays).at(3)) &&
+                   fits(Rates, out[1], shape(Rates).at(3));
+          },
           [&](const Compact&) {
             return type == DType::I64 && out.size() == 1 && is(0, DType::Bool, {shape(0).at(0)});
           },
@@ -98,8 +121,11 @@ bool fits_attention(const Graph& graph, const Value& value) {
   const Size rows = value.shape.at(row);
   const Size depth = operand(Query).shape.back();
   const Size keys = operand(Keys).shape.back();
-  return is(Query, value.type, rows, depth) && is(Keys, value.type, depth, keys) &&
-         is(Values, value.type, keys, value.shape.back()) && is(Starts, DType::I32, 1, 1) &&
+  const DType cache = decodes(graph, value) ? operand(Values).type : value.type;
+  const int64_t in_byte = cache == DType::U8 ? 2 : 1;
+  return is(Query, value.type, rows, depth) && is(Keys, cache, depth.sample() / in_byte, keys) &&
+         is(Values, cache, keys, value.shape.back().sample() / in_byte) &&
+         is(Starts, DType::I32, 1, 1) &&
          is(Bias, arithmetic_type(value.type), value.as<Attention>()->counts_beyond ? 2 : rows,
             keys);
 }

@@ -114,7 +114,7 @@ inline constexpr double kNoScore = -std::numeric_limits<double>::infinity();
 // The bias is [batch..., rows, keys] in the arithmetic type, and the starts are i32 [batch..., 1,
 // 1]. Either may be empty, and any extent but that of the keys may be 1.
 struct Attention {
-  enum Operand : uint8_t { Query, Keys, Values, Bias, Starts };
+  enum Operand : uint8_t { Query, Keys, Values, Bias, Starts, Sinks };
   // What becomes of a row whose softmax is NaN, as it is if all its scores are minus infinity.
   enum class NanRows : uint8_t { Kept, ZeroedIfEmpty, Zeroed };
 
@@ -130,7 +130,10 @@ struct Attention {
   NanRows nan_rows = NanRows::Kept;
   // Whether k and v are Appends at the starts, and may hold anything after the last row's band.
   // With one row and no bias they are whole, and a device does all three in one step: it decodes.
+  // Only then may k and v be codes (see numbers_in_cache), may the starts be those of a cache that
+  // slides by the band's width, and may there be sinks: for each head, an f32 score with no value.
   bool has_cache = false;
+  bool slides = false;
 };
 
 struct Graph;
@@ -144,7 +147,7 @@ struct Recurrent {
   bool reverse;
 };
 
-// A further result of a Recurrent, which precedes it with only other parts between them.
+// A further result of a Recurrent or a routine, which precedes it with only other parts between.
 struct Part {
   int index;
 };

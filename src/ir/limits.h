@@ -17,6 +17,9 @@ inline constexpr int64_t kMaxPointsOnHost = int64_t{1} << 38;
 // A convolution without cuDNN is a kernel too, and an image decoder's has 2^37 for each image.
 inline constexpr int64_t kMaxPointsOnGpu = int64_t{1} << 43;
 
+// Of the key size of linear attention. One warp of a GPU holds a column of its state.
+inline constexpr int64_t kMaxStateRows = 4096;
+
 // Of one graph. Planning takes about a kilobyte for each.
 inline constexpr int kMaxValues = 1 << 21;
 

@@ -148,6 +148,14 @@ std::string print(const Routine& routine) {
         return fmt::format(" {}{}", scatter.op ? format_as(*scatter.op) : "Replace",
                            scatter.distinct ? " distinct" : "");
       },
+      [](const Append& append) {
+        return append.window > 0 ? fmt::format(" sliding by {}", append.window) : "";
+      },
+      [](const Experts& experts) {
+        return experts.bits > 0
+                   ? fmt::format(" of {} bits in blocks of {}", experts.bits, experts.block)
+                   : "";
+      },
       [](const auto&) { return std::string(); },
   };
   return std::string(name_of(routine)) + std::visit(details, routine);

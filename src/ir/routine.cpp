@@ -27,13 +27,15 @@ Tensor sums_before(Tensor vector) {
 }  // namespace
 
 std::string_view name_of(const Routine& routine) {
-  constexpr std::array kNames{"scan", "sort", "scatter", "append", "suppress", "compact"};
+  constexpr std::array kNames{"scan",     "sort",    "scatter", "append",
+                              "suppress", "compact", "experts", "linear_attention"};
   static_assert(kNames.size() == std::variant_size_v<Routine>);
   return kNames[routine.index()];
 }
 
 bool updates_operand(const Routine& routine) {
-  return std::holds_alternative<Scatter>(routine) || std::holds_alternative<Append>(routine);
+  return std::holds_alternative<Scatter>(routine) || std::holds_alternative<Append>(routine) ||
+         std::holds_alternative<LinearAttention>(routine);
 }
 
 Tensor check_range(Tensor x, Size low, Size high, std::string what) {

@@ -18,6 +18,8 @@ Tensor checked_index(Tensor index, Size extent);
 std::string out_of_range(std::string_view what, int64_t value, int64_t low, int64_t high);
 // What that message calls one of the starts of an Append.
 inline constexpr std::string_view kPastLength = "the past length";
+// The greatest of them if the cache slides: the total length is an i32 too.
+inline constexpr int64_t kMaxSlidingStart = (int64_t{1} << 31) - 2;
 
 // The positions along `axis` of the first `kept` elements in sorted order.
 Tensor sort_order(Tensor x, int axis, bool descending, Size kept);

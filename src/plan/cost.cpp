@@ -78,11 +78,21 @@ Size count(const ConvCall& call, Traffic& traffic) {
 
 // How much of a cache is in use is known only on the device, so all of it counts.
 Size count(const RoutineCall& call, Traffic& traffic) {
+  const bool has_experts = std::holds_alternative<ir::Experts>(call.routine);
   for (const Operand& operand : call.operands) {
-    if (operand.buffer != kAbsent) touch(traffic, {operand.buffer}, element_count(operand.shape));
+    Shape read = operand.shape;
+    // No more experts are read than there are choices.
+    if (has_experts && read.size() == 3) read[0] = smaller(read[0], call.result.shape[0]);
+    if (operand.buffer != kAbsent) touch(traffic, {operand.buffer}, element_count(read));
   }
   const Size results = element_count(call.result.shape);
   touch(traffic, {call.result.buffer}, results);
+  if (has_experts) return results * call.operands[ir::Experts::Rows].shape[1] * 2;
+  if (std::holds_alternative<ir::LinearAttention>(call.routine)) {
+    touch(traffic, {call.part.buffer}, element_count(call.part.shape));
+    // Each element of the state decays, and has three multiply-adds.
+    return results * call.part.shape[1] * 7;
+  }
   const auto* scatter = std::get_if<ir::Scatter>(&call.routine);
   if (scatter && scatter->op) return element_count(call.operands[ir::Scatter::Updates].shape);
   return std::holds_alternative<ir::Scan>(call.routine) ? results : 0;

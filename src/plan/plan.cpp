@@ -56,6 +56,7 @@ std::vector<int> buffers_of(const Step& step) {
                    for (const auto* mask : {&call.bias, &call.starts}) {
                      if (*mask) buffers.push_back((*mask)->start.buffer);
                    }
+                   if (call.sinks) buffers.push_back(call.sinks->buffer);
                  },
                  [](const RoutineCall&) {},
                  [&](const LoopCall& call) {
@@ -69,7 +70,7 @@ std::vector<int> buffers_of(const Step& step) {
              step.work);
   for (const RoutineCall& call : routines_of(step)) {
     for (const Operand& operand : call.operands) buffers.push_back(operand.buffer);
-    buffers.push_back(call.result.buffer);
+    buffers.insert(buffers.end(), {call.result.buffer, call.part.buffer});
   }
   std::erase(buffers, kAbsent);
   return buffers;
@@ -94,7 +95,10 @@ std::vector<int> results_of(const Step& step) {
                  [&](const auto& call) { buffers.push_back(call.out.start.buffer); },
              },
              step.work);
-  for (const RoutineCall& call : routines_of(step)) buffers.push_back(call.result.buffer);
+  for (const RoutineCall& call : routines_of(step)) {
+    buffers.push_back(call.result.buffer);
+    if (call.part.buffer != kAbsent) buffers.push_back(call.part.buffer);
+  }
   return buffers;
 }
 

@@ -124,6 +124,7 @@ struct RoutineCall {
   Operand result;
   // The node to name when an operand is out of range.
   std::string blame;
+  Operand part;  // Its second result, if it has one.
 };
 
 // `q` is rows by depth, `k` depth by keys, `v` keys by value depth, the bias rows by keys, and the
@@ -137,6 +138,7 @@ struct AttentionCall : ir::Attention {
   // If it decodes, the two whose results are `k` and `v`. The batch is then [sequences, heads], and
   // `q` and `out` are dense, except that `q` may have gaps between its sequences.
   std::vector<RoutineCall> appends;
+  std::optional<Access> sinks;
 };
 
 // A buffer that is, in each trip of a loop, another slice along axis 0 of `along`.

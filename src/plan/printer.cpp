@@ -68,8 +68,9 @@ std::string show(const RoutineCall& call) {
     if (operand.buffer == kAbsent) return std::string("none");
     return fmt::format("b{}[{}] as [{}]", operand.buffer, operand.offset, join(operand.shape));
   };
-  return fmt::format("  {} = {} ({})\n", describe(call.result), ir::print(call.routine),
-                     join(call.operands, ", ", describe));
+  return fmt::format("  {}{} = {} ({})\n", describe(call.result),
+                     call.part.buffer != kAbsent ? ", " + describe(call.part) : "",
+                     ir::print(call.routine), join(call.operands, ", ", describe));
 }
 
 std::string show(const AttentionCall& call) {

@@ -56,10 +56,10 @@ struct Collector {
   }
   void add(const AttentionCall& call) {
     all(call.batch, call.rows, call.keys, call.depth, call.value_depth, call.q, call.k, call.v,
-        call.out, call.bias, call.starts, call.lowest, call.highest, call.appends);
+        call.out, call.bias, call.starts, call.lowest, call.highest, call.appends, call.sinks);
   }
   void add(const Operand& operand) { all(operand.offset, operand.stride, operand.shape); }
-  void add(const RoutineCall& call) { all(call.operands, call.result); }
+  void add(const RoutineCall& call) { all(call.operands, call.result, call.part); }
   void add(const Cursor& cursor) { add(cursor.along); }
   void add(const LoopCall& call) { all(call.trips, call.cursors, call.body); }
   void add(const Step& step) { add(step.work); }

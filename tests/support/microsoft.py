@@ -2,6 +2,8 @@
 
 import numpy as np
 import onnx
+import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from harness import one_node
 
@@ -21,3 +23,12 @@ def microsoft_node(op, arrays, **keywords):
 
 def int32(values):
     return np.array(values, np.int32)
+
+
+def needs(op, *names):
+    """Skips the test unless this ONNX Runtime's operator has these attributes or inputs."""
+    for schema in get_all_operator_schema():
+        is_it = (schema.domain, schema.name) == (_MICROSOFT, op)
+        if is_it and {*schema.attributes, *(each.name for each in schema.inputs)} >= set(names):
+            return
+    pytest.skip(f"this ONNX Runtime has no such {op}")

@@ -15,6 +15,13 @@ from models import CACHE, Feeds, MissingModelError, cached
 from onnxruntime_ep_strobe.graphs.fixed_noise import fix_noise
 
 EXPORTERS = ("torch==2.8.0", "transformers==4.52.4", "onnx==1.22.0")
+GENAI_EXPORTERS = (
+    "torch==2.16.0",
+    "transformers==5.27.1",
+    "onnxruntime-genai==0.18.0",
+    "onnx-ir==1.2.0",
+    "onnx==1.24.0",
+)
 
 
 def exported(name: str) -> Path:
@@ -24,6 +31,25 @@ def exported(name: str) -> Path:
         run_exporter("export-env", EXPORTERS, "export_models.py", name, path)
 
     return cached(f"{name}.onnx", export)
+
+
+def built_by_genai(name: str, *builds: str) -> Path:
+    """The folder of one of the models in export_genai.py: all its small builds, or else these at
+    the published width."""
+    size = "published" if builds else "small"
+    folder = CACHE / f"genai-{size}" / name
+    # The source is removed last.
+    if (folder / "source").exists() or not all((folder / b).exists() for b in builds or [""]):
+        run_exporter(
+            "genai-export-env",
+            GENAI_EXPORTERS,
+            "export_genai.py",
+            folder.parent,
+            size,
+            name,
+            *builds,
+        )
+    return folder
 
 
 def run_exporter(

@@ -2,6 +2,7 @@
 // share no inline function with the rest of the library: the linker keeps only one copy of those.
 // Hence the unnamed namespaces in these headers, and no containers or algorithms from std.
 
+#include "cpu/simd/cache_codes.h"
 #include "cpu/simd/copy.h"
 #include "cpu/simd/depthwise.h"
 #include "cpu/simd/finish.h"
@@ -14,6 +15,7 @@
 #include "cpu/simd/rows.h"
 #include "cpu/simd/scan.h"
 #include "cpu/simd/softmax.h"
+#include "cpu/simd/state.h"
 #include "cpu/simd/tile.h"
 #include "cpu/simd/weighted.h"
 #include "cpu/simd/windows.h"
@@ -51,6 +53,8 @@ constinit const Microkernels STROBE_SIMD_TABLE{
     .round_to_bytes = round_to_bytes,
     .dot_rows = dot_rows,
     .add_rows = add_rows,
+    .update_state = update_state,
+    .widen_codes = widen_codes,
 };
 
 }  // namespace strobe::cpu

@@ -22,6 +22,7 @@ constexpr int64_t kMinSplitKeys = 512;
 // A thread has several keys on their way from memory, in at most so many registers.
 constexpr int64_t kMaxKeysAhead = 4;
 constexpr int64_t kMaxHeldFloats = 32;
+constexpr int64_t kMaxLoadedNumbers = 8;
 // Query heads share a block, and with it each load of a key, only if that leaves so many blocks.
 constexpr int64_t kMinSharingBlocks = 64;
 // What a batch that varies is taken to be, so that one kernel serves them all.
@@ -35,7 +36,8 @@ class CacheWriter {
         out_(target),
         first_(appends[0]),
         type_(target.buffers[first_.result.buffer].type),
-        shape_(resolve(first_.result.shape, target.values)) {
+        shape_(resolve(first_.result.shape, target.values)),
+        window_(std::get<ir::Append>(first_.routine).window) {
     alignment |= shape_[3] | kBufferAlignment / byte_size(type_);
     for (const plan::RoutineCall& append : appends) {
       for (const plan::Operand& operand : std::span(append.operands).first(2))
@@ -44,34 +46,38 @@ class CacheWriter {
     width_ = alignment & -alignment;
     const int64_t past = target(first_.operands[ir::Append::Past].shape[2]);
     const int64_t added = target(first_.operands[ir::Append::Rows].shape[2]);
-    launch_ = {.source = std::string(kCommonSource) + kDecodeSource,
-               .blocks = blocks_for(target, shape_[0] * shape_[1] * shape_[2] * shape_[3] / width_),
-               .threads = kBlockThreads,
-               .checks = {{fmt::format("{}: {}", first_.blame, ir::kPastLength), 0,
-                           std::min(past, shape_[2] - added)}}};
+    launch_ = {
+        .source = std::string(kCommonSource) + kDecodeSource,
+        .blocks = blocks_for(target, shape_[0] * shape_[1] * shape_[2] * shape_[3] / width_),
+        .threads = kBlockThreads,
+        .checks = {{fmt::format("{}: {}", first_.blame, ir::kPastLength), 0,
+                    window_ > 0 ? ir::kMaxSlidingStart : std::min(past, shape_[2] - added)}}};
     for (size_t index = 0; index < appends.size(); ++index) declare_cache(appends[index], index);
     // A braced list is evaluated from left to right.
-    out_.line("const Lengths lengths{{{}}};",
-              join(std::array{pointer(first_.operands[ir::Append::Starts], "starts"),
-                              out_.special(Argument::Kind::Faults, "i64*", "faults"),
-                              out_.number("batch", shape_[0]),
-                              out_.number("cache_heads", shape_[1]), out_.number("past", past),
-                              out_.number("added", added), out_.number("capacity", shape_[2])}));
+    out_.line(
+        "const Lengths lengths{{{}}};",
+        join(std::array{pointer(first_.operands[ir::Append::Starts], "starts"),
+                        out_.special(Argument::Kind::Faults, "i64*", "faults"),
+                        out_.number("batch", shape_[0]), out_.number("cache_heads", shape_[1]),
+                        out_.number("past", past), out_.number("added", added),
+                        out_.number("capacity", shape_[2]), std::to_string(window_)}));
   }
 
   KernelLaunch append() {
-    out_.line("append<{}, {}>(cache0, lengths);", shape_[3], width_);
+    out_.line("{}<{}, {}>(cache0, lengths);", window_ > 0 ? "slide" : "append", shape_[3], width_);
     launch_.name = "strobe_append";
     return out_.finish(std::move(launch_));
   }
 
   KernelLaunch decode(const plan::AttentionCall& call) {
-    const int64_t size = shape_[3];
+    const int64_t size = target_(call.value_depth);
+    // Of numbers, of which an element of the cache may hold two.
+    const int64_t width = std::min(width_ * size / shape_[3], kMaxLoadedNumbers);
     const int64_t heads = shape_[0] * target_(call.batch[1]);
     const int64_t window = call.lowest ? 1 - target_(*call.lowest) : 0;
     const int64_t keys = window > 0 ? std::min(shape_[2], window) : shape_[2];
-    const int64_t lanes = std::min<int64_t>(kWarp, power_of_two_from(size / width_));
-    const int64_t floats = round_up(ceil_div(size, lanes), width_);  // Of a key, in each lane.
+    const int64_t lanes = std::min<int64_t>(kWarp, power_of_two_from(size / width));
+    const int64_t floats = round_up(ceil_div(size, lanes), width);  // Of a key, in each lane.
     const int64_t ahead = std::clamp<int64_t>(kMaxHeldFloats / floats, 1, kMaxKeysAhead);
     int64_t sharing = ahead;  // Query heads, which take as many registers as keys do.
     const int64_t typical_heads =
@@ -87,11 +93,14 @@ class CacheWriter {
                        ceil_div(int64_t{2} * target_.card.multiprocessors, heads / sharing));
     const auto& [query, address] = call.q.start;
     out_.line("const Attention attention{{{}}};",
-              join(std::array{out_.number("query_stride", target_(address.stride(0))),
-                              out_.number("heads", target_(call.batch[1])),
-                              out_.number("splits", splits), literal({call.scale}, DType::F32),
-                              literal({call.softcap}, DType::F32), std::to_string(window)}));
-    out_.line("decode<{}, {}, {}, {}, {}, {}>({});", size, width_, lanes, ahead, sharing,
+              join(std::array{
+                  out_.number("query_stride", target_(address.stride(0))),
+                  out_.number("heads", target_(call.batch[1])), out_.number("splits", splits),
+                  literal({call.scale}, DType::F32), literal({call.softcap}, DType::F32),
+                  std::to_string(window),
+                  call.sinks ? pointer({call.sinks->buffer, call.sinks->address.offset}, "sinks")
+                             : "nullptr"}));
+    out_.line("decode<{}, {}, {}, {}, {}, {}>({});", size, width, lanes, ahead, sharing,
               kBlockThreads,
               join(std::array<std::string, 5>{
                   pointer({query, address.offset}, "query"), "cache0, cache1, lengths, attention",
@@ -102,7 +111,7 @@ class CacheWriter {
         std::min(launch_.blocks, target_.card.multiprocessors * kBlocksToFill / 2);
     launch_.name = "strobe_attention";
     launch_.blocks = heads / sharing * splits + 2 * for_each_cache;
-    launch_.phases = splits > 1 ? 2 : 1;
+    launch_.phases = splits > 1 || window_ > 0 ? 2 : 1;
     launch_.workspace_bytes = splits > 1 ? heads * splits * (size + 2) * 4 : 0;
     return out_.finish(std::move(launch_));
   }
@@ -129,7 +138,7 @@ class CacheWriter {
   const plan::RoutineCall& first_;
   DType type_;
   std::vector<int64_t> shape_;  // Of a cache.
-  int64_t width_;
+  int64_t window_, width_;
   KernelLaunch launch_;
 };
 

@@ -16,6 +16,8 @@ namespace {
 // Neither has been tuned on hardware.
 constexpr int64_t kSortTile = 1024;
 constexpr int64_t kMergeWays = 8;
+// Those of linear attention's state that a thread keeps in registers.
+constexpr int64_t kStateRows = 16;
 
 class RoutineWriter {
  public:
@@ -130,6 +132,41 @@ class RoutineWriter {
     call("suppress", {operand(Boxes), operand(Candidates), operand(Threshold), operand(Limit),
                       result(), number("length", shape_[1])});
     return kSuppressSource;
+  }
+
+  const char* body(const ir::Experts& experts) {
+    using enum ir::Experts::Operand;
+    const DType type = target_.buffers[call_.operands[Rows].buffer].type;
+    const bool is_sorted = call_.operands.size() > Order;
+    const bool has_mma = is_sorted && byte_size(type) == 2 && target_.card.has_mma_for(type);
+    const int64_t rows = has_mma ? 32 : is_sorted ? 4 : 1;
+    const int64_t columns = has_mma ? 32 : 4;
+    launch_.blocks = ceil_div(shape_[0] * ceil_div(shape_[1], columns) * kWarp, kBlockThreads);
+    if (has_mma) launch_.source += kMmaSource;
+    launch_.source += kExpertsSource;
+    out_.line("const Experts<{}, {}, {}> experts{{{}}};", type_name(type), experts.bits,
+              experts.block,
+              join(std::initializer_list<std::string>{
+                  operand(Rows), operand(Choices), operand(Order, DType::I64), operand(Weights),
+                  operand(Scales, type), operand(Zeros), result(), number("count", shape_[0]),
+                  number("repeats", shape_[0] / extent(Rows, 0)), number("columns", shape_[1]),
+                  std::to_string(extent(Rows, 1))}));
+    call(fmt::format("multiply_experts{}<{}, {}>", has_mma ? "_mma" : "", rows, columns),
+         {"experts"});
+    return has_mma ? kGroupedSource : "";
+  }
+
+  const char* body(const ir::LinearAttention&) {
+    using enum ir::LinearAttention::Operand;
+    const int64_t lanes =
+        std::min<int64_t>(kWarp, power_of_two_from(ceil_div(shape_[2], kStateRows)));
+    launch_.blocks = shape_[0] * shape_[1] * ceil_div(shape_[3] * lanes, kBlockThreads);
+    call(fmt::format("linear_attention<{}, {}, {}, {}, {}, {}>", shape_[2], lanes,
+                     extent(Decays, 3), shape_[1], extent(Queries, 2), extent(Keys, 2)),
+         {operand(State), operand(Queries), operand(Keys), operand(Values), operand(Decays),
+          operand(Rates, DType::F32), result(), out_.buffer(call_.part.buffer, true),
+          number("tokens", extent(Values, 1)), number("columns", shape_[3])});
+    return kStateSource;
   }
 
   const plan::RoutineCall& call_;

@@ -13,11 +13,96 @@ struct Lengths {
   const i32* starts;
   i64* fault;
   i64 batch, heads, past, added, capacity;
+  i32 window;  // Of a cache that slides, or else 0.
 
+  // Where the new rows go.
   DEVICE i64 start(i64 sequence) const {
+    if (window > 0) return held(tokens(sequence) + 1) - 1;
     return in_range(starts[sequence], 0, Min(past, capacity - added), fault);
   }
+  // How many of the past cache's rows make way.
+  DEVICE i64 dropped(i64 sequence) const {
+    return window > 0 ? held(tokens(sequence)) - start(sequence) : 0;
+  }
+  DEVICE u32 tokens(i64 sequence) const { return in_range(starts[sequence], 0, 0x7FFFFFFE, fault); }
+  DEVICE i64 held(u32 count) const {
+    return count <= capacity ? count
+                             : window + u32(count - capacity - 1) % u32(capacity - window + 1);
+  }
 };
+
+// A cache of u8 has two numbers in each element.
+template <typename T>
+constexpr int kInElement = 1;
+template <>
+constexpr int kInElement<u8> = 2;
+
+// `Count` numbers of a cache's row from `column` on.
+template <int Count, typename T>
+DEVICE void load_cached(f32 (&numbers)[Count], const T* row, int column) {
+  if constexpr (sizeof(T) > 1) {
+    load_floats(numbers, row + column);
+  } else {
+    struct alignas(Count / kInElement<T>) Codes {
+      T elements[Count / kInElement<T>];
+    };
+    const Codes codes = *reinterpret_cast<const Codes*>(row + column / kInElement<T>);
+    UNROLLED(j, Count) {
+      if constexpr (kInElement<T> == 2) {
+        numbers[j] = (codes.elements[j / 2] >> j % 2 * 4 & 15) - 8;
+      } else {
+        numbers[j] = convert<f32>(codes.elements[j]);
+      }
+    }
+  }
+}
+
+// This thread's share of a row that `Lanes` neighbours read together.
+template <int Size, int Lanes, int Trips, int Width, typename T>
+DEVICE void load_share(f32 (&to)[Trips][Width], const T* row) {
+  UNROLLED(t, Trips) {
+    const int column = (t * Lanes + threadIdx.x % Lanes) * Width;
+    UNROLLED(j, Width) to[t][j] = 0;
+    if (column < Size) load_cached(to[t], row, column);
+  }
+}
+
+// An append to a cache that slides. A block moves a few columns of one head, from the first row on,
+// so that it has read each row before it overwrites it.
+template <int Size, int Width, typename T>
+DEVICE void slide(Cache<T> cache, Lengths n, i64 block = blockIdx.x, i64 blocks = gridDim.x) {
+  struct alignas(sizeof(T) * Width) Piece {
+    T elements[Width];
+  };
+  constexpr int kAcross = Size / Width % 2 == 0 ? 2 : 1;
+  constexpr int kBands = Size / Width / kAcross;
+  constexpr int kAhead = 4;
+  const int down = blockDim.x / kAcross;
+  const bool in_place = cache.past == cache.present;
+  for (; block < n.batch * n.heads * kBands; block += blocks) {
+    const i64 line = block / kBands;
+    const i64 start = n.start(line / n.heads);
+    const i64 dropped = n.dropped(line / n.heads);
+    const int column = (block % kBands * kAcross + threadIdx.x % kAcross) * Width;
+    const T* added = cache.rows + line / n.heads * cache.rows_stride + line % n.heads * Size;
+    const i64 end = in_place ? start + 1 : n.capacity;
+    for (i64 top = in_place && dropped == 0 ? start : 0; top < end; top += kAhead * down) {
+      const auto row = [&](int i) { return top + i * down + threadIdx.x / kAcross; };
+      Piece pieces[kAhead] = {};
+      UNROLLED(i, kAhead) {
+        const T* from =
+            row(i) < start ? cache.past + (line * n.past + row(i) + dropped) * Size : added;
+        if (row(i) <= start) pieces[i] = *reinterpret_cast<const Piece*>(from + column);
+      }
+      __syncthreads();
+      UNROLLED(i, kAhead) {
+        if (row(i) >= end) continue;
+        *reinterpret_cast<Piece*>(cache.present + (line * n.capacity + row(i)) * Size + column) =
+            pieces[i];
+      }
+    }
+  }
+}
 
 // The work is shared among `blocks` blocks, of which this is number `block`.
 template <int Size, int Width, typename T>
@@ -81,6 +166,7 @@ struct Attention {
   i64 splits;
   f32 scale, softcap;
   i64 window;
+  const f32* sinks;  // May be null.
 };
 
 // Over the threads of a warp that lie `Lanes` apart.
@@ -96,8 +182,8 @@ DEVICE f32 over_groups(f32 value, Combine combine) {
 // `Lanes` neighbouring threads read one key together, `Ahead` keys at a time, and try each on the
 // block's `Heads` query heads. The newest key and value come from the operands and the others from
 // the past cache, so no block waits for another's append.
-template <int Size, int Width, int Lanes, int Ahead, int Heads, int Threads, typename T>
-DEVICE void attend(const T* query, Cache<T> keys, Cache<T> values, Lengths n, Attention a,
+template <int Size, int Width, int Lanes, int Ahead, int Heads, int Threads, typename T, typename C>
+DEVICE void attend(const T* query, Cache<C> keys, Cache<C> values, Lengths n, Attention a,
                    f32* workspace, T* out) {
   constexpr int kTrips = (Size / Width + Lanes - 1) / Lanes;
   constexpr int kGroups = Threads / Lanes;
@@ -110,27 +196,27 @@ DEVICE void attend(const T* query, Cache<T> keys, Cache<T> values, Lengths n, At
   const u32 line = head / (u32(a.heads) / u32(n.heads));
   const i64 newest = n.start(sequence);
   const i64 oldest = a.window > 0 ? Max(newest + 1 - a.window, 0LL) : 0;
+  const i64 first_row = line * n.past + n.dropped(sequence);
+  constexpr int kStored = Size / kInElement<C>;
 
-  const auto load = [&](f32(&to)[kTrips][Width], const T* row) {
-    UNROLLED(t, kTrips) {
-      const int column = (t * Lanes + lane) * Width;
-      UNROLLED(j, Width) to[t][j] = 0;
-      if (column < Size) load_floats(to[t], row + column);
-    }
-  };
   // A position beyond the newest reads that one again, and weighs nothing.
-  const auto row_of = [&](const Cache<T>& cache, i64 position) {
+  const auto row_of = [&](const Cache<C>& cache, i64 position) {
     return position < newest
-               ? cache.past + (line * n.past + position) * Size
-               : cache.rows + sequence * cache.rows_stride + line % u32(n.heads) * Size;
+               ? cache.past + (first_row + position) * kStored
+               : cache.rows + sequence * cache.rows_stride + line % u32(n.heads) * kStored;
   };
   f32 q[Heads][kTrips][Width];
   f32 sums[Heads][kTrips][Width] = {};
   f32 totals[Heads] = {};
   f32 peaks[Heads];
   UNROLLED(h, Heads) {
-    load(q[h], query + sequence * a.query_stride + (head % u32(a.heads) + h) * Size);
+    load_share<Size, Lanes>(q[h],
+                            query + sequence * a.query_stride + (head % u32(a.heads) + h) * Size);
     peaks[h] = -3.4e38f;  // Finite, so that a part without keys weighs nothing and is not NaN.
+    if (a.sinks != nullptr && split == 0 && threadIdx.x < Lanes) {
+      peaks[h] = a.sinks[head % u32(a.heads) + h];
+      totals[h] = 1;
+    }
   }
   const auto raise_peak = [&](int h, f32 higher) {
     const f32 fade = decay(peaks[h] - higher);
@@ -144,8 +230,8 @@ DEVICE void attend(const T* query, Cache<T> keys, Cache<T> values, Lengths n, At
     f32 k[Ahead][kTrips][Width];
     f32 v[Ahead][kTrips][Width];
     UNROLLED(i, Ahead) {
-      load(k[i], row_of(keys, position(i)));
-      load(v[i], row_of(values, position(i)));
+      load_share<Size, Lanes>(k[i], row_of(keys, position(i)));
+      load_share<Size, Lanes>(v[i], row_of(values, position(i)));
     }
     UNROLLED(h, Heads) {
       f32 scores[Ahead] = {};
@@ -196,11 +282,18 @@ DEVICE void attend(const T* query, Cache<T> keys, Cache<T> values, Lengths n, At
   }
 }
 
-template <int Size, int Width, int Lanes, int Ahead, int Heads, int Threads, typename T>
-DEVICE void decode(const T* query, Cache<T> keys, Cache<T> values, Lengths n, Attention a,
+template <int Size, int Width, int Lanes, int Ahead, int Heads, int Threads, typename T, typename C>
+DEVICE void decode(const T* query, Cache<C> keys, Cache<C> values, Lengths n, Attention a,
                    f32* workspace, T* out, i64 phase) {
   const i64 heads = n.batch * a.heads;
+  constexpr int kStored = Size / kInElement<C>;
+  constexpr int kStoredWidth = Width / kInElement<C>;
   if (phase == 1) {
+    // Rows may move only once every block has read them.
+    if (n.window > 0 && blockIdx.x < gridDim.x / 2 * 2)
+      slide<kStored, kStoredWidth>(blockIdx.x % 2 == 0 ? keys : values, n, blockIdx.x / 2,
+                                   gridDim.x / 2);
+    if (a.splits == 1) return;
     ACROSS_GRID(i, heads * Size) {
       const Parts<Size> parts{workspace + i / Size * a.splits * Parts<Size>::kFloats,
                               int(a.splits)};
@@ -213,7 +306,8 @@ DEVICE void decode(const T* query, Cache<T> keys, Cache<T> values, Lengths n, At
   const i64 block = blockIdx.x - attending;
   if (block < 0) {
     attend<Size, Width, Lanes, Ahead, Heads, Threads>(query, keys, values, n, a, workspace, out);
-  } else {
-    append<Size, Width>(block % 2 == 0 ? keys : values, n, block / 2, (gridDim.x - attending) / 2);
+  } else if (n.window == 0) {
+    append<kStored, kStoredWidth>(block % 2 == 0 ? keys : values, n, block / 2,
+                                  (gridDim.x - attending) / 2);
   }
 }

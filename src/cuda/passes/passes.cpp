@@ -47,6 +47,7 @@ plan::Passes gpu_passes(const plan::Settings& settings, Card card,
               {true, multiply_bytes},
               {true, expand_compactions},
               {true, sort_scatters},
+              {true, sort_experts},
               {fuses, plan::gather_linear_heads},
               {folds, fold},
               {fuses, fuse_attention},
@@ -68,7 +69,7 @@ plan::Passes gpu_passes(const plan::Settings& settings, Card card,
                          {fuses, plan::gather_linear_heads},
                          {fuses, absorb_epilogues}},
       .align_rows = row_alignments,
-      .on_steps = {{fuses, chain_small_steps}, {fuses, attach_tails}},
+      .on_steps = {{fuses, chain_small_steps}, {fuses, hoist_summaries}, {fuses, attach_tails}},
   };
 }
 

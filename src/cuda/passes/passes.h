@@ -36,6 +36,14 @@ void multiply_bytes(ir::Graph& graph);
 // Has such a matmul's right side lie column by column, as cuBLASLt needs. Weights are left to fold.
 void lay_out_bytes(ir::Graph& graph);
 
+// Gives Experts with many rows the order of their choices, so that rows share what is read.
+void sort_experts(ir::Graph& graph);
+
+// Starts the plan with the kernels that reduce inputs of changing size to results of a fixed one,
+// as a decoder does to its mask. The steps that a new length leaves as they were are then one
+// graph.
+void hoist_summaries(plan::Plan& plan);
+
 // Reorders the columns of a linear layer whose readers each take every n-th, as from interleaved
 // queries, keys and values, so that each gets adjacent ones. The weights' order is left to fold.
 void separate_columns(ir::Graph& graph);

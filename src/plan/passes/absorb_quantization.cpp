@@ -235,6 +235,12 @@ void absorb_quantization(ir::Graph& graph, const TakesQuantized& takes,
   const auto is_quantized = [](const ir::Value& value) {
     return value.as<ir::Dequantize>() || value.as<ir::Unpack>();
   };
+  for (ir::Value& value : graph.values) {
+    if (auto* experts = std::get_if<ir::Experts>(std::get_if<ir::Routine>(&value.primitive))) {
+      experts->allows_bytes = experts->allows_bytes && experts->bits == 4 && rounds &&
+                              rounds(DType::U4, experts->block);
+    }
+  }
   if (std::ranges::none_of(graph.values, is_quantized)) return;
   gather_codes(graph);
   const std::vector<bool> is_stored = stored_codes(graph);

@@ -1,6 +1,8 @@
 #include <cmath>
 
+#include "ir/arithmetic.h"
 #include "ir/attention.h"
+#include "ir/movement.h"
 #include "plan/passes/passes.h"
 
 namespace strobe::plan {
@@ -13,7 +15,7 @@ void expand_attention(ir::Graph& graph, const TakesAttention& takes) {
     const AttentionForm form{
         value.type,
         value.shape[value.rank() - 2],
-        keys[value.rank() - 2],
+        graph[value.operands[ir::Attention::Query]].shape.back(),
         value.shape.back(),
         element_count(std::span(value.shape).first(value.rank() - 1)) * keys.back(),
         decodes(graph, value)};
@@ -23,8 +25,16 @@ void expand_attention(ir::Graph& graph, const TakesAttention& takes) {
     return value.type == DType::F64 || !(is_usual || form.decodes) || !takes(form);
   };
   rewrite_where(graph, is_declined, [&](ir::Builder&, ir::ValueId id, const auto& operands) {
-    const ir::Attending parts = attending(*graph[id].as<ir::Attention>(), operands);
-    return parts.mix(ir::Attending::weights(parts.scores().masked));
+    ir::Attending parts = attending(*graph[id].as<ir::Attention>(), operands);
+    if (parts.v.type() != parts.q.type()) {
+      parts.k = move_axis(numbers_in_cache(move_axis(parts.k, 2, 3)), 2, 3);
+      parts.v = numbers_in_cache(parts.v);
+    }
+    if (parts.how.slides && parts.starts && parts.how.lowest) {
+      parts.starts =
+          tokens_in_cache(*parts.starts + 1, parts.v.extent(2), 1 - parts.how.lowest->pin()) - 1;
+    }
+    return parts.mix(parts.weights(parts.scores().masked));
   });
 }
 

@@ -33,7 +33,8 @@ bool has_static_sizes(const ir::Value& value) {
 // A folded graph has one result, of whole bytes. An attention may count on its Appends.
 bool may_fold(const ir::Value& value) {
   return !value.as<ir::Input>() && !value.as<ir::Recurrent>() && !value.as<ir::Unpack>() &&
-         !value.as<ir::Attention>() && !std::get_if<ir::Append>(value.as<ir::Routine>());
+         !value.as<ir::Attention>() && !std::get_if<ir::Append>(value.as<ir::Routine>()) &&
+         !std::get_if<ir::LinearAttention>(value.as<ir::Routine>());
 }
 
 bool costs_nothing(const ir::Graph& graph, const ir::Value& value) {
@@ -87,6 +88,8 @@ std::vector<bool> choose_folds(const ir::Graph& graph) {
       for (const int position : {weights->zero, weights->scale}) {
         if (position != ir::kAbsent) may_grow[value.operands[position]] = true;
       }
+    } else if (std::get_if<ir::Experts>(value.as<ir::Routine>())) {
+      for (const ValueId operand : value.operands) may_grow[operand] = true;
     } else if (may_grow[id] && value.plain_view() != nullptr) {
       may_grow[value.operands[0]] = true;
     }

@@ -197,6 +197,7 @@ void emit_attention(Placement& placement, ValueId id) {
           emit_copy(placement, value.operands[Query], row_major(value.rank()), own_node(value));
     call.appends = {take_writer(placement.plan(), call.k.start.buffer),
                     take_writer(placement.plan(), call.v.start.buffer)};
+    if (value.operands.size() > Sinks) call.sinks = dense_operand(placement, value, Sinks, {0});
   } else {
     join_batches(call, keys);
   }

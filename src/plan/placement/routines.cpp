@@ -21,7 +21,20 @@ Operand place_operand(Placement& placement, const ir::Value& value, int position
       is_dense(found.address, shape, {1, 2, 3})) {
     return operand_of(found, shape);
   }
+  // These are read in whole words, which a buffer's start is aligned for.
+  if (std::holds_alternative<ir::Experts>(routine) && !found.address.offset.is(0))
+    return operand_of(emit_copy(placement, id, order, value.origins), shape);
   return operand_of(require_dense(placement, id, order, value.origins), shape);
+}
+
+// They are written even if nothing reads them.
+void place_outputs(Placement& placement, ValueId id, RoutineCall& call) {
+  Shape shape = call.operands[ir::LinearAttention::Values].shape;
+  shape[2] = larger(shape[2], call.operands[ir::LinearAttention::Queries].shape[2]);
+  const Access outputs = placement.add_temporary(DType::F32, shape, row_major_address(shape));
+  call.part = operand_of(outputs, shape);
+  const ir::Graph& graph = placement.graph();
+  if (id + 1 < graph.size() && graph[id + 1].as<ir::Part>()) placement.set(id + 1, outputs);
 }
 
 }  // namespace
@@ -34,6 +47,7 @@ void emit_routine(Placement& placement, ValueId id) {
   }
   placement.set(id, placement.allocate(id, row_major(value.rank())));
   call.result = operand_of(placement.find(id), value.shape);
+  if (std::holds_alternative<ir::LinearAttention>(call.routine)) place_outputs(placement, id, call);
   const std::string_view name = name_of(call.routine);
   placement.add_step({.work = std::move(call), .origins = value.origins}, name, value.origins);
 }

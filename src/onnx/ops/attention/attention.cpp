@@ -102,7 +102,7 @@ Tensor attention(Call& x) {
   const bool in_double = dtype_from_onnx(node.integer("softmax_precision")) == DType::F64;
   if (!in_double && !x.has_output(3)) return by_tokens(heads.as_primitive());
   const auto [scaled, capped, masked] = heads.scores();
-  const Tensor weights = ir::Attending::weights(in_double ? cast(masked, DType::F64) : masked);
+  const Tensor weights = heads.weights(in_double ? cast(masked, DType::F64) : masked);
   x.set(3, std::vector{scaled, capped, masked, weights}.at(node.integer("qk_matmul_output_mode")));
   return by_tokens(heads.mix(weights));
 }

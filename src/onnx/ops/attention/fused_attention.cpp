@@ -244,7 +244,7 @@ Tensor multi_head_attention(Call& x) {
   if (!x.has_output(3)) return merge_heads(masked.as_primitive());
   const Tensor scores = masked.scores().masked;
   x.set(3, scores);
-  return merge_heads(masked.mix(ir::Attending::weights(scores)));
+  return merge_heads(masked.mix(masked.weights(scores)));
 }
 
 std::string refuse_unknown_form(const Model&, const Node& node) {

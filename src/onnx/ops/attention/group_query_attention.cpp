@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ir/limits.h"
+#include "ir/quantization.h"
 #include "ir/routines.h"
 #include "onnx/ops/attention/attention.h"
 
@@ -22,6 +23,10 @@ enum GroupQueryInput : uint8_t {
   kPositions,
   kBias,
   kSinks,
+  kKeyScale,
+  kValueScale,
+  kQueryNorm,
+  kKeyNorm,
   kGroupQueryInputs,
 };
 
@@ -70,16 +75,73 @@ void rotate_heads(Call& x, QueryKeyValue& heads, Tensor starts, bool is_first) {
 // ORT's CPU kernel takes any value but 1 as false, and its default is -1.
 bool smooths(const Call& x) { return x.has(kSinks) || x.node().integer("smooth_softmax") == 1; }
 
-Tensor softmax_with_sinks(Call& x, Tensor scores) {
-  Tensor sinks = like(scores, 0);
-  if (x.has(kSinks)) {
-    require_shape(x[kSinks], {scores.extent(1)}, "head_sink");
-    sinks = along_axis(widen(x[kSinks]), 1, 4);
-  }
-  const Tensor peak = maximum(reduce(ScalarOp::Max, scores, {3}), sinks);
-  const Tensor weights = exp(scores - peak);
-  const Tensor total = sum(weights, {3});
-  return weights / (total + exp(sinks - peak));
+Tensor sinks_of(Call& x, Size heads) {
+  if (!x.has(kSinks)) return x.builder().number(DType::F32, 0, {heads});
+  require_shape(x[kSinks], {heads}, "head_sink");
+  return widen(x[kSinks]);
+}
+
+void normalise_heads(Call& x, QueryKeyValue& heads) {
+  const auto normalised = [&](Tensor each, int weight, const char* name, const char* epsilon) {
+    require_shape(x[weight], {each.extent(3)}, name);
+    const float least = x.node().real(epsilon, x.node().real("qk_norm_epsilon", 1e-6F));
+    const Tensor wide = widen(each);
+    return narrow(wide * (1 / sqrt(mean(wide * wide, {3}) + least)) * widen(x[weight]),
+                  each.type());
+  };
+  heads.q = normalised(heads.q, kQueryNorm, "q_norm_weight", "q_norm_epsilon");
+  heads.k = normalised(heads.k, kKeyNorm, "k_norm_weight", "k_norm_epsilon");
+}
+
+// A quantised cache's scale, as what broadcasts to [batch, heads, length, head size]. Each of the
+// cache's heads serves a run of those.
+Tensor cache_scale(Call& x, int input, Size heads, Size size) {
+  const Tensor scale = x[input];
+  const int64_t shared = x.node().integer("kv_num_heads");
+  const bool by_channel =
+      x.node().text(input == kKeyScale ? "k_quant_type" : "v_quant_type", "") == "PER_CHANNEL";
+  const Size count = by_channel ? size * shared : 1;
+  require(element_count(scale.shape()) == count, "{} has the shape {} and must have {} elements",
+          input == kKeyScale ? "k_scale" : "v_scale", describe(scale.shape()), count.sample());
+  if (!by_channel) return reshape(scale, {});
+  const Tensor repeated =
+      broadcast(reshape(scale, {shared, 1, size}), {shared, floor_div(heads, shared), size});
+  return reshape(repeated, {heads, 1, size});
+}
+
+// The inverse of ir::numbers_in_cache.
+Tensor as_codes(Tensor numbers, DType type) {
+  if (type != DType::U8) return saturate(numbers, numbers.builder().number(type, 0));
+  const auto field = [&](int first) {
+    const Tensor some = slice(numbers, 3, first, floor_div(numbers.extent(3), 2), 2);
+    return clamp(round_even(some), -8, 7) + 8;
+  };
+  return cast(field(0) + field(1) * 16, DType::U8);
+}
+
+// One of the two caches, after this Run's rows. `seen` is what the attention reads.
+struct Cache {
+  Tensor present, seen;
+};
+
+// What several new rows make of a cache that slides. They are first staged after all that it holds,
+// since the earliest of them still see rows that the latest displace. The others are vectors over
+// the batch: how many rows it holds, and how many of the staged rows it drops.
+Cache slid_cache(Tensor past, Tensor rows, Tensor held, Tensor dropped) {
+  ir::Builder& builder = past.builder();
+  const Shape& shape = past.shape();
+  Shape longer = shape;
+  longer[2] = shape[2] + rows.extent(2);
+  const Tensor staged =
+      builder.add(ir::Append{}, {past, rows, cast(held, DType::I32)}, past.type(), longer);
+  const Tensor places = along_axis(dropped, 0, 4) + indices_along(builder, shape[2], 2, 4);
+  IndexMap map = identity_map(shape);
+  map[2] = {};
+  const Tensor kept =
+      gather(staged, map, shape, {2}, {minimum(places, builder.iota({longer[2] - 1}))});
+  // As an Append, so that it may take the past's buffer.
+  const Tensor none = builder.number(DType::I32, 0, {shape[0]});
+  return {builder.add(ir::Append{}, {past, kept, none}, past.type(), shape), staged};
 }
 
 Tensor group_query_attention(Call& x) {
@@ -98,7 +160,11 @@ Tensor group_query_attention(Call& x) {
           "seqlens_k has the shape {} and must have an element for each of {} sequences",
           describe(x[kLastPositions].shape()), batch.sample());
 
-  Shape cache{batch, heads.k.extent(1), 0, size};
+  const DType stored = x.has(kPastKey) ? x[kPastKey].type() : type;
+  const bool is_quantized = stored != type;
+  require(stored != DType::U8 || size % 2 == 0, "a cache of 4 bits needs an even head size, not {}",
+          size);
+  Shape cache{batch, heads.k.extent(1), 0, stored == DType::U8 ? size / 2 : size};
   std::vector<Tensor> past(2, builder.number(type, 0, cache));
   if (x.has(kPastKey)) {
     require_rank(x[kPastKey], 4, "past_key");
@@ -107,44 +173,100 @@ Tensor group_query_attention(Call& x) {
     require_shape(x[kPastValue], cache, "past_value");
     past = {x[kPastKey], x[kPastValue]};
   }
-  cache[2] = larger(cache[2], total);
+  const int64_t window = std::min(node.integer("local_window_size", -1), ir::kMaxElements);
+  const bool slides = node.flag("sliding_window_cache");
+  require(!slides || cache[2] >= window,
+          "a sliding cache of {} tokens must hold local_window_size, which is {}",
+          cache[2].sample(), window);
+  if (!slides) cache[2] = larger(cache[2], total);
   cache = ir::specialise(cache);
 
   // Prompts that start a batch are padded on the right, and all begin at 0.
   const bool is_one_token = length.is(1);
   const bool is_first = !is_one_token && length == total;
   // The length of one token's past is read on the device, so nothing changes while a cache fills.
-  const bool decodes = is_one_token && !x.has(kBias) && !smooths(x);
+  const bool decodes = is_one_token && !x.has(kBias);
   Tensor starts = reshape(x[kLastPositions], {batch});
+  Tensor lasts = starts;
   if (!decodes) {
-    const Tensor lasts = check_range(starts, is_first ? 0 : length - 1, total - 1, "seqlens_k");
+    lasts = check_range(starts, is_first ? 0 : length - 1, total - 1, "seqlens_k");
     starts = is_first ? builder.number(DType::I64, 0, {batch}) : lasts - builder.iota({length - 1});
   }
+  if (x.has(kQueryNorm) || x.has(kKeyNorm)) normalise_heads(x, heads);
   if (node.flag("do_rotary")) rotate_heads(x, heads, starts, is_first);
   float scale = node.real("scale", 0);
   if (scale == 0) scale = 1 / std::sqrt(static_cast<float>(size));
 
-  starts = cast(starts, DType::I32);
-  int index = 0;
-  for (Tensor* rows : {&heads.k, &heads.v}) {
-    const Tensor present = builder.add(ir::Append{}, {past[index], *rows, starts}, type, cache);
-    x.set(++index, present);
-    if (!is_first) *rows = decodes ? present : slice(present, 2, 0, total);
-  }
+  // The place of the first new row among those that the attention reads.
+  const Tensor held = slides && !decodes ? tokens_in_cache(starts, cache[2], window) : starts;
+  const Tensor places = cast(held, DType::I32);
+  const auto updated = [&](Tensor before, Tensor rows) -> Cache {
+    if (slides && !decodes) {
+      const Tensor ends = lasts + 1;
+      return slid_cache(before, rows, held,
+                        held + (ends - starts) - tokens_in_cache(ends, cache[2], window));
+    }
+    const Tensor present =
+        builder.add(ir::Append{slides ? window : 0}, {before, rows, places}, stored, cache);
+    return {present, decodes ? present : slice(present, 2, 0, total)};
+  };
+  const auto attended = [&](int index, Tensor rows) {
+    std::optional<Tensor> step;
+    if (is_quantized) step = cache_scale(x, kKeyScale + index, cache[1], size);
+    if (step) rows = as_codes(widen(rows) * (1 / *step), stored);
+    const auto [present, seen] = updated(past[index], rows);
+    x.set(1 + index, present);
+    if (decodes || !step) return is_first ? rows : seen;
+    return narrow(numbers_in_cache(is_first ? rows : seen) * *step, type);
+  };
+  const Tensor keys = attended(0, heads.k);
+  const Tensor values = attended(1, heads.v);
 
+  // One token reads the codes themselves, and has the scales in its query and its result.
+  const bool reads_codes = is_quantized && decodes;
+  const auto scale_of = [&](int input) { return cache_scale(x, input, heads.q.extent(1), size); };
   ir::Attending all = attending(heads.q, heads.k, heads.v, scale);
+  if (reads_codes) all.q = widen(all.q) * scale_of(kKeyScale);
+  all.k = move_axis(keys, 2, 3);
+  all.v = values;
   all.how.softcap = std::max(node.real("softcap", 0), 0.0F);
   all.how.highest = 0;
-  if (const int64_t window = node.integer("local_window_size", -1); window > 0)
-    all.how.lowest = 1 - std::min(window, ir::kMaxElements);
+  if (window > 0) all.how.lowest = 1 - window;
   all.how.has_cache = !is_first;
-  if (!is_first) all.starts = along_axis(starts, 0, 4);
+  all.how.slides = slides && decodes;
+  if (!is_first) all.starts = along_axis(places, 0, 4);
   if (x.has(kBias)) {
     require_rank(x[kBias], 4, "attention_bias");
     all.bias = widen(x[kBias]);
   }
-  return merge_heads(smooths(x) ? all.mix(softmax_with_sinks(x, all.scores().masked))
-                                : all.as_primitive());
+  if (smooths(x)) all.sinks = sinks_of(x, heads.q.extent(1));
+  const Tensor result =
+      all.sinks && !decodes ? all.mix(all.weights(all.scores().masked)) : all.as_primitive();
+  return merge_heads(reads_codes ? narrow(result * scale_of(kValueScale), type) : result);
+}
+
+std::string refuse_other_caches(const Model& model, const Node& node) {
+  const auto type_of = [&](int input) { return model.values[node.input(input)].type; };
+  const bool has_past = node.input(kPastKey) != kAbsent;
+  if (node.flag("sliding_window_cache")) {
+    if (node.integer("local_window_size", -1) < 1 || !has_past)
+      return "sliding_window_cache needs local_window_size and a past cache";
+    if (node.input(kBias) != kAbsent)
+      return "a sliding cache with attention_bias is not supported; build the model with "
+             "windowed_kv_cache=false";
+  }
+  const std::optional<DType> cache = type_of(has_past ? kPastKey : kQuery);
+  const bool is_quantized = cache != type_of(kQuery);
+  for (const char* name : {"k_quant_type", "v_quant_type"}) {
+    const std::string kind = node.text(name, "NONE");
+    if (is_quantized ? kind != "PER_TENSOR" && kind != "PER_CHANNEL" : kind != "NONE")
+      return fmt::format(
+          "{} must be PER_TENSOR or PER_CHANNEL if past_key is quantised, and else NONE", name);
+  }
+  const int64_t bits = node.integer("kv_cache_bit_width");
+  const bool has_bytes = (cache == DType::I8 || cache == DType::F8E4M3) && (bits == 0 || bits == 8);
+  if (is_quantized ? has_bytes || (cache == DType::U8 && bits == 4) : bits == 0) return "";
+  return "a quantised cache must be int8, float8e4m3fn, or uint8 with kv_cache_bit_width=4";
 }
 
 std::string refuse_other_forms(const Model& model, const Node& node) {
@@ -155,17 +277,9 @@ std::string refuse_other_forms(const Model& model, const Node& node) {
   if (node.integer("qk_output") != 0)
     return "qk_output is not supported; use ai.onnx's Attention to get scores";
   if (!node.flag("causal", true)) return "causal=0 is not supported; use ai.onnx's Attention";
-  if (node.flag("sliding_window_cache"))
-    return "sliding_window_cache is not supported; export a cache of the full length";
   if (node.integer("local_window_size", -1) == 0)
     return "local_window_size is 0; use -1 for no window";
-  const int cache = node.input(kPastKey) != kAbsent ? node.input(kPastKey) : node.input(kQuery);
-  if (model.values[cache].type != model.values[node.input(kQuery)].type ||
-      node.text("k_quant_type", "NONE") != "NONE" || node.text("v_quant_type", "NONE") != "NONE" ||
-      node.integer("kv_cache_bit_width") != 0) {
-    return "a quantised cache is not supported; export it in the type of the queries";
-  }
-  return "";
+  return refuse_other_caches(model, node);
 }
 
 }  // namespace
@@ -174,14 +288,13 @@ Operators group_query_attention_operators() {
   return {
       {.name = "com.microsoft.GroupQueryAttention",
        .lower = group_query_attention,
-       // The epsilons concern only the norms' weights, which are inputs past the count.
        .attributes = {"causal", "do_rotary", "k_norm_epsilon", "k_quant_type", "kv_cache_bit_width",
                       "kv_num_heads", "local_window_size", "num_heads", "q_norm_epsilon",
                       "qk_norm_epsilon", "qk_output", "rotary_interleaved", "scale",
                       "sliding_window_cache", "smooth_softmax", "softcap", "v_quant_type"},
        .reads = {kTotalLength},
        .refuse = refuse_other_forms,
-       .declines = "a quantised or sliding cache; causal=0; qk_output",
+       .declines = "a sliding cache with attention_bias; causal=0; qk_output",
        .inputs = kGroupQueryInputs,
        .outputs = 3},
   };

@@ -1,5 +1,8 @@
 // Rotary position embeddings.
 
+#include <algorithm>
+
+#include "ir/limits.h"
 #include "onnx/ops/attention/attention.h"
 
 namespace strobe::onnx {
@@ -85,6 +88,60 @@ Tensor microsoft_rotary_embedding(Call& x) {
                       {slice(x[2], 1, 0, pairs), slice(x[3], 1, 0, pairs), positions});
 }
 
+// Which of the temporal, height and width positions each pair takes.
+Tensor streams_of_pairs(Call& x, const std::vector<int64_t>& sections) {
+  const Tensor pair = indices_along(x.builder(), sections[0] + sections[1] + sections[2], 0, 1);
+  const auto count = [&](int section) { return static_cast<double>(sections[section]); };
+  if (!x.node().flag("mrope_layout"))
+    return cast(!less(pair, count(0)), DType::I64) +
+           cast(!less(pair, count(0) + count(1)), DType::I64);
+  const Tensor turn = pair - pair / 3 * 3;
+  return select(less(pair, select(equal(turn, 1), like(pair, 3 * count(1)), 3 * count(2))), turn,
+                0);
+}
+
+Tensor multimodal_rotary_embedding(Call& x) {
+  const Node& node = x.node();
+  require_rank(x[0], "the input", 3, 4);
+  require_rank(x[2], 2, "cos_cache");
+  require_shape(x[3], x[2].shape(), "sin_cache");
+  const Size batch = x[0].extent(0);
+  const Size length = x[0].extent(x[0].rank() - 2);
+  require_shape(x[1], {3, batch, length}, "position_ids");
+  const std::vector<int64_t> sections = node.integers("mrope_section");
+  const int64_t pairs = sections[0] + sections[1] + sections[2];
+  const int64_t declared = node.integer("rotary_embedding_dim");
+  require(pairs > 0 && pairs <= x[2].extent(1) &&
+              (declared > 0 ? declared / 2 == pairs : x[2].extent(1) == pairs),
+          "mrope_section has {} pairs, which does not fit caches of shape {} and "
+          "rotary_embedding_dim {}",
+          pairs, describe(x[2].shape()), declared);
+
+  const Shape shape{batch, length, pairs};
+  const Tensor stream = streams_of_pairs(x, sections);
+  const auto positions = [&](int index) {
+    return insert_axis(squeeze(slice(x[1], 0, index, 1), {0}), 2);
+  };
+  const Tensor row =
+      select(equal(stream, 0), positions(0), select(equal(stream, 1), positions(1), positions(2)));
+  const auto angles = [&](Tensor table) {
+    const Tensor picked = widen(gather(table, {{}, Affine::of_axis(2)}, shape, {0}, {row}));
+    return node.real("scale", 1) == 1 ? picked : picked * node.real("scale", 1);
+  };
+  const int64_t heads = node.integer("num_heads");
+  return rotate_input(x, heads > 0 ? heads : floor_div(x[0].shape().back(), pairs * 2).pin(),
+                      {angles(x[2]), angles(x[3])});
+}
+
+std::string refuse_other_sections(const Model&, const Node& node) {
+  const std::vector<int64_t> sections = node.integers("mrope_section");
+  const auto is_count = [](int64_t each) { return each >= 0 && each <= ir::kMaxElements; };
+  if (sections.size() != 3 || !std::ranges::all_of(sections, is_count))
+    return "mrope_section must have three counts";
+  const int64_t layout = node.integer("mrope_layout");
+  return layout == 0 || layout == 1 ? "" : "mrope_layout must be 0 or 1";
+}
+
 std::string refuse_scale(const Model&, const Node& node) {
   return node.real("scale", 1) == 1
              ? ""
@@ -109,6 +166,13 @@ Operators rotary_operators() {
                                   "rotary_embedding_dim", "scale"},
                    .refuse = refuse_scale,
                    .declines = "a scale other than 1"}),
+      with_counts(4, 1,
+                  {.name = "com.microsoft.MRotaryEmbedding",
+                   .lower = multimodal_rotary_embedding,
+                   .attributes = {"interleaved", "is_packed_batching", "mrope_layout",
+                                  "mrope_section", "num_heads", "rotary_embedding_dim", "scale"},
+                   .refuse = refuse_other_sections,
+                   .declines = "an unknown mrope_layout"}),
   };
 }
 
