@@ -22,6 +22,21 @@ TEST(Opset29, HammingWindowHasOtherCoefficients) {
               testing::Pointwise(testing::FloatNear(1e-6), {0.29F, 0.79F}));
 }
 
+TEST(Opset29, LinearAttentionMayHaveMoreValueHeadsThanKeyHeads) {
+  ModelBuilder builder;
+  const int x = builder.input("x");
+  const int y = builder.node("y", "LinearAttention", {x, x, x},
+                             {{"q_num_heads", int64_t{1}},
+                              {"kv_num_heads", int64_t{1}},
+                              {"v_num_heads", int64_t{2}},
+                              {"scale", 1.0F},
+                              {"update_rule", std::string("linear")}});
+  const std::vector<float> given = wave(2);
+  const float square = given[0] * given[0] + given[1] * given[1];
+  EXPECT_THAT(run_in_opset_29(builder.finish(y), {1, 1, 2}),
+              testing::Pointwise(testing::FloatNear(1e-6), {square * given[0], square * given[1]}));
+}
+
 TEST(Opset29, MeanVarianceNormalizationHasAnEpsilonAndTakesNoAxesForAll) {
   ModelBuilder builder;
   const int y = builder.node("y", "MeanVarianceNormalization", {builder.input("x")},

@@ -15,7 +15,7 @@ from harness import (
     on_strobe,
     with_fallback,
 )
-from microsoft import needs
+from microsoft import in_bfloat16, needs
 from mixtures import SWIGLU, Mixture
 from simulator import bound, counts, needs_simulator, on_device
 from tracing import recording_of, saved
@@ -134,6 +134,13 @@ def test_activations_are_rounded_only_if_the_model_and_the_session_allow_it(toke
         (got,) = on_strobe(mixture.model, precision=precision).run(None, feeds)
         assert_close([got], mixture(feeds), 0.03)
         assert (abs(got - mixture(feeds)[0]).max() > 1e-4) == (level == 4 and precision == "auto")
+
+
+def test_experts_of_bfloat16():
+    mixture = Mixture(bits=4, dtype="f2", **SWIGLU)
+    feeds = mixture.feeds(20)
+    feeds["x1"] = np.float16(feeds["x1"].argsort())  # Rounding must not change the choices.
+    assert_close(on_strobe(in_bfloat16(mixture.model)).run(None, feeds), mixture(feeds), 0.02)
 
 
 def test_routers_that_are_not_numbers_choose_real_experts():

@@ -13,10 +13,12 @@ from harness import (
     normal,
     on_ort,
     on_strobe,
+    parse,
     with_fallback,
 )
 from in_place import run_in_place
-from microsoft import microsoft_node, needs
+from microsoft import in_bfloat16, microsoft_node, needs
+from simulator import bound, counts, needs_simulator, on_device
 
 pytestmark = [pytest.mark.both_devices, pytest.mark.newest]
 on_the_cpu = pytest.mark.skipif(ON_GPU, reason="the GPU's kernels have no further case here")
@@ -181,3 +183,45 @@ def test_each_pair_turns_by_one_of_three_positions(shape, given):
     session = check(model, feeds)
     with pytest.raises(Exception, match="out of range"):
         session.run(None, feeds | {"x1": positions + 9})
+
+
+@needs_simulator
+def test_a_token_of_a_hybrid_is_one_graph_though_its_mask_grows():
+    layers = "".join(
+        f"""c{i}, conv{i} = com.microsoft.CausalConvWithState(x{i}, taps, "", past_conv{i})
+        t{i} = Transpose<perm = [0, 2, 1]>(c{i})
+        a{i}, state{i} = com.microsoft.LinearAttention<q_num_heads = 2, kv_num_heads = 2,
+            update_rule = "linear">(t{i}, t{i}, t{i}, past_state{i})
+        x{i + 1} = Transpose<perm = [0, 2, 1]>(a{i}) """
+        for i in range(6)
+    )
+    states = {f"conv{i}": normal(1, 16, 3, seed=i) / 9 for i in range(6)}
+    states |= {f"state{i}": normal(1, 2, 8, 8, seed=i) / 9 for i in range(6)}
+    pasts = ", ".join(f"float{list(each.shape)} past_{name}" for name, each in states.items())
+    model = parse(
+        f"""(float[1, 16, 1] x0, float[1, n] mask, {pasts}) => (y, {", ".join(states)}) {{ {layers}
+        count = ReduceSum(mask) y = Add(x6, count) }}""",
+        taps=normal(16, 1, 4) / 3,
+    )
+    session, theirs = on_strobe(model), on_ort(model)
+    feeds = {"x0": normal(1, 16, 1)} | {f"past_{name}": each for name, each in states.items()}
+    binding, (y, *_) = bound(session, feeds | {"mask": normal(1, 2)})
+    for name, each in states.items():
+        binding.bind_ortvalue_input(f"past_{name}", shared := on_device(each))
+        binding.bind_ortvalue_output(name, shared)
+    for length in range(3, 10):
+        binding.bind_ortvalue_input("mask", on_device(mask := normal(1, length)))
+        found = counts(
+            lambda: session.run_with_iobinding(binding), "cuGraphLaunch", "host_launches"
+        )
+        expected, *presents = theirs.run(None, feeds | {"mask": mask})
+        feeds |= {f"past_{name}": each for name, each in zip(states, presents, strict=True)}
+        assert_close([y.numpy()], [expected], 1e-4)
+    # The others are the sum of the mask, and a copy of each convolution's state.
+    assert found == {"cuGraphLaunch": 1, "host_launches": 1 + 1 + 6}
+
+
+def test_a_state_of_bfloat16():
+    model, feeds = linear(3, dtype="f2")
+    expected = on_ort(model).run(None, feeds)
+    assert_close(on_strobe(in_bfloat16(model)).run(None, feeds), expected, 0.02)

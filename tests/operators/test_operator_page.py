@@ -17,10 +17,6 @@ TESTS = Path(__file__).parents[1]
 OLDEST_ORT = re.findall(r"onnxruntime==([\d.]+)", (TESTS.parent / "pyproject.toml").read_text())[0]
 PAGE = TESTS.parent / "docs/operators.md"
 MARK = "<!-- The rest of this page is written by tests/operators/test_operator_page.py. -->\n"
-NEWER_THAN_THE_OLDEST_ORT = (
-    *("CausalConvWithState", "GatedAdd", "GatedDeltaNet", "GatedRMSNorm"),
-    *("LinearAttention", "LinearAttentionGate", "MRotaryEmbedding"),
-)
 
 
 def standard_schemas():
@@ -99,11 +95,6 @@ def test_a_mention_is_no_test():
 @pytest.mark.parametrize("domain", claimed())
 def test_every_operator_exists_and_is_tested(domain):
     exists = {(schema.domain or "ai.onnx", schema.name) for schema in get_all_operator_schema()}
-    if tuple(map(int, ort.__version__.split(".")[:2])) < (
-        1,
-        32,
-    ):  # The run with the newest ORT finds these.
-        exists |= {(domain, op) for op in NEWER_THAN_THE_OLDEST_ORT}
     files = [*TESTS.glob("operators/*.py"), *TESTS.glob("support/*.py")]
     words = {op for file in files for op in operators_in(file.read_text())}
     for case in all_cases() if domain == "ai.onnx" else ():

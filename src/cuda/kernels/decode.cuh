@@ -58,12 +58,17 @@ DEVICE void load_cached(f32 (&numbers)[Count], const T* row, int column) {
 }
 
 // This thread's share of a row that `Lanes` neighbours read together.
-template <int Size, int Lanes, int Trips, int Width, typename T>
+template <int Size, int Lanes, bool IsAligned = true, int Trips, int Width, typename T>
 DEVICE void load_share(f32 (&to)[Trips][Width], const T* row) {
   UNROLLED(t, Trips) {
     const int column = (t * Lanes + threadIdx.x % Lanes) * Width;
     UNROLLED(j, Width) to[t][j] = 0;
-    if (column < Size) load_cached(to[t], row, column);
+    if (column >= Size) continue;
+    if constexpr (IsAligned) {
+      load_cached(to[t], row, column);
+    } else {
+      UNROLLED(j, Width) to[t][j] = row[column + j];
+    }
   }
 }
 
@@ -210,8 +215,9 @@ DEVICE void attend(const T* query, Cache<C> keys, Cache<C> values, Lengths n, At
   f32 totals[Heads] = {};
   f32 peaks[Heads];
   UNROLLED(h, Heads) {
-    load_share<Size, Lanes>(q[h],
-                            query + sequence * a.query_stride + (head % u32(a.heads) + h) * Size);
+    // Two codes in a byte ask less of the query's alignment than a vector of as many floats would.
+    load_share<Size, Lanes, kInElement<C> == 1>(
+        q[h], query + sequence * a.query_stride + (head % u32(a.heads) + h) * Size);
     peaks[h] = -3.4e38f;  // Finite, so that a part without keys weighs nothing and is not NaN.
     if (a.sinks != nullptr && split == 0 && threadIdx.x < Lanes) {
       peaks[h] = a.sinks[head % u32(a.heads) + h];
