@@ -29,12 +29,12 @@ void Frame::run(const ExecutablePtr& executable, const std::vector<int64_t>& val
         index < std::ssize(inputs) ? const_cast<std::byte*>(inputs[index]) : keys_.get();
   }
   for (const int id : outputs_) addresses_[id] = outputs[plan.buffers[id].index];
-  const std::vector<StandIn> stand_ins = make_stand_ins(queue);
+  place_stand_ins(queue);
 
   has_run_ = true;
   if (watch.is_on()) show_plan(watch);
   launcher_->launch(addresses_, queue, watch);
-  for (const StandIn& stand_in : stand_ins) {
+  for (const StandIn& stand_in : stand_ins_) {
     if (plan.buffers[stand_in.buffer].kind != Buffer::Kind::Output) continue;
     backend_.copy(stand_in.original, stand_in.block.get(), bytes_of(stand_in.buffer), queue);
   }
@@ -124,14 +124,20 @@ bool Frame::is_overwritten(int input) const {
   return false;
 }
 
-std::vector<Frame::StandIn> Frame::make_stand_ins(const Queue& queue) {
+void Frame::place_stand_ins(const Queue& queue) {
   const auto is_misaligned = [&](int id) {
     return reinterpret_cast<uintptr_t>(addresses_[id]) % backend_.alignment() != 0;
   };
-  std::vector<StandIn> stand_ins;
+  size_t count = 0;
   const auto replace = [&](int id) {
-    stand_ins.push_back({backend_.allocate(bytes_of(id), queue), addresses_[id], id});
-    addresses_[id] = stand_ins.back().block.get();
+    if (count == stand_ins_.size()) stand_ins_.emplace_back();
+    StandIn& stand_in = stand_ins_[count++];
+    if (!stand_in.block || stand_in.bytes != bytes_of(id)) {
+      stand_in = {};
+      stand_in = {backend_.allocate(bytes_of(id), queue), bytes_of(id)};
+    }
+    stand_in.buffer = id;
+    stand_in.original = std::exchange(addresses_[id], stand_in.block.get());
   };
   for (const int output : outputs_) {
     if (is_misaligned(output)) replace(output);
@@ -140,9 +146,9 @@ std::vector<Frame::StandIn> Frame::make_stand_ins(const Queue& queue) {
   for (const int input : inputs_) {
     if (!is_overwritten(input) && !is_misaligned(input)) continue;
     replace(input);
-    backend_.copy(addresses_[input], stand_ins.back().original, bytes_of(input), queue);
+    backend_.copy(addresses_[input], stand_ins_[count - 1].original, bytes_of(input), queue);
   }
-  return stand_ins;
+  stand_ins_.resize(count);
 }
 
 }  // namespace strobe::runtime

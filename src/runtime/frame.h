@@ -34,8 +34,9 @@ class Frame {
   // A stand-in for a tensor that a launch cannot use in place.
   struct StandIn {
     Block block;
-    std::byte* original;
-    int buffer;
+    int64_t bytes = 0;
+    std::byte* original = nullptr;
+    int buffer = 0;
   };
 
   // The launcher of a plan that an earlier Run had.
@@ -49,7 +50,7 @@ class Frame {
   int64_t bytes_of(int buffer) const;
   void sort_outputs();
   bool is_overwritten(int input) const;
-  std::vector<StandIn> make_stand_ins(const Queue& queue);
+  void place_stand_ins(const Queue& queue);
 
   Backend& backend_;
   ExecutablePtr executable_;
@@ -62,6 +63,9 @@ class Frame {
   Block arena_;
   int64_t arena_bytes_ = 0;
   std::vector<std::byte*> addresses_;
+  // Those of the last Run. The next takes their blocks, since a GPU's graph needs the same
+  // addresses.
+  std::vector<StandIn> stand_ins_;
   // The plan's buffers that each Run brings.
   std::vector<int> inputs_;
   std::vector<int> outputs_;
