@@ -186,5 +186,5 @@ def test_queries_and_keys_are_normalised_before_they_turn(lasts, length, past):
 @on_the_cpu
 def test_a_cache_whose_type_and_attributes_disagree_is_declined():
     model, _ = attention([3], 1, 3, k_quant_type="PER_TENSOR")
-    with pytest.raises(strobe.StrobeError, match=r"k_quant_type must be .* and else NONE"):
+    with pytest.raises(strobe.StrobeError, match=r"k_quant_type does not fit .* and else NONE"):
         with_fallback(model, strict=True)

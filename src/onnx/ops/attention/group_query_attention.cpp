@@ -250,7 +250,8 @@ std::string refuse_other_caches(const Model& model, const Node& node) {
   const bool has_past = node.input(kPastKey) != kAbsent;
   if (node.flag("sliding_window_cache")) {
     if (node.integer("local_window_size", -1) < 1 || !has_past)
-      return "sliding_window_cache needs local_window_size and a past cache";
+      return "sliding_window_cache lacks its window or its cache; give local_window_size and "
+             "past_key";
     if (node.input(kBias) != kAbsent)
       return "a sliding cache with attention_bias is not supported; build the model with "
              "windowed_kv_cache=false";
@@ -261,12 +262,13 @@ std::string refuse_other_caches(const Model& model, const Node& node) {
     const std::string kind = node.text(name, "NONE");
     if (is_quantized ? kind != "PER_TENSOR" && kind != "PER_CHANNEL" : kind != "NONE")
       return fmt::format(
-          "{} must be PER_TENSOR or PER_CHANNEL if past_key is quantised, and else NONE", name);
+          "{} does not fit past_key; use PER_TENSOR or PER_CHANNEL for codes, and else NONE", name);
   }
   const int64_t bits = node.integer("kv_cache_bit_width");
   const bool has_bytes = (cache == DType::I8 || cache == DType::F8E4M3) && (bits == 0 || bits == 8);
   if (is_quantized ? has_bytes || (cache == DType::U8 && bits == 4) : bits == 0) return "";
-  return "a quantised cache must be int8, float8e4m3fn, or uint8 with kv_cache_bit_width=4";
+  return "the cache's type and kv_cache_bit_width do not fit; use 8 with int8 or float8e4m3fn, and "
+         "4 with uint8";
 }
 
 std::string refuse_other_forms(const Model& model, const Node& node) {

@@ -137,9 +137,11 @@ std::string refuse_other_sections(const Model&, const Node& node) {
   const std::vector<int64_t> sections = node.integers("mrope_section");
   const auto is_count = [](int64_t each) { return each >= 0 && each <= ir::kMaxElements; };
   if (sections.size() != 3 || !std::ranges::all_of(sections, is_count))
-    return "mrope_section must have three counts";
+    return "mrope_section is not three counts; give the pairs that time, height and width each "
+           "turn";
   const int64_t layout = node.integer("mrope_layout");
-  return layout == 0 || layout == 1 ? "" : "mrope_layout must be 0 or 1";
+  return layout == 0 || layout == 1 ? ""
+                                    : "mrope_layout is unknown; use 0 for sections or 1 for turns";
 }
 
 std::string refuse_scale(const Model&, const Node& node) {

@@ -70,7 +70,7 @@ Tensor causal_conv_with_state(Call& x) {
 
 std::string refuse_other_states(const Model&, const Node& node) {
   if (node.integer("ndim", 1) != 1) return "ndim must be 1; reshape the input to one spatial axis";
-  if (node.integer("dilation", 1) < 1) return "the dilation must be positive";
+  if (node.integer("dilation", 1) < 1) return "the dilation is not positive; use 1 for none";
   for (const char* name : {"state_window", "state_update_capacity", "state_length",
                            "input_channels", "input_channel_offset"}) {
     if (node.integer(name) != 0)

@@ -249,9 +249,9 @@ Tensor mixture_of_experts(Call& x) {
 }
 
 std::string refuse_other_mixtures(const Model&, const Node& node) {
-  if (node.integer("k", 1) < 1) return "k must be positive";
+  if (node.integer("k", 1) < 1) return "k is not positive; give each token an expert";
   if (node.flag("use_sparse_mixer") && node.integer("k", 1) != 2)
-    return "the sparse mixer needs k=2";
+    return "the sparse mixer chooses two experts; set k to 2";
   return unless_one_of(node, "activation_type",
                        {"relu", "gelu", "silu", "identity", "swiglu", "geglu", "relu2"});
 }
@@ -266,11 +266,11 @@ std::string refuse_other_codes(const Model& model, const Node& node) {
       return fmt::format("experts of {} bits are not supported; {}", inputs.bits, kRemedy);
     if (node.input(inputs.weights) != kAbsent &&
         model.values[node.input(inputs.weights)].type != DType::U8)
-      return fmt::format("the weights of {} must be uint8", inputs.name);
+      return fmt::format("the weights of {} are not uint8; {}", inputs.name, kRemedy);
   }
   const int64_t block = node.integer("block_size");
   if (block > 0 && (block < kMinBlock || !std::has_single_bit(static_cast<uint64_t>(block))))
-    return fmt::format("block_size is {} and must be a power of two from 16 up", block);
+    return fmt::format("block_size is {}; quantise in blocks of a power of two from 16 up", block);
   return refuse_other_mixtures(model, node);
 }
 
