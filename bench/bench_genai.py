@@ -23,8 +23,8 @@ from model_variants import built_by_genai
 from tables import print_header, print_row, with_quartiles
 from turns import take_turns
 
-# ORT's CPU provider cannot run the builds for CUDA of the others, and the builder's float16 Qwen3.5
-# for the CPU is not a valid model. The two largest would need over 20 GB in float16.
+# ORT's CPU provider cannot run most builds for CUDA, and the builder's float16 Qwen3.5 for the CPU
+# is not a valid model. The two largest are left out in float16, which ORT widens.
 BUILDS = {
     "llama": ("int4_cpu", "fp16_cpu", "int4_cuda", "fp16_cuda"),
     "qwen3": ("int4_cpu", "fp16_cpu", "int8_per_channel_cache_cpu", "int4_per_channel_cache_cpu"),
