@@ -144,6 +144,83 @@ Cache slid_cache(Tensor past, Tensor rows, Tensor held, Tensor dropped) {
   return {builder.add(ir::Append{}, {past, kept, none}, past.type(), shape), staged};
 }
 
+// Where a Run's tokens lie in their sequences. The tensors are vectors over the batch.
+struct Positions {
+  Tensor starts, lasts;
+  bool is_first, decodes;
+};
+
+// The caches of keys and of values.
+class Caches {
+ public:
+  Caches(Call& x, Tensor keys, Size total, const Positions& at)
+      : x_(x),
+        at_(at),
+        total_(total),
+        type_(x.has(kPastKey) ? x[kPastKey].type() : keys.type()),
+        window_(std::min(x.node().integer("local_window_size", -1), ir::kMaxElements)),
+        slides_(x.node().flag("sliding_window_cache")),
+        shape_(checked_shape(keys)),
+        held_(slides_ && !at.decodes ? tokens_in_cache(at.starts, shape_[2], window_) : at.starts),
+        places_(cast(held_, DType::I32)) {}
+
+  int64_t window() const { return window_; }
+  // Of the first new row, among those that the attention reads.
+  Tensor places() const { return places_; }
+
+  // Sets one of the two outputs, and returns what the attention reads: for one token, any codes.
+  Tensor add(int index, Tensor rows) const {
+    const DType real = rows.type();
+    std::optional<Tensor> step;
+    if (type_ != real) step = cache_scale(x_, kKeyScale + index, shape_[1], rows.extent(3));
+    if (step) rows = as_codes(widen(rows) * (1 / *step), type_);
+    const Tensor past = x_.has(kPastKey) ? x_[kPastKey + index] : slice(rows, 2, 0, 0);
+    const auto [present, cached] = updated(past, rows);
+    x_.set(1 + index, present);
+    const Tensor seen = at_.is_first ? rows : cached;
+    return step && !at_.decodes ? narrow(numbers_in_cache(seen) * *step, real) : seen;
+  }
+
+ private:
+  Shape checked_shape(Tensor keys) const {
+    const int64_t size = keys.extent(3).pin();
+    require(type_ != DType::U8 || size % 2 == 0,
+            "a cache of 4 bits needs an even head size, not {}", size);
+    Shape shape{keys.extent(0), keys.extent(1), 0, type_ == DType::U8 ? size / 2 : size};
+    if (x_.has(kPastKey)) {
+      require_rank(x_[kPastKey], 4, "past_key");
+      shape[2] = x_[kPastKey].extent(2);
+      require_shape(x_[kPastKey], shape, "past_key");
+      require_shape(x_[kPastValue], shape, "past_value");
+    }
+    require(!slides_ || shape[2] >= window_,
+            "a sliding cache of {} tokens must hold local_window_size, which is {}",
+            shape[2].sample(), window_);
+    if (!slides_) shape[2] = larger(shape[2], total_);
+    return ir::specialise(shape);
+  }
+
+  Cache updated(Tensor past, Tensor rows) const {
+    if (slides_ && !at_.decodes) {
+      const Tensor ends = at_.lasts + 1;
+      const Tensor staged = held_ + (ends - at_.starts);
+      return slid_cache(past, rows, held_, staged - tokens_in_cache(ends, shape_[2], window_));
+    }
+    const Tensor present =
+        x_.builder().add(ir::Append{slides_ ? window_ : 0}, {past, rows, places_}, type_, shape_);
+    return {present, at_.decodes ? present : slice(present, 2, 0, total_)};
+  }
+
+  Call& x_;
+  Positions at_;
+  Size total_;
+  DType type_;
+  int64_t window_;
+  bool slides_;
+  Shape shape_;
+  Tensor held_, places_;
+};
+
 Tensor group_query_attention(Call& x) {
   ir::Builder& builder = x.builder();
   const Node& node = x.node();
@@ -159,27 +236,6 @@ Tensor group_query_attention(Call& x) {
   require(element_count(x[kLastPositions].shape()) == batch,
           "seqlens_k has the shape {} and must have an element for each of {} sequences",
           describe(x[kLastPositions].shape()), batch.sample());
-
-  const DType stored = x.has(kPastKey) ? x[kPastKey].type() : type;
-  const bool is_quantized = stored != type;
-  require(stored != DType::U8 || size % 2 == 0, "a cache of 4 bits needs an even head size, not {}",
-          size);
-  Shape cache{batch, heads.k.extent(1), 0, stored == DType::U8 ? size / 2 : size};
-  std::vector<Tensor> past(2, builder.number(type, 0, cache));
-  if (x.has(kPastKey)) {
-    require_rank(x[kPastKey], 4, "past_key");
-    cache[2] = x[kPastKey].extent(2);
-    require_shape(x[kPastKey], cache, "past_key");
-    require_shape(x[kPastValue], cache, "past_value");
-    past = {x[kPastKey], x[kPastValue]};
-  }
-  const int64_t window = std::min(node.integer("local_window_size", -1), ir::kMaxElements);
-  const bool slides = node.flag("sliding_window_cache");
-  require(!slides || cache[2] >= window,
-          "a sliding cache of {} tokens must hold local_window_size, which is {}",
-          cache[2].sample(), window);
-  if (!slides) cache[2] = larger(cache[2], total);
-  cache = ir::specialise(cache);
 
   // Prompts that start a batch are padded on the right, and all begin at 0.
   const bool is_one_token = length.is(1);
@@ -197,33 +253,12 @@ Tensor group_query_attention(Call& x) {
   float scale = node.real("scale", 0);
   if (scale == 0) scale = 1 / std::sqrt(static_cast<float>(size));
 
-  // The place of the first new row among those that the attention reads.
-  const Tensor held = slides && !decodes ? tokens_in_cache(starts, cache[2], window) : starts;
-  const Tensor places = cast(held, DType::I32);
-  const auto updated = [&](Tensor before, Tensor rows) -> Cache {
-    if (slides && !decodes) {
-      const Tensor ends = lasts + 1;
-      return slid_cache(before, rows, held,
-                        held + (ends - starts) - tokens_in_cache(ends, cache[2], window));
-    }
-    const Tensor present =
-        builder.add(ir::Append{slides ? window : 0}, {before, rows, places}, stored, cache);
-    return {present, decodes ? present : slice(present, 2, 0, total)};
-  };
-  const auto attended = [&](int index, Tensor rows) {
-    std::optional<Tensor> step;
-    if (is_quantized) step = cache_scale(x, kKeyScale + index, cache[1], size);
-    if (step) rows = as_codes(widen(rows) * (1 / *step), stored);
-    const auto [present, seen] = updated(past[index], rows);
-    x.set(1 + index, present);
-    if (decodes || !step) return is_first ? rows : seen;
-    return narrow(numbers_in_cache(is_first ? rows : seen) * *step, type);
-  };
-  const Tensor keys = attended(0, heads.k);
-  const Tensor values = attended(1, heads.v);
+  const Caches caches(x, heads.k, total, {starts, lasts, is_first, decodes});
+  const Tensor keys = caches.add(0, heads.k);
+  const Tensor values = caches.add(1, heads.v);
 
   // One token reads the codes themselves, and has the scales in its query and its result.
-  const bool reads_codes = is_quantized && decodes;
+  const bool reads_codes = keys.type() != type;
   const auto scale_of = [&](int input) { return cache_scale(x, input, heads.q.extent(1), size); };
   ir::Attending all = attending(heads.q, heads.k, heads.v, scale);
   if (reads_codes) all.q = widen(all.q) * scale_of(kKeyScale);
@@ -231,10 +266,10 @@ Tensor group_query_attention(Call& x) {
   all.v = values;
   all.how.softcap = std::max(node.real("softcap", 0), 0.0F);
   all.how.highest = 0;
-  if (window > 0) all.how.lowest = 1 - window;
+  if (caches.window() > 0) all.how.lowest = 1 - caches.window();
   all.how.has_cache = !is_first;
-  all.how.slides = slides && decodes;
-  if (!is_first) all.starts = along_axis(places, 0, 4);
+  all.how.slides = node.flag("sliding_window_cache") && decodes;
+  if (!is_first) all.starts = along_axis(caches.places(), 0, 4);
   if (x.has(kBias)) {
     require_rank(x[kBias], 4, "attention_bias");
     all.bias = widen(x[kBias]);
