@@ -169,3 +169,15 @@ def test_a_16_bit_model_keeps_its_weights_so(dtype, columns, isa):
             )
         assert recording.summary(warmup=0).memory.weights_bytes < 1.5 * w.nbytes
     assert "half_weights" in choices(session)
+
+
+@pytest.mark.parametrize("isa", instruction_sets())
+def test_a_transpose_of_two_byte_elements_keeps_every_one(isa):
+    random = np.random.default_rng(0)
+    shapes = [(1, 8, 8), (1, 64, 256), (2, 7, 40), *random.integers(1, [3, 90, 90], (12, 3))]
+    for kind in (np.float16, np.uint16):
+        arrays = [random.integers(0, 2048, shape).astype(kind) for shape in shapes]
+        model, _ = one_node("Transpose", arrays[:1], perm=[0, 2, 1])
+        session = on_strobe(model, cpu_isa=isa)
+        for x in arrays:
+            np.testing.assert_array_equal(session.run(None, {"x0": x})[0], x.transpose(0, 2, 1))

@@ -106,9 +106,59 @@ struct Copy {
       transposed<Few - 1>(from, f, to, t, row_count, columns);
     } else if constexpr (Bytes == 4) {
       in_wide_squares(from, f, to, t, row_count, columns);
+    } else if constexpr (Bytes == 2) {
+      in_squares_of_halves(from, f, to, t, row_count, columns);
     } else {
       rows(from, f, to, t, row_count, columns);
     }
+  }
+
+  // Three perfect shuffles transpose eight rows of eight.
+  static void transpose_halves(const T* from, int64_t from_step, T* to, int64_t to_step) {
+    using Eight = xsimd::make_sized_batch_t<uint16_t, 8>;
+    Eight now[8];
+    STROBE_UNROLLED_FOR(i, 8) now[i] = Eight::load_unaligned(from + i * from_step);
+    STROBE_UNROLLED_FOR(round, 3) {
+      Eight next[8];
+      STROBE_UNROLLED_FOR(i, 4) {
+        next[2 * i] = xsimd::zip_lo(now[i], now[i + 4]);
+        next[2 * i + 1] = xsimd::zip_hi(now[i], now[i + 4]);
+      }
+      STROBE_UNROLLED_FOR(i, 8) now[i] = next[i];
+    }
+    STROBE_UNROLLED_FOR(i, 8) now[i].store_unaligned(to + i * to_step);
+  }
+
+  // By way of a block whose rows are cache lines, since the planes of an image evict each other.
+  static void in_squares_of_halves(const T* from, Strides f, T* to, Strides t, int64_t row_count,
+                                   int64_t columns) {
+    constexpr int64_t kSide = 8;
+    constexpr int64_t kLine = 32;
+    const int64_t whole_rows = row_count - row_count % kSide;
+    const int64_t whole_columns = columns - columns % kSide;
+    alignas(64) uint16_t block[kLine * kLine];
+    for (int64_t left = 0; left < whole_columns; left += kLine) {
+      const int64_t width = whole_columns - left < kLine ? whole_columns - left : kLine;
+      for (int64_t top = 0; top < whole_rows; top += kLine) {
+        const int64_t height = whole_rows - top < kLine ? whole_rows - top : kLine;
+        for (int64_t c = 0; c < width; c += kSide) {
+          for (int64_t r = 0; r < height; r += kSide) {
+            transpose_halves(from + (left + c) * f.column + top + r, f.column,
+                             block + r * kLine + c, kLine);
+          }
+        }
+        for (int64_t r = 0; r < height; ++r) {
+          for (int64_t c = 0; c < width; c += kSide)
+            std::memcpy(to + (top + r) * t.row + left + c, block + r * kLine + c, kSide * Bytes);
+        }
+      }
+    }
+    if (whole_columns < columns && whole_rows > 0) {
+      rows(from + whole_columns * f.column, f, to + whole_columns, t, whole_rows,
+           columns - whole_columns);
+    }
+    if (whole_rows < row_count)
+      rows(from + whole_rows, f, to + whole_rows * t.row, t, row_count - whole_rows, columns);
   }
 
   // For rows that would evict each other from the cache, since these move whole lines at once.
