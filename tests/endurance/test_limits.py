@@ -226,4 +226,4 @@ def test_a_node_that_is_known_to_have_more_axes_is_left_to_ort():
     session = with_fallback(model)
     assert session.run(None, {"x": np.float32([3])})[0].item() == 3
     reasons = {node["reason"] for node in strobe.inspect(session)["declined"]}
-    assert reasons == {"'t' has 65 axes, and the limit is 64"}
+    assert reasons == {"'t' has 65 axes, and the limit is 64; merge some"}

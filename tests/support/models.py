@@ -146,6 +146,7 @@ def error_of(outputs: list[NDArray[Any]], expected: list[NDArray[Any]]) -> float
     shares = [
         np.abs(got - want).max() / (np.ptp(want) or np.abs(want).max() or 1)
         for got, want in zip(outputs, expected, strict=True)
+        if want.size
     ]
     return float(np.max(shares))
 
@@ -156,7 +157,8 @@ def rms_error_of(outputs: list[NDArray[Any]], expected: list[NDArray[Any]]) -> f
     if [each.shape for each in outputs] != [each.shape for each in expected]:
         return math.inf
     shares = [
-        np.linalg.norm(got.astype(np.float64) - want) / (np.linalg.norm(want) or 1)
+        np.linalg.norm(got.astype(np.float64) - want)
+        / (np.linalg.norm(want.astype(np.float64)) or 1)
         for got, want in zip(outputs, expected, strict=True)
     ]
     return float(np.max(shares))
