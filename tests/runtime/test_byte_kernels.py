@@ -51,6 +51,16 @@ def test_random_matmuls(seed):
     expect_on_each_set(model, feeds, expected, "byte_matmul")
 
 
+@pytest.mark.parametrize(("depth", "columns"), [(1, 1), (37, 150), (2050, 333)])
+@pytest.mark.parametrize("constants", [[], [1, 2, 3]])
+def test_one_row(depth, columns, constants):
+    random = np.random.default_rng(depth)
+    a, b = codes(random, np.int8, 1, depth), codes(random, np.uint8, depth, columns)
+    a_zero, b_zero = codes(random, np.int8), codes(random, np.uint8, columns)
+    model, feeds = one_node("MatMulInteger", [a, b, a_zero, b_zero], constants=constants)
+    expect_on_each_set(model, feeds, (np.int32(a) - a_zero) @ (np.int32(b) - b_zero), "byte_matmul")
+
+
 @pytest.mark.parametrize("seed", range(48))
 def test_random_convolutions(seed):
     random = np.random.default_rng(seed)

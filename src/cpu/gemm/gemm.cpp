@@ -195,6 +195,20 @@ class BoundGemm {
     const auto results = [&](int64_t column, int64_t columns) {
       return Results{channel + column, start + column, gemm_.out_stride, block.rows, columns};
     };
+    const auto zeros_from = [&](int64_t column) {
+      ZeroPoints zeros = zeros_.from(launch, channel + column);
+      if (matrix_bytes_ > panels_bytes_)
+        zeros.column_sums = reinterpret_cast<const int32_t*>(right + panels_bytes_) + column;
+      zeros.row_sums = row_sums;
+      zeros.depth = static_cast<int32_t>(gemm_.taps * gemm_.depth);
+      return zeros;
+    };
+    if (block.rows == 1 && byte_size(gemm_.microkernel.type) == 1 && gemm_.group_columns == 0) {
+      const int64_t column = first_panel * microkernels_.panel_width;
+      const int64_t end = std::min(end_panel * microkernels_.panel_width, gemm_.right.columns);
+      return run_byte_row(launch, tile, right + column * column_bytes_,
+                          results(column, end - column), zeros_from(column));
+    }
     Lookahead ahead{right, 0};
     if (fetches_left_) {
       const int64_t row_bytes = divide(left_bytes_, gemm_.rows).quotient;
@@ -217,12 +231,7 @@ class BoundGemm {
                  prefetch_step(width_bytes, block.rows)};
       }
       if (!is_direct_) {
-        ZeroPoints zeros = zeros_.from(launch, channel + column);
-        if (matrix_bytes_ > panels_bytes_)
-          zeros.column_sums = reinterpret_cast<const int32_t*>(right + panels_bytes_) + column;
-        zeros.row_sums = row_sums;
-        zeros.depth = static_cast<int32_t>(gemm_.taps * gemm_.depth);
-        run_staged(launch, tile, weights, results(column, tile.columns), zeros, ahead);
+        run_staged(launch, tile, weights, results(column, tile.columns), zeros_from(column), ahead);
         continue;
       }
       tile.out = epilogue_.out(launch, start + column);
@@ -272,6 +281,26 @@ class BoundGemm {
 
   int64_t width_of(const Tile& tile) const {
     return (tile.columns + microkernels_.lanes - 1) & -microkernels_.lanes;
+  }
+
+  // Finishing one row of a panel takes half as long as summing it, so all are finished together.
+  void run_byte_row(const Launch& launch, Tile tile, const std::byte* weights,
+                    const Results& results, const ZeroPoints& zeros) const {
+    const int64_t panel = microkernels_.panel_width;
+    const int64_t width = round_up(results.columns, panel);
+    float* const sums = room_for_sums(width);
+    tile.taps = gemm_.taps, tile.depth = words_;
+    tile.out_stride = width;
+    tile.prefetch_step = panel * kWordBytes;
+    for (int64_t column = 0; column < results.columns; column += panel) {
+      tile.columns = std::min(panel, results.columns - column);
+      tile.b = reinterpret_cast<const float*>(weights + column * column_bytes_);
+      tile.prefetch = weights + (column + panel) * column_bytes_;
+      tile.out = sums + column;
+      gemm_.microkernel.run(tile);
+    }
+    microkernels_.finish(epilogue_.head_job(launch, results, sums, width, zeros));
+    epilogue_.follow_head(launch, results, sums, width);
   }
 
   void run_staged(const Launch& launch, Tile tile, const std::byte* weights, Results results,

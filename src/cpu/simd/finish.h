@@ -123,7 +123,7 @@ inline void finish(const Finish& job) {
   int64_t column = 0;
   if constexpr (kTileVectors == 4) {
     for (; column + 4 * kLanes <= job.columns; column += 4 * kLanes)
-      finish_columns<2, 4>(job, 0, column, kLanes);
+      (job.rows == 1 ? finish_columns<1, 4> : finish_columns<2, 4>)(job, 0, column, kLanes);
   }
   const int64_t fewest = kMaxPartialWidth < 2 ? 2 * kLanes : kLanes + 1;
   for (; column + fewest <= job.columns; column += 2 * kLanes) {
