@@ -72,15 +72,22 @@ def time_start_ups(
 
 
 def compare(suite: Suite, name: str, threads: int, rounds: int, starts: int) -> Result:
-    model, feeds = suite.cases[name].model(), suite.cases[name].feeds()
-    exact = reference(model, threads) if suite.lossy else ENGINES["ort"](model, threads, "exact")
-    expected = exact.run(None, feeds)
+    case = suite.cases[name]
+    model, feeds = case.model(), case.feeds()
+    twin = case.compared_as
+    compared, given = (twin.model(), twin.feeds()) if twin else (model, feeds)
+    exact = (
+        reference(compared, threads) if suite.lossy else ENGINES["ort"](compared, threads, "exact")
+    )
+    expected = exact.run(None, given)
     del exact
     sessions, errors = {}, {}
     for engine in (*suite.peers, "strobe"):
         try:
-            session = ENGINES[engine](model, threads, suite.precision)
-            outputs = session.run(None, feeds)
+            session = ENGINES[engine](compared, threads, suite.precision)
+            outputs = session.run(None, given)
+            if twin:
+                session = ENGINES[engine](model, threads, suite.precision)
             largest, rms = error_of(outputs, expected), rms_error_of(outputs, expected)
             if not (rms <= LOSSY_TOLERANCE if suite.lossy else largest <= TOLERANCE):
                 raise ValueError(f"its outputs are off by {error_cell(largest, rms)}")

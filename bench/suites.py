@@ -4,11 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import narrow_models
 import ocr_models
+import speech_models
 from benchmark_models import BENCHMARK
 from checked_models import SMALL
 from model_variants import quantised, with_qdq
 from models import Case, Feeds, image, minilm, minilm_feeds
+from segments import in_segments
 
 # No timed input has one of these seeds.
 CALIBRATION_SEEDS = range(1, 5)
@@ -62,6 +65,40 @@ _INT8 = {
 }
 
 
+def _chaotic(name: str, model: Callable[[], Path], feeds: Callable[[], Feeds]) -> Case:
+    return Case(model, feeds, in_segments(name, model, feeds))
+
+
+def _at_two_lengths(name: str, model: Callable[[], Path], rounds: bool = False) -> dict[str, Case]:
+    """MiniLM with so few tokens that reading the weights is all, and with its usual number."""
+    feeds = {f"{name}_2": lambda: minilm_feeds(1, 2), name: lambda: minilm_feeds(1, 128)}
+    return {
+        key: _chaotic(f"minilm_{name}", model, each) if rounds else Case(model, each)
+        for key, each in feeds.items()
+    }
+
+
+_NARROW = {
+    **_at_two_lengths("fp8", narrow_models.minilm_fp8, rounds=True),
+    **_at_two_lengths("fp4", narrow_models.minilm_fp4),
+    **_at_two_lengths("int4", narrow_models.minilm_int4, rounds=True),
+    **_at_two_lengths("int4_blocks", narrow_models.minilm_int4_blocks),
+    "lstm": Case(narrow_models.quantised_lstm, lambda: narrow_models.lstm_feeds(128, 1)),
+    "lstm_batch16": Case(narrow_models.quantised_lstm, lambda: narrow_models.lstm_feeds(128, 16)),
+}
+
+_SPEECH = {
+    "piper": Case(
+        speech_models.piper,
+        lambda: speech_models.piper_feeds(30),
+        Case(speech_models.piper_with_fixed_noise, lambda: speech_models.piper_feeds(30)),
+    ),
+    "kokoro_int8": _chaotic(
+        "kokoro_int8", speech_models.kokoro, lambda: speech_models.kokoro_feeds(20)
+    ),
+}
+
+
 def _in_float32(*names: str) -> dict[str, Case]:
     return {name: _FLOAT32[name] for name in names}
 
@@ -69,6 +106,8 @@ def _in_float32(*names: str) -> dict[str, Case]:
 SUITES = {
     "float32": Suite(BENCHMARK, ("ort", "openvino")),
     "int8": Suite(_INT8, ("ort",), lossy=True),
+    "narrow": Suite(_NARROW, ("ort",), lossy=True),
+    "speech": Suite(_SPEECH, ("ort",), lossy=True),
     "bf16": Suite(
         _in_float32(
             "minilm",
