@@ -72,16 +72,23 @@ def time_start_ups(
 
 
 def compare(suite: Suite, name: str, threads: int, rounds: int, starts: int) -> Result:
-    model, feeds = suite.cases[suite.stand_ins.get(name, name)].model(), suite.cases[name].feeds()
-    models = dict.fromkeys(suite.peers, model) | {"strobe": suite.cases[name].model()}
-    exact = reference(model, threads) if suite.lossy else ENGINES["ort"](model, threads, "exact")
-    expected = exact.run(None, feeds)
+    case = suite.cases[name]
+    feeds, twin = case.feeds(), case.compared_as
+    for_peers = suite.cases[suite.stand_ins.get(name, name)].model()
+    models = dict.fromkeys(suite.peers, for_peers) | {"strobe": case.model()}
+    compared, given = (twin.model(), twin.feeds()) if twin else (for_peers, feeds)
+    exact = (
+        reference(compared, threads) if suite.lossy else ENGINES["ort"](compared, threads, "exact")
+    )
+    expected = exact.run(None, given)
     del exact
     sessions, errors = {}, {}
-    for engine in models:
+    for engine, model in models.items():
         try:
-            session = ENGINES[engine](models[engine], threads, suite.precision)
-            outputs = session.run(None, feeds)
+            session = ENGINES[engine](compared if twin else model, threads, suite.precision)
+            outputs = session.run(None, given)
+            if twin:
+                session = ENGINES[engine](model, threads, suite.precision)
             largest, rms = error_of(outputs, expected), rms_error_of(outputs, expected)
             if not (rms <= LOSSY_TOLERANCE if suite.lossy else largest <= TOLERANCE):
                 raise ValueError(f"its outputs are off by {error_cell(largest, rms)}")
