@@ -6,15 +6,15 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import argparse
 import itertools
-import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import onnxruntime as ort
 
 import onnxruntime_ep_strobe as strobe
 from checked_models import CHECKS, Check, errors
-from models import MissingModelError
+from verdicts import check_each
 
 ROUNDS = 3
 MIN_SECONDS = 0.1
@@ -86,15 +86,8 @@ def main() -> None:
         columns += ["ORT ms", "Strobe ms", "Speed ratio"]
     print(f"ONNX Runtime {ort.__version__}, 1 thread\n")
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
-    failed = []
-    for name in arguments.models or CHECKS:
-        try:
-            if not report(name, arguments.device, arguments.runs):
-                failed.append(name)
-        except MissingModelError as error:
-            print(f"skipped: {error}", file=sys.stderr)
-    if failed:
-        sys.exit(f"These differ from ORT by more than their tolerance: {', '.join(failed)}")
+    agrees = partial(report, device=arguments.device, runs=arguments.runs)
+    check_each(arguments.models or CHECKS, agrees, "ORT")
 
 
 if __name__ == "__main__":

@@ -5,14 +5,15 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import argparse
-import sys
+from functools import partial
 
 import onnxruntime as ort
 
 import onnxruntime_ep_strobe as strobe
 from exports import EXPORTS
-from models import MissingModelError, error_of
+from models import error_of
 from tables import print_header, print_row
+from verdicts import check_each
 
 # As a share of each output's range.
 TOLERANCE = 1e-4
@@ -49,15 +50,8 @@ def main() -> None:
 
     print(f"ONNX Runtime {ort.__version__}")
     print_header("Model", "Partitions", "Error of each Run")
-    failed = []
-    for name in arguments.models or EXPORTS:
-        try:
-            if not report(name, arguments.size, arguments.device):
-                failed.append(name)
-        except MissingModelError as error:
-            print(f"skipped: {error}", file=sys.stderr)
-    if failed:
-        sys.exit(f"These differ from PyTorch by more than their tolerance: {', '.join(failed)}")
+    agrees = partial(report, size=arguments.size, device=arguments.device)
+    check_each(arguments.models or EXPORTS, agrees, "PyTorch")
 
 
 if __name__ == "__main__":

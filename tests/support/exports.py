@@ -11,16 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from model_variants import EXPORTERS, run_exporter
+from model_variants import EXPORTERS, NEW_EXPORTERS, run_exporter
 from models import Feeds, cached
 
 # For each script, its environment and what that holds. optimum needs Transformers 4, and ORT's
 # fusion of a UNet's attention fails with NumPy 2.4.
 _TOOLS = {
-    "export_dynamo.py": (
-        "dynamo-env",
-        ("torch==2.16.0", "transformers==5.27.1", "diffusers==0.44.0", "onnxscript==0.7.2"),
-    ),
+    "export_dynamo.py": NEW_EXPORTERS,
     "export_optimum.py": (
         "export-env",
         (

@@ -15,12 +15,18 @@ from models import CACHE, Feeds, MissingModelError, cached
 from onnxruntime_ep_strobe.graphs.fixed_noise import fix_noise
 
 EXPORTERS = ("torch==2.8.0", "transformers==4.52.4", "onnx==1.22.0")
-GENAI_EXPORTERS = (
-    "torch==2.16.0",
-    "transformers==5.27.1",
-    "onnxruntime-genai==0.18.0",
-    "onnx-ir==1.2.0",
-    "onnx==1.24.0",
+# An environment and what it holds, for the dynamo exporter and genai's builder.
+NEW_EXPORTERS = (
+    "new-export-env",
+    (
+        "torch==2.16.0",
+        "transformers==5.27.1",
+        "diffusers==0.44.0",
+        "onnxruntime-genai==0.18.0",
+        "onnxscript==0.7.2",
+        "onnx-ir==1.2.0",
+        "onnx==1.24.0",
+    ),
 )
 
 
@@ -40,15 +46,7 @@ def built_by_genai(name: str, *builds: str) -> Path:
     folder = CACHE / f"genai-{size}" / name
     # The source is removed last.
     if (folder / "source").exists() or not all((folder / b).exists() for b in builds or [""]):
-        run_exporter(
-            "genai-export-env",
-            GENAI_EXPORTERS,
-            "export_genai.py",
-            folder.parent,
-            size,
-            name,
-            *builds,
-        )
+        run_exporter(*NEW_EXPORTERS, "export_genai.py", folder.parent, size, name, *builds)
     return folder
 
 
