@@ -69,8 +69,10 @@ def _exporting_python(environment: str, packages: Iterable[str]) -> Path:
 
 
 def _run(*command: str | Path) -> None:
-    # PyTorch cannot load beside the simulated GPU's libraries.
-    variables = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "LD_LIBRARY_PATH")}
+    # PyTorch cannot load beside the simulated GPU's libraries, and the caller's packages would hide
+    # the exporter's.
+    hidden = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
+    variables = {k: v for k, v in os.environ.items() if k not in hidden}
     if status := subprocess.run(command, env=variables, check=False).returncode:
         raise MissingModelError(f"`{' '.join(map(str, command))}` failed with status {status}")
 
