@@ -39,13 +39,36 @@ def agrees(mixture, *lengths, **options):
         {"dtype": "f2", "hidden": 44, "inner": 20},
         {"bits": 4, "dtype": "f2", "cuda": True},
         {"bits": 8, "zeros": True, "hidden": 48, "inner": 80, "block": 16},
-        pytest.param({"bits": 2, "cuda": True}, marks=on_the_cpu),
-        pytest.param({"bits": 8, "cuda": True, "block": 0}, marks=on_the_cpu),
+        pytest.param({"bits": 2, "cuda": True, "dtype": "f2"}, marks=on_the_cpu),
+        pytest.param({"bits": 8, "cuda": True, "block": 0, "dtype": "f2"}, marks=on_the_cpu),
     ],
     ids=str,
 )
 def test_one_token_and_a_prompt(form):
     agrees(Mixture(**form, **SWIGLU), 1, 45)
+
+
+@on_the_cpu
+@pytest.mark.parametrize(
+    "form",
+    [{}, {"dtype": "f2", "hidden": 32, "inner": 48}, {"dtype": "f2", "weights_prepacked": 0}],
+    ids=str,
+)
+def test_old_exports_declare_the_depth_first_and_are_not_prepacked(form):
+    needs("QMoE", *form.keys() & {"weights_prepacked"})
+    mixture = Mixture(bits=4, block=0, **form, **SWIGLU)
+    for weights in mixture.model.graph.initializer:
+        if len(weights.dims) == 3:
+            experts, columns, depth = weights.dims
+            weights.dims[:] = [experts, depth * 2, columns // 2]
+    agrees(mixture, 3)
+
+
+@on_the_cpu
+def test_square_experts_are_prepacked_if_they_say_so():
+    needs("QMoE", "weights_prepacked")
+    form = {"block": 0, "cuda": True, "separate": True, "weights_prepacked": 1}
+    agrees(Mixture(64, 64, bits=4, activation_type="silu", **form), 3)
 
 
 @on_the_cpu

@@ -81,8 +81,8 @@ def test_a_model_that_loads_only_with_the_optimiser_gets_it(caplog):
     model = parse(
         """(float[2] x) => (y) <bool go = {1}> {
             y = If(go) <then_branch = t () => (float[2] a) { a = Neg(x) },
-                        else_branch = e () => (float[2] b) { b = com.microsoft.GroupNorm<
-                            activation = 0, groups = 1>(x, x, x) }>
+                        else_branch = e () => (float[2] b) { b = com.microsoft.BiasSoftmax<
+                            is_inner_broadcast = 0>(x, x) }>
         }"""
     )
     options = session_options()

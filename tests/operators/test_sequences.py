@@ -39,6 +39,8 @@ EDITED = """a = Neg(x) b = Exp(x) s = SequenceConstruct(x, a) t = SequenceInsert
     "nodes",
     [
         "s = SplitToSequence<axis=1, keepdims=0>(x) y = SequenceAt(s, two)",
+        "one = Div(two, two) s = SplitToSequence<axis=1, keepdims=0>(x, one)"
+        " y = SequenceAt(s, two)",
         "s = SplitToSequence<axis=-1>(x, two) y = SequenceAt(s, last)",
         "s = SplitToSequence<axis=1>(x, lengths) t = SequenceErase(s, zero)"
         " y = ConcatFromSequence<axis=1>(t)",

@@ -77,12 +77,16 @@ Routing route(Call& x) {
   return {choices, powers / sum(normalises ? powers : exp(logits - peak), {1})};
 }
 
+bool fits_cuda_tiles(int bits, int64_t columns, int64_t depth) {
+  return depth % kCudaTileDepth == 0 && columns % (16 / bits) == 0;
+}
+
 // Bytes [experts, columns, depth in bytes], from the layout of CUTLASS's mixed-type GEMM for sm_80.
 // There, 16 / bits neighbouring columns take turns with a tile each. In each 16 bytes of a tile,
 // byte 2m + h holds the codes 8g + m, for the 8 / bits values of g from h * 8 / bits on.
 Tensor from_cuda_layout(Tensor packed, int bits, Size experts, int64_t columns, int64_t depth) {
   const int64_t fields = 8 / bits;
-  require(depth % kCudaTileDepth == 0 && columns % (2 * fields) == 0,
+  require(fits_cuda_tiles(bits, columns, depth),
           "weights that are prepacked for CUDA cannot be {} by {}; build the model with "
           "qmoe_weights_prepacked=0",
           depth, columns);
@@ -127,6 +131,12 @@ class Mixture {
     is_fused_ = activation.ends_with("glu") && !x.has(projection(node_, 2).weights);
     require_rank(x[2], 3, "fc1_experts_weights");
     is_transposed_ = rows != hidden_ || (is_fused_ && x[2].extent(1) != 2 * inner_);
+    // Old exports for the CPU have that shape too, but ORT's CUDA provider takes only halves.
+    const int64_t prepacked = node_.integer("weights_prepacked", -1);
+    const bool suits_cuda = down.bits > 0 && is_transposed_ && byte_size(x[0].type()) == 2 &&
+                            fits_cuda_tiles(down.bits, hidden_, inner_) &&
+                            fits_cuda_tiles(down.bits, inner_, hidden_);
+    is_prepacked_ = down.bits > 0 && (prepacked < 0 ? suits_cuda : prepacked != 0);
   }
 
   Tensor result() {
@@ -180,8 +190,8 @@ class Mixture {
                   is_transposed_ ? Shape{experts_, depth, ceil_div(columns, fields)}
                                  : Shape{experts_, columns, ceil_div(depth, fields)},
                   inputs.name + "_experts_weights");
-    // Old exports have that shape too, though their elements lie as in the other.
-    weights = is_transposed_ && inputs.bits > 0 && node_.integer("weights_prepacked", -1) != 0
+    // Plain weights lie column by column, whichever shape they declare.
+    weights = is_prepacked_
                   ? from_cuda_layout(weights, inputs.bits, experts_, columns, depth)
                   : reshape(weights, {experts_, columns, ceil_div(depth, fields)});
 
@@ -238,6 +248,7 @@ class Mixture {
   Routing routing_;
   bool is_fused_;       // Whether fc1 has both the gate and the linear part.
   bool is_transposed_;  // Whether the weights' shapes have the depth first.
+  bool is_prepacked_;   // Whether they are in the layout of ORT's CUDA provider.
 };
 
 Tensor mixture_of_experts(Call& x) {

@@ -53,7 +53,8 @@ Tensor split_to_sequence(Call& x) {
   }
   const Size length = x.has(1) ? x.size(1) : 1;
   require(length > 0, "split is {} and must be positive", length.sample());
-  const bool keeps = x.has(1) || x.node().flag("keepdims", true);
+  // ONNX says that a split overrides keepdims, but PyTorch has exported unbind with a split of 1.
+  const bool keeps = x.node().flag("keepdims", true) || length != 1;
   const int64_t count = ceil_div(extent, length).pin();
   for (int64_t index = 0; index < count; ++index) {
     const Size start = length * index;
