@@ -80,7 +80,7 @@ class Generation:
             )
         self.session.run_with_iobinding(self._binding)
         self.length = total
-        return self._logits[0]
+        return np.asarray(self._logits[0])
 
     def rewind(self, length: int) -> None:
         """Only for timing: what the states hold is then wrong."""

@@ -31,7 +31,8 @@ template <DType Type>
     } else if constexpr (Type == DType::U8) {
       const Words bytes = load_unsigned<1>(codes + at, some);
       STROBE_UNROLLED_FOR(half, 2) {
-        const Words twice = xsimd::swizzle(bytes, (lanes >> 1) + uint32_t(half * kLanes / 2));
+        const Words twice =
+            xsimd::swizzle(bytes, (lanes >> 1) + static_cast<uint32_t>(half * kLanes / 2));
         xsimd::fma(xsimd::to_float(twice & fields), factors, Floats(-8.0F))
             .store_unaligned(to + 2 * at + half * kLanes);
       }

@@ -120,9 +120,9 @@ struct Copy {
     STROBE_UNROLLED_FOR(i, 8) now[i] = Eight::load_unaligned(from + i * from_step);
     STROBE_UNROLLED_FOR(round, 3) {
       Eight next[8];
-      STROBE_UNROLLED_FOR(i, 4) {
-        next[2 * i] = xsimd::zip_lo(now[i], now[i + 4]);
-        next[2 * i + 1] = xsimd::zip_hi(now[i], now[i + 4]);
+      STROBE_UNROLLED_FOR(i, 8) {
+        next[i] = i % 2 == 0 ? xsimd::zip_lo(now[i / 2], now[i / 2 + 4])
+                             : xsimd::zip_hi(now[i / 2], now[i / 2 + 4]);
       }
       STROBE_UNROLLED_FOR(i, 8) now[i] = next[i];
     }

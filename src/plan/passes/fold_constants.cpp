@@ -42,29 +42,38 @@ bool costs_nothing(const ir::Graph& graph, const ir::Value& value) {
          (value.as<ir::Merge>() && graph[value.operands[0]].as<ir::Constant>());
 }
 
-// The outermost constant values that are worth keeping.
-std::vector<bool> choose_folds(const ir::Graph& graph) {
-  std::vector<bool> constant(graph.size());
-  std::vector<int64_t> weight_elements(graph.size());
-  std::vector<int64_t> float8_elements(graph.size());  // Of the largest such weight behind it.
-  for (ValueId id = 0; id < graph.size(); ++id) {
-    const ir::Value& value = graph[id];
-    constant[id] = may_fold(value) && has_static_sizes(value);
-    if (const auto* leaf = value.as<ir::Constant>()) weight_elements[id] = leaf->weight->elements();
-    if (value.as<ir::Constant>() && is_float8(value.type))
-      float8_elements[id] = weight_elements[id];
-    for (const ValueId operand : value.operands) {
-      constant[id] = constant[id] && constant[operand];
-      float8_elements[id] = std::max(float8_elements[id], float8_elements[operand]);
+// What a value is computed from.
+struct Ancestry {
+  bool is_constant = false;
+  int64_t weight_elements = 0;
+  int64_t float8_elements = 0;  // Of the largest such weight.
+};
+
+std::vector<Ancestry> ancestries_in(const ir::Graph& graph) {
+  std::vector<Ancestry> all;
+  for (const ir::Value& value : graph.values) {
+    Ancestry own{.is_constant = may_fold(value) && has_static_sizes(value)};
+    if (const auto* leaf = value.as<ir::Constant>()) own.weight_elements = leaf->weight->elements();
+    if (is_float8(value.type)) own.float8_elements = own.weight_elements;
+    for (const ValueId id : value.operands) {
+      const Ancestry& operand = all[id];
+      own.is_constant = own.is_constant && operand.is_constant;
+      own.float8_elements = std::max(own.float8_elements, operand.float8_elements);
       // A weight reached by several paths counts several times; the cap keeps that finite.
       // A choice, of which a code's level takes many, is no larger than its largest operand.
-      weight_elements[id] =
+      own.weight_elements =
           value.is_map(ir::ScalarOp::Select)
-              ? std::max(weight_elements[id], weight_elements[operand])
-              : std::min(weight_elements[id] + weight_elements[operand], int64_t{1} << 60);
+              ? std::max(own.weight_elements, operand.weight_elements)
+              : std::min(own.weight_elements + operand.weight_elements, int64_t{1} << 60);
     }
+    all.push_back(own);
   }
+  return all;
+}
 
+// The outermost constant values that are worth keeping.
+std::vector<bool> choose_folds(const ir::Graph& graph) {
+  const std::vector<Ancestry> ancestries = ancestries_in(graph);
   std::vector<bool> needed(graph.size());
   std::vector<bool> folds(graph.size());
   // A quantised matmul's zero points and scales are spelled out once, though that makes them more.
@@ -73,14 +82,14 @@ std::vector<bool> choose_folds(const ir::Graph& graph) {
   for (ValueId id = graph.size() - 1; id >= 0; --id) {
     const ir::Value& value = graph[id];
     const int64_t elements = element_count(value.shape).sample();
+    const auto [is_constant, weight_elements, float8_elements] = ancestries[id];
     // Floats of 8 bits were chosen to save memory, so they make room only for bytes.
-    const int64_t room =
-        weight_elements[id] - (byte_size(value.type) > 1 ? float8_elements[id] : 0);
+    const int64_t room = weight_elements - (byte_size(value.type) > 1 ? float8_elements : 0);
     const bool repeats = value.plain_view() != nullptr
                              ? element_count(graph[value.operands[0]].shape).sample() < elements
                              : value.as<ir::Literal>() && elements > 1;
     const bool is_filled = may_grow[id] && repeats;
-    folds[id] = needed[id] && constant[id] && (is_filled || !costs_nothing(graph, value)) &&
+    folds[id] = needed[id] && is_constant && (is_filled || !costs_nothing(graph, value)) &&
                 (may_grow[id] || elements <= room + kMaxGrowth);
     if (!needed[id] || folds[id]) continue;
     for (const ValueId operand : value.operands) needed[operand] = true;

@@ -191,9 +191,8 @@ class Mixture {
                                  : Shape{experts_, columns, ceil_div(depth, fields)},
                   inputs.name + "_experts_weights");
     // Plain weights lie column by column, whichever shape they declare.
-    weights = is_prepacked_
-                  ? from_cuda_layout(weights, inputs.bits, experts_, columns, depth)
-                  : reshape(weights, {experts_, columns, ceil_div(depth, fields)});
+    weights = is_prepacked_ ? from_cuda_layout(weights, inputs.bits, experts_, columns, depth)
+                            : reshape(weights, {experts_, columns, ceil_div(depth, fields)});
 
     ir::Builder& builder = x_.builder();
     ir::Experts how{.bits = inputs.bits};
