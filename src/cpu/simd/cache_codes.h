@@ -1,19 +1,10 @@
 #pragma once
 
-#include "cpu/simd/storage.h"
+#include "cpu/simd/float_codes.h"
 
 // The codes of a quantised key-value cache.
 namespace strobe::cpu {
 namespace {
-
-// Of F8E4M3, whose subnormals count in steps of 2^-9.
-inline Floats from_float8(Words codes) {
-  const Words magnitude = codes & 0x7F;
-  const Floats normal = as_floats((magnitude << 20) + (120 << 23));
-  const Floats small = xsimd::to_float(magnitude) * 0x1p-9F;
-  const Words bits = xsimd::select(magnitude < 8, as_words(small), as_words(normal));
-  return as_floats(xsimd::select(magnitude == 0x7F, Words(0x7FC0'0000), bits) | (codes >> 7) << 31);
-}
 
 template <DType Type>
 [[gnu::flatten]] void widen_typed(const std::byte* codes, int64_t count, float* to) {
@@ -37,7 +28,7 @@ template <DType Type>
             .store_unaligned(to + 2 * at + half * kLanes);
       }
     } else {
-      from_float8(load_unsigned<1>(codes + at, some)).store_unaligned(to + at);
+      E4M3Codes{}(load_unsigned<1>(codes + at, some), 0).store_unaligned(to + at);
     }
   };
   int64_t at = 0;

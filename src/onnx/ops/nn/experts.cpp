@@ -5,15 +5,13 @@
 #include "base/rounding.h"
 #include "ir/quantization.h"
 #include "ir/routines.h"
-#include "onnx/compose.h"
+#include "onnx/ops/quantization/quantization.h"
 
 namespace strobe::onnx {
 namespace {
 
 constexpr int kRouter = 1;
 constexpr int kRouterWeights = 14;
-// As in MatMulNBits.
-constexpr int64_t kAllowsBytes = 4;
 // A scale for a whole column is repeated in blocks of up to this many codes.
 constexpr int64_t kMaxRepeatedBlock = 128;
 constexpr int64_t kMinBlock = 16;
@@ -220,7 +218,7 @@ class Mixture {
     const int64_t given = node_.integer("block_size");
     const bool is_blocked = given > 0 && scales.rank() == 3;
     how.block = is_blocked ? given : std::clamp(depth & -depth, kMinBlock, kMaxRepeatedBlock);
-    how.allows_bytes = node_.integer("accuracy_level") == kAllowsBytes;
+    how.allows_bytes = node_.integer("accuracy_level") == kInt8Accuracy;
     const Shape shape{experts_, columns, ceil_div(depth, how.block)};
     const Shape stored = is_blocked ? shape : Shape{experts_, columns};
     require_shape(scales, stored, inputs.name + "_scales");

@@ -4,13 +4,10 @@
 
 #include "base/rounding.h"
 #include "ir/quantization.h"
-#include "onnx/compose.h"
+#include "onnx/ops/quantization/quantization.h"
 
 namespace strobe::onnx {
 namespace {
-
-// The other levels permit floats of fewer bits, which the option `precision` decides.
-constexpr int64_t kInt8Accuracy = 4;
 
 Tensor matmul_n_bits(Call& x) {
   const Node& node = x.node();

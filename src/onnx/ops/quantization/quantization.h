@@ -6,6 +6,10 @@
 // What the quantised operators share.
 namespace strobe::onnx {
 
+// The accuracy_level that lets activations be rounded to 8 bits. The other levels permit floats of
+// fewer bits, which the option `precision` decides.
+inline constexpr int64_t kInt8Accuracy = 4;
+
 // An input that has one element, as a scalar.
 Tensor scalar_input(const Call& call, int input);
 // A zero point, or a zero of `type` if the node leaves it out.
